@@ -1,0 +1,52 @@
+cmake_minimum_required(VERSION 3.22)
+project(Flotilla VERSION 0.1.0 LANGUAGES C CXX)
+
+option(FLOTILLA_TESTS "Build the tests" ON)
+option(FLOTILLA_WERROR "Treat compiler warnings as errors" OFF)
+set(FLOTILLA_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER "${CCACHE}")
+endif()
+
+# Without contraction the compiler cannot round a loop's tail differently from its body.
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers
+                    -ffp-contract=off)
+if(FLOTILLA_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(FLOTILLA_SANITIZE)
+  add_compile_options(-fsanitize=${FLOTILLA_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${FLOTILLA_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(OpenSSL REQUIRED)
+find_package(Boost 1.74 CONFIG REQUIRED)
+find_package(FlatBuffers NAMES FlatBuffers Flatbuffers flatbuffers REQUIRED)
+foreach(package CLI11 dnnl FastFloat fmt hwy nlohmann_json spdlog yaml-cpp)
+  find_package(${package} CONFIG REQUIRED)
+endforeach()
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+
+add_subdirectory(schemas)
+add_subdirectory(libcore)
+add_subdirectory(daemons)
+if(FLOTILLA_TESTS)
+  enable_testing()
+  add_subdirectory(test)
+endif()

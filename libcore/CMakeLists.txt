@@ -1,0 +1,55 @@
+# Each folder is one target. A folder may use only folders of earlier layers.
+set(flotilla_layers
+    "base"
+    "config tensor"
+    "optim net"
+    "backend"
+    "graph table data"
+    "cluster checkpoint"
+    "ps"
+    "train"
+    "roles")
+
+function(flotilla_library folder)
+  cmake_parse_arguments(arg "" "" "USES;PUBLIC;PRIVATE" ${ARGN})
+  set(below "")
+  foreach(layer IN LISTS flotilla_layers)
+    separate_arguments(layer)
+    if(folder IN_LIST layer)
+      break()
+    endif()
+    list(APPEND below ${layer})
+  endforeach()
+
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${folder}/*.cc ${folder}/*.h)
+  foreach(file IN LISTS files)
+    file(STRINGS ${file} includes REGEX "^#include \"[a-z]+/")
+    list(TRANSFORM includes REPLACE "^#include \"([a-z]+)/.*" "\\1")
+    list(REMOVE_ITEM includes ${folder} schemas ${below})
+    if(includes)
+      message(FATAL_ERROR "${file} includes from ${includes}, which is not below ${folder}")
+    endif()
+  endforeach()
+
+  list(TRANSFORM arg_USES PREPEND flotilla_)
+  add_library(flotilla_${folder} STATIC ${files})
+  target_include_directories(flotilla_${folder} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(flotilla_${folder} PUBLIC ${arg_USES} ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+flotilla_library(base PUBLIC fmt::fmt Threads::Threads
+                 PRIVATE spdlog::spdlog PkgConfig::xxhash FastFloat::fast_float)
+flotilla_library(config USES base PRIVATE yaml-cpp)
+flotilla_library(tensor USES base)
+flotilla_library(optim USES config)
+flotilla_library(net USES tensor schemas PRIVATE Boost::headers OpenSSL::Crypto)
+flotilla_library(backend USES optim tensor PRIVATE DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX)
+flotilla_library(graph USES backend)
+flotilla_library(table USES backend)
+flotilla_library(data USES config)
+flotilla_library(cluster USES config net table)
+flotilla_library(checkpoint USES table PRIVATE nlohmann_json::nlohmann_json)
+flotilla_library(ps USES cluster)
+flotilla_library(train USES ps graph data)
+flotilla_library(roles USES train checkpoint PRIVATE nlohmann_json::nlohmann_json)
+target_compile_definitions(flotilla_roles PUBLIC FLOTILLA_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,88 @@
+#include "backend/device.h"
+
+#include <algorithm>
+
+#if defined(__SSE2__)
+#include <xmmintrin.h>
+#endif
+
+#include "backend/cpu/kernels.h"
+
+namespace flotilla::backend {
+namespace {
+
+// Runs a kernel with denormal numbers taken as zero. The state of a weight whose gradient stays
+// zero decays through that range, where some processors are a hundred times slower.
+template <class Kernel, class... Args>
+auto flushed(Kernel kernel, const Args&... args) {
+#if defined(__SSE2__)
+  constexpr unsigned kFlushInputsAndResults = 0x8040;
+  struct Mode {
+    Mode() { _mm_setcsr(saved | kFlushInputsAndResults); }
+    ~Mode() { _mm_setcsr(saved); }
+    unsigned saved = _mm_getcsr();
+  } const mode;
+#endif
+  return kernel(args...);
+}
+
+class CpuDevice final : public Device {
+ public:
+  void product(const Product& product) const override { flushed(cpu::product, product); }
+  void zero(Matrix out) const override {
+    for (size_t r = 0; r < out.rows; ++r) std::fill_n(out.row(r), out.columns, 0.0F);
+  }
+  void copy(ConstMatrix from, Matrix out) const override {
+    for (size_t r = 0; r < out.rows; ++r) std::copy_n(from.row(r), out.columns, out.row(r));
+  }
+  void add(ConstMatrix from, Matrix out) const override { flushed(cpu::add, from, out); }
+  void add_rows(std::span<const RowPair> rows, size_t width) const override {
+    flushed(cpu::add_rows, rows, width);
+  }
+  void multiply_add(ConstMatrix a, ConstMatrix b, Matrix out) const override {
+    flushed(cpu::multiply_add, a, b, out);
+  }
+  bool all_finite(std::span<const float> values) const override {
+    return flushed(cpu::all_finite, values);
+  }
+  void activate(Activation activation, const float* bias, Matrix y) const override {
+    flushed(cpu::activate, activation, bias, y);
+  }
+  void activate_backward(Activation activation, ConstMatrix y, Matrix dy,
+                         float* d_bias) const override {
+    flushed(cpu::activate_backward, activation, y, dy, d_bias);
+  }
+  void gather(const Lookup& lookup, const float* rows, Matrix out) const override {
+    flushed(cpu::gather, lookup, rows, out);
+  }
+  void scatter(const Lookup& lookup, ConstMatrix d_out, float* d_rows) const override {
+    flushed(cpu::scatter, lookup, d_out, d_rows);
+  }
+  void pair_products(ConstMatrix x, size_t dim, Matrix out) const override {
+    flushed(cpu::pair_products, x, dim, out);
+  }
+  void pair_products_backward(ConstMatrix x, size_t dim, ConstMatrix d_out,
+                              Matrix dx) const override {
+    flushed(cpu::pair_products_backward, x, dim, d_out, dx);
+  }
+  double loss(Loss loss, ConstMatrix outputs, const float* labels,
+              Matrix d_outputs) const override {
+    return flushed(cpu::loss, loss, outputs, labels, d_outputs);
+  }
+  void scores(Loss loss, ConstMatrix outputs, Matrix scores) const override {
+    flushed(cpu::scores, loss, outputs, scores);
+  }
+  void update(const optim::Update& update, const Segment& segment,
+              std::span<const RowPair> rows) const override {
+    flushed(cpu::update, update, segment, rows);
+  }
+};
+
+}  // namespace
+
+const Device& cpu_device() {
+  static const CpuDevice device;
+  return device;
+}
+
+}  // namespace flotilla::backend

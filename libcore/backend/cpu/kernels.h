@@ -1,0 +1,31 @@
+// The CPU's kernels; backend/device.h says what each does. Call them through `cpu_device()`, which
+// sets the floating-point mode that they rely on.
+#pragma once
+
+#include "backend/device.h"
+
+namespace flotilla::backend::cpu {
+
+// product.cc
+void product(const Product& product);
+
+// layers.cc
+void add(ConstMatrix from, Matrix out);
+void add_rows(std::span<const RowPair> rows, size_t width);
+void multiply_add(ConstMatrix a, ConstMatrix b, Matrix out);
+bool all_finite(std::span<const float> values);
+void activate(Activation activation, const float* bias, Matrix y);
+void activate_backward(Activation activation, ConstMatrix y, Matrix dy, float* d_bias);
+void gather(const Lookup& lookup, const float* rows, Matrix out);
+void scatter(const Lookup& lookup, ConstMatrix d_out, float* d_rows);
+void pair_products(ConstMatrix x, size_t dim, Matrix out);
+void pair_products_backward(ConstMatrix x, size_t dim, ConstMatrix d_out, Matrix dx);
+
+// loss.cc
+double loss(Loss loss, ConstMatrix outputs, const float* labels, Matrix d_outputs);
+void scores(Loss loss, ConstMatrix outputs, Matrix scores);
+
+// update.cc
+void update(const optim::Update& update, const Segment& segment, std::span<const RowPair> rows);
+
+}  // namespace flotilla::backend::cpu

@@ -1,0 +1,199 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <utility>
+
+#include "base/error.h"
+
+namespace flotilla {
+namespace {
+
+namespace fs = std::filesystem;
+
+template <class Call>
+auto uninterrupted(const Call& call) {
+  auto result = call();
+  while (result < 0 && errno == EINTR) result = call();
+  return result;
+}
+
+void add_files(const Path& path, std::vector<Path>& files) {
+  std::error_code error;
+  if (!fs::is_directory(path, error)) {
+    files.push_back(path);
+    return;
+  }
+  for (const auto& entry : fs::directory_iterator(path, error)) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with('.') && !name.starts_with('_')) add_files(entry.path(), files);
+  }
+  if (error) throw_file_error("list", path, error.value());
+}
+
+}  // namespace
+
+void throw_file_error(std::string_view action, const Path& path, int code) {
+  const std::string message =
+      fmt::format("cannot {} {}: {}", action, path.string(), system_message(code));
+  constexpr std::array kLasting{ENOENT, EACCES, EPERM, EROFS,       ENOTDIR,
+                                EISDIR, EEXIST, ELOOP, ENAMETOOLONG};
+  if (std::find(kLasting.begin(), kLasting.end(), code) == kLasting.end()) {
+    throw Error("{}", message);
+  }
+  throw InputError("{}; check the path and its permissions", message);
+}
+
+File::File(Path path, int flags, const char* action)
+    : path_(std::move(path)),
+      descriptor_(uninterrupted([&] { return ::open(path_.c_str(), flags | O_CLOEXEC, 0666); })) {
+  if (descriptor_ < 0) throw_file_error(action, path_, errno);
+}
+
+File File::open(const Path& path) {
+  return {path, O_RDONLY, "read"};
+}
+
+File File::create(const Path& path) {
+  return {path, O_WRONLY | O_CREAT | O_TRUNC, "write"};
+}
+
+File File::append(const Path& path) {
+  return {path, O_WRONLY | O_CREAT | O_APPEND, "write"};
+}
+
+File::File(File&& other) noexcept
+    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+File& File::operator=(File&& other) noexcept {
+  std::swap(path_, other.path_);
+  std::swap(descriptor_, other.descriptor_);
+  return *this;
+}
+
+File::~File() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+size_t File::read_some(std::span<std::byte> into) {
+  const ssize_t count = uninterrupted([&] { return read(descriptor_, into.data(), into.size()); });
+  if (count < 0) throw_file_error("read", path_, errno);
+  return static_cast<size_t>(count);
+}
+
+void File::seek(uint64_t offset) {
+  if (::lseek(descriptor_, static_cast<off_t>(offset), SEEK_SET) < 0) {
+    throw_file_error("read", path_, errno);
+  }
+}
+
+void File::read_at(uint64_t offset, std::span<std::byte> into) const {
+  while (!into.empty()) {
+    const ssize_t count = uninterrupted(
+        [&] { return pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset)); });
+    if (count < 0) throw_file_error("read", path_, errno);
+    if (count == 0) {
+      throw InputError("{} ends early, before byte {}; it was cut short or changed while in use",
+                       path_.string(), offset + into.size());
+    }
+    into = into.subspan(static_cast<size_t>(count));
+    offset += static_cast<uint64_t>(count);
+  }
+}
+
+void File::write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count =
+        uninterrupted([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
+    if (count < 0) throw_file_error("write", path_, errno);
+    bytes = bytes.subspan(static_cast<size_t>(count));
+  }
+}
+
+void File::sync() {
+  if (::fsync(descriptor_) != 0 && errno != EINVAL) throw_file_error("write", path_, errno);
+}
+
+bool File::try_lock() {
+  if (::flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return true;
+  if (errno != EWOULDBLOCK) throw_file_error("lock", path_, errno);
+  return false;
+}
+
+uint64_t File::size() const {
+  struct stat status {};
+  if (::fstat(descriptor_, &status) != 0) throw_file_error("read", path_, errno);
+  return static_cast<uint64_t>(status.st_size);
+}
+
+std::string read_file(const Path& path, size_t max_bytes) {
+  File file = File::open(path);
+  std::string contents;
+  std::array<char, 16384> piece{};
+  while (const size_t count = file.read_some(std::as_writable_bytes(std::span(piece)))) {
+    if (contents.size() + count > max_bytes) {
+      throw InputError("{} is larger than the limit of {} KiB; is it the right file?",
+                       path.string(), max_bytes / 1024);
+    }
+    contents.append(piece.data(), count);
+  }
+  return contents;
+}
+
+void write_file_atomically(const Path& path, std::string_view contents) {
+  File file = File::create(path.string() + ".tmp");
+  file.write(std::as_bytes(std::span(contents)));
+  file.sync();
+  rename_durably(file.path(), path);
+}
+
+void rename_durably(const Path& from, const Path& to) {
+  if (::rename(from.c_str(), to.c_str()) != 0) throw_file_error("write", to, errno);
+  File::open(fs::absolute(to).parent_path()).sync();
+}
+
+void make_folder(const Path& path) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (error) throw_file_error("make the folder", path, error.value());
+}
+
+std::vector<Path> list_files(const std::string& pattern) {
+  std::vector<std::string> matches;
+  std::error_code error;
+  if (fs::exists(pattern, error)) {
+    matches.push_back(pattern);
+  } else {
+    // Leading folders that exist are taken literally, even if their names hold '[' or '*'.
+    Path literal;
+    std::string escaped;
+    for (const Path& part : Path(pattern)) {
+      literal /= part;
+      const bool exists = fs::exists(literal, error);
+      if (!escaped.empty() && !escaped.ends_with('/')) escaped += '/';
+      for (const char c : part.string()) {
+        if (exists && std::string_view("*?[{\\").find(c) != std::string_view::npos) escaped += '\\';
+        escaped += c;
+      }
+    }
+    glob_t found{};
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): unsafe only with GLOB_TILDE.
+    if (::glob(escaped.c_str(), GLOB_BRACE, nullptr, &found) == 0) {
+      matches.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+    }
+    ::globfree(&found);
+  }
+  std::vector<Path> files;
+  for (const std::string& match : matches) add_files(match, files);
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
+}  // namespace flotilla

@@ -1,0 +1,25 @@
+// What the operating system knows about this host and this process.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+namespace flotilla {
+
+std::string host_name();
+
+// The cores that this process may run on.
+size_t usable_cores();
+
+// Seconds on a clock that never steps.
+double monotonic_seconds();
+
+// The name that top, gdb and perf show for the calling thread.
+void name_thread(const std::string& name);
+
+// From this call on, SIGINT and SIGTERM are recorded and no longer end the process. The loops
+// that supervise a job poll `caught_signal`, and `main` ends the process by that signal.
+void catch_stop_signals();
+int caught_signal();
+
+}  // namespace flotilla

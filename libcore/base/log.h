@@ -1,0 +1,34 @@
+// The process's log, on standard error. Any thread may write to it.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace flotilla::log {
+
+enum class Level { kInfo, kWarning, kError };
+
+// Names the process in every later line.
+void set_name(std::string name);
+
+// Appends every later line to `file` as well.
+void copy_to(const std::filesystem::path& file);
+
+// Writes one line. Control characters are escaped, so users' text cannot forge another.
+void write(Level level, std::string_view message);
+
+template <class... Args>
+void info(fmt::format_string<Args...> format, Args&&... args) {
+  write(Level::kInfo, fmt::format(format, std::forward<Args>(args)...));
+}
+
+template <class... Args>
+void warning(fmt::format_string<Args...> format, Args&&... args) {
+  write(Level::kWarning, fmt::format(format, std::forward<Args>(args)...));
+}
+
+}  // namespace flotilla::log

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "base/error.h"
+
+namespace flotilla {
+
+// The tie between a node's work and the thread that supervises it. The work beats as it advances,
+// which is how a stuck node is told from a slow one, and learns there that it should stop.
+class Pulse {
+ public:
+  static constexpr int kNobody = -1;
+
+  // Both throw Cancelled after `cancel`.
+  void beat() {
+    beats_.fetch_add(1, std::memory_order_relaxed);
+    check();
+  }
+  void check() const {
+    if (cancelled_) throw Cancelled();
+  }
+  void cancel() { cancelled_ = true; }
+  uint64_t beats() const { return beats_.load(std::memory_order_relaxed); }
+
+  // Whether there is work in hand, and the rank of a pserver that it waits for.
+  std::atomic<bool> busy{false};
+  std::atomic<int> waiting_for{kNobody};
+
+ private:
+  std::atomic<uint64_t> beats_{0};
+  std::atomic<bool> cancelled_{false};
+};
+
+}  // namespace flotilla

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <cstddef>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+namespace flotilla {
+
+// A bounded queue between threads. Closing it ends every wait on it.
+template <class T>
+class Queue {
+ public:
+  explicit Queue(size_t capacity) : capacity_(capacity) {}
+
+  // Waits for room. False if the queue is closed.
+  bool push(T item) {
+    std::unique_lock lock(mutex_);
+    has_room_.wait(lock, [&] { return closed_ || items_.size() < capacity_; });
+    if (closed_) return false;
+    items_.push_back(std::move(item));
+    has_items_.notify_one();
+    return true;
+  }
+
+  // Waits for an item. Empty once the queue is closed and drained.
+  std::optional<T> pop() {
+    std::unique_lock lock(mutex_);
+    has_items_.wait(lock, [&] { return closed_ || !items_.empty(); });
+    return take();
+  }
+
+  std::optional<T> pop_within(double seconds) {
+    std::unique_lock lock(mutex_);
+    has_items_.wait_for(lock, std::chrono::duration<double>(seconds),
+                        [&] { return closed_ || !items_.empty(); });
+    return take();
+  }
+
+  void close() {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+    has_items_.notify_all();
+    has_room_.notify_all();
+  }
+
+ private:
+  std::optional<T> take() {
+    if (items_.empty()) return std::nullopt;
+    std::optional<T> item(std::move(items_.front()));
+    items_.pop_front();
+    has_room_.notify_one();
+    return item;
+  }
+
+  const size_t capacity_;
+  std::mutex mutex_;
+  std::condition_variable has_items_;
+  std::condition_variable has_room_;
+  std::deque<T> items_;
+  bool closed_ = false;
+};
+
+}  // namespace flotilla

@@ -1,0 +1,38 @@
+// Small tools for reading users' text and for writing it into messages.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace flotilla {
+
+std::string_view trim(std::string_view text);
+std::string lowercase(std::string_view text);
+bool equal_ignoring_case(std::string_view a, std::string_view b);
+std::vector<std::string> split(std::string_view text, char separator);
+std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");
+bool is_utf8(std::string_view text);
+
+// A finite decimal number that fills all of `text`.
+std::optional<double> parse_number(std::string_view text);
+
+// A whole decimal number. "010" is ten; "1_000", "1e6" and "8.0" are accepted.
+std::optional<int64_t> parse_integer(std::string_view text);
+
+// `text` with control characters, and bytes that are not UTF-8, written as \xNN.
+std::string printable(std::string_view text);
+
+// `text` in quotes, printable, and cut short if it is long.
+std::string quote(std::string_view text);
+
+// "; did you mean 'x'?" for a candidate that is close to `word`, or else the candidates.
+std::string suggest(std::string_view word, const std::vector<std::string>& candidates);
+
+std::string with_commas(uint64_t number);                    // "97,683"
+std::string counted(uint64_t count, std::string_view noun);  // "1 row", "2 rows"
+std::string duration_text(double seconds);                   // "42 s", "3 min 05 s"
+
+}  // namespace flotilla

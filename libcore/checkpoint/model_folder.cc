@@ -1,0 +1,279 @@
+#include "checkpoint/model_folder.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "base/text.h"
+
+namespace flotilla::checkpoint {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;
+
+constexpr const char* kFormat = "flotilla-model";
+constexpr const char* kManifest = "manifest.json";
+constexpr const char* kJob = "job.yaml";
+constexpr const char* kDense = "dense.safetensors";
+constexpr size_t kMaxManifestBytes = size_t{64} << 20;
+constexpr size_t kRowsAtOnce = 4096;
+
+std::string tables_file(size_t rank) {
+  return fmt::format("tables-{}.safetensors", rank);
+}
+
+std::string blocks_file(size_t rank) {
+  return fmt::format("blocks-{}.safetensors", rank);
+}
+
+std::string ids_tensor(const TableLayout& table) {
+  return "ids:" + table.name;
+}
+
+std::string block_tensor(const Layout& layout, const table::Block& block) {
+  return fmt::format("{}@{}", layout.parameters[block.parameter].name, block.offset);
+}
+
+// Writes runs of weights, and adds each to the part's digest.
+class WeightSink {
+ public:
+  WeightSink(const backend::Device& device, Digest& digest, Pulse& pulse)
+      : device_(device), digest_(digest), pulse_(pulse) {}
+
+  void write(TensorWriter& file, const Parameter& parameter, uint64_t id,
+             std::span<const float> weights) {
+    if (!device_.all_finite(weights)) {
+      throw InputError("the last step left NaN or infinity in {}; lower optimizer.learning_rate",
+                       quote(parameter.name));
+    }
+    digest_.add(draw(hash_text(parameter.name), id), std::as_bytes(weights));
+    file.append(std::as_bytes(weights));
+    pulse_.beat();
+  }
+
+ private:
+  const backend::Device& device_;
+  Digest& digest_;
+  Pulse& pulse_;
+};
+
+void save_blocks(table::Store& store, const Path& path, WeightSink& sink) {
+  std::vector<TensorInfo> tensors;
+  for (const table::Block& block : store.blocks()) {
+    tensors.push_back({block_tensor(store.layout(), block), Type::kF32, {block.size}});
+  }
+  TensorWriter file(path, tensors);
+  for (size_t b = 0; b < store.blocks().size(); ++b) {
+    const table::Block& block = store.blocks()[b];
+    sink.write(file, store.layout().parameters[block.parameter], block.offset, store.block_weights(b));
+  }
+  file.finish();
+}
+
+// All the ids come first, which keeps every tensor aligned.
+FileSum save_tables(table::Store& store, const Path& path, WeightSink& sink, Pulse& pulse) {
+  const Layout& layout = store.layout();
+  std::vector<TensorInfo> tensors;
+  for (size_t t = 0; t < layout.tables.size(); ++t) {
+    tensors.push_back({ids_tensor(layout.tables[t]), Type::kU64, {store.row_count(t)}});
+  }
+  for (const Parameter& p : layout.parameters) {
+    if (p.sparse) tensors.push_back({p.name, Type::kF32, {store.row_count(p.table), p.shape[0]}});
+  }
+  TensorWriter file(path, tensors);
+  std::vector<std::vector<const float*>> rows(layout.tables.size());
+  for (size_t t = 0; t < layout.tables.size(); ++t) {
+    rows[t].reserve(store.row_count(t));
+    for (size_t shard = 0; shard < table::kShards; ++shard) {
+      for (const float* row : store.sorted_rows(t, shard)) {
+        const uint64_t id = table::RowIndex::id_of(row);
+        file.append(std::as_bytes(std::span(&id, 1)));
+        rows[t].push_back(row);
+      }
+      pulse.beat();
+    }
+  }
+  for (const Parameter& p : layout.parameters) {
+    if (!p.sparse) continue;
+    constexpr size_t kAhead = 8;
+    const std::vector<const float*>& all = rows[p.table];
+    for (size_t i = 0; i < all.size(); ++i) {
+      if (i + kAhead < all.size()) __builtin_prefetch(all[i + kAhead]);
+      sink.write(file, p, table::RowIndex::id_of(all[i]), {all[i] + p.offset, p.shape[0]});
+    }
+  }
+  return file.finish();
+}
+
+FileSum join_blocks(const Path& staging, const Layout& layout, size_t parts, Pulse& pulse) {
+  std::vector<TensorReader> sources;
+  for (size_t rank = 0; rank < parts; ++rank) sources.emplace_back(staging / blocks_file(rank));
+  std::vector<TensorInfo> tensors;
+  for (const Parameter& p : layout.parameters) {
+    if (!p.sparse) tensors.push_back({p.name, Type::kF32, p.shape});
+  }
+  TensorWriter file(staging / kDense, tensors);
+  std::vector<float> weights;
+  for (const table::Block& block : table::dense_blocks(layout, table::ShardSet().set())) {
+    const std::string name = block_tensor(layout, block);
+    const auto source = std::find_if(sources.begin(), sources.end(),
+                                     [&](const TensorReader& reader) { return reader.has(name); });
+    if (source == sources.end()) throw Error("no pserver saved the block {}", quote(name));
+    weights.resize(block.size);
+    source->read(name, 0, weights);
+    file.append(std::as_bytes(std::span(weights)));
+    pulse.beat();
+  }
+  FileSum sum = file.finish();
+  for (size_t rank = 0; rank < parts; ++rank) fs::remove(staging / blocks_file(rank));
+  return sum;
+}
+
+FileSum sum_file(const Path& path, Pulse& pulse) {
+  File file = File::open(path);
+  Checksum checksum;
+  std::vector<std::byte> piece(1 << 20);
+  uint64_t bytes = 0;
+  while (const size_t count = file.read_some(piece)) {
+    checksum.add(std::span(piece).first(count));
+    bytes += count;
+    pulse.beat();
+  }
+  return {bytes, checksum.hex()};
+}
+
+void load_table(const TensorReader& file, table::Store& store, size_t t, Pulse& pulse) {
+  const TableLayout& table = store.layout().tables[t];
+  const uint64_t count = file.info(ids_tensor(table)).bytes() / sizeof(uint64_t);
+  std::vector<uint64_t> ids;
+  std::vector<float> weights;
+  for (uint64_t first = 0; first < count; first += kRowsAtOnce) {
+    ids.resize(std::min<uint64_t>(kRowsAtOnce, count - first));
+    file.read(ids_tensor(table), first, ids);
+    for (const size_t p : table.parameters) {
+      const Parameter& parameter = store.layout().parameters[p];
+      const size_t width = parameter.shape[0];
+      weights.resize(ids.size() * width);
+      file.read(parameter.name, first * width, weights);
+      for (size_t i = 0; i < ids.size(); ++i) {
+        if (!store.shards()[table::shard_of(ids[i])]) continue;
+        std::copy_n(&weights[i * width], width, store.row(t, ids[i]) + parameter.offset);
+      }
+    }
+    pulse.beat();
+  }
+}
+
+}  // namespace
+
+Part save_part(table::Store& store, const Path& staging, size_t rank, Pulse& pulse) {
+  Part part;
+  WeightSink sink(store.device(), part.digest, pulse);
+  make_folder(staging);
+  save_blocks(store, staging / blocks_file(rank), sink);
+  part.tables = save_tables(store, staging / tables_file(rank), sink, pulse);
+  for (size_t t = 0; t < store.layout().tables.size(); ++t) part.table_rows += store.row_count(t);
+  return part;
+}
+
+void commit_model(const Path& staging, const Path& folder, const Layout& layout,
+                  const std::string& job, const std::vector<Part>& parts, Pulse& pulse) {
+  Json files = Json::array();
+  const auto list = [&](const std::string& name, const FileSum& sum) {
+    files.push_back({{"name", name}, {"bytes", sum.bytes}, {"xxh3", sum.checksum}});
+  };
+  write_file_atomically(staging / kJob, job);
+  list(kJob, sum_file(staging / kJob, pulse));
+  list(kDense, join_blocks(staging, layout, parts.size(), pulse));
+  Digest digest;
+  uint64_t table_rows = 0;
+  for (size_t rank = 0; rank < parts.size(); ++rank) {
+    list(tables_file(rank), parts[rank].tables);
+    digest.add(parts[rank].digest);
+    table_rows += parts[rank].table_rows;
+  }
+  Json parameters = Json::array();
+  for (const Parameter& p : layout.parameters) {
+    parameters.push_back({{"name", p.name}, {"kind", p.sparse ? "sparse" : "dense"}, {"shape", p.shape}});
+    if (p.sparse) parameters.back()["table"] = layout.tables[p.table].name;
+  }
+  const Json manifest{{"format", kFormat},        {"version", kModelVersion},
+                      {"digest", digest.hex()},   {"table_rows", table_rows},
+                      {"parameters", parameters}, {"files", files}};
+  write_file_atomically(staging / kManifest, manifest.dump(2) + "\n");
+  fs::remove_all(folder);
+  rename_durably(staging, folder);
+}
+
+SavedModel::SavedModel(Path folder, Pulse& pulse) : folder_(std::move(folder)) {
+  std::error_code ignored;
+  if (!fs::exists(folder_ / kManifest, ignored) && fs::exists(folder_ / "model" / kManifest, ignored)) {
+    folder_ /= "model";
+  }
+  const Path path = folder_ / kManifest;
+  if (!fs::exists(path, ignored)) {
+    throw InputError("{} holds no model, as it has no {}; give the `model` folder of a finished run",
+                     folder_.string(), kManifest);
+  }
+  try {
+    const Json manifest = Json::parse(read_file(path, kMaxManifestBytes));
+    if (manifest.at("format") != kFormat) throw InputError("{} is not Flotilla's", path.string());
+    if (manifest.at("version") != kModelVersion) {
+      throw InputError("{} has format version {}, and this release reads {}; upgrade Flotilla",
+                       path.string(), manifest.at("version").dump(), kModelVersion);
+    }
+    for (const Json& entry : manifest.at("parameters")) {
+      parameters_.push_back({entry.at("name"), entry.at("shape")});
+    }
+    for (const Json& entry : manifest.at("files")) {
+      const std::string name = Path(entry.at("name").get<std::string>()).filename();
+      const FileSum sum = sum_file(folder_ / name, pulse);
+      if (entry.at("bytes") != sum.bytes || entry.at("xxh3") != sum.checksum) {
+        throw InputError("{} is damaged or was edited: it does not match its checksum in {}; copy "
+                         "the model again", (folder_ / name).string(), kManifest);
+      }
+      if (name.starts_with("tables-")) table_files_.push_back(name);
+    }
+  } catch (const Json::exception& error) {
+    throw InputError("{} is damaged: {}; copy the model again", path.string(), error.what());
+  }
+}
+
+Path SavedModel::job_file() const {
+  return folder_ / kJob;
+}
+
+void SavedModel::check_parameters(const Layout& layout) const {
+  const auto require_all = [&](const std::vector<Parameter>& these,
+                               const std::vector<Parameter>& among, const char* owner) {
+    for (const Parameter& p : these) {
+      const auto same = [&](const Parameter& q) { return p.name == q.name && p.shape == q.shape; };
+      if (std::none_of(among.begin(), among.end(), same)) {
+        throw InputError("only {} has the parameter {} of shape {}; give the job the features and "
+                         "layers in {}", owner, quote(p.name), p.shape, job_file().string());
+      }
+    }
+  };
+  require_all(layout.parameters, parameters_, "the job");
+  require_all(parameters_, layout.parameters, "the saved model");
+}
+
+void SavedModel::load(table::Store& store, Pulse& pulse) const {
+  const Layout& layout = store.layout();
+  check_parameters(layout);
+  const TensorReader dense(folder_ / kDense);
+  for (size_t b = 0; b < store.blocks().size(); ++b) {
+    const table::Block& block = store.blocks()[b];
+    dense.read(layout.parameters[block.parameter].name, block.offset, store.block_weights(b));
+    pulse.beat();
+  }
+  for (const std::string& name : table_files_) {
+    const TensorReader file(folder_ / name);
+    for (size_t t = 0; t < layout.tables.size(); ++t) load_table(file, store, t, pulse);
+  }
+}
+
+}  // namespace flotilla::checkpoint

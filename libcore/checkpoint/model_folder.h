@@ -1,0 +1,49 @@
+// The saved model. docs/model-format.md describes its files.
+//
+// Each pserver writes its part into a staging folder. One process then joins the dense blocks,
+// writes the manifest and renames the folder into place, so a model is whole or is not there.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/pulse.h"
+#include "checkpoint/safetensors.h"
+#include "table/store.h"
+
+namespace flotilla::checkpoint {
+
+inline constexpr int kModelVersion = 1;
+
+struct Part {
+  FileSum tables;
+  Digest digest;
+  uint64_t table_rows = 0;
+};
+
+// Throws InputError if a weight is not finite.
+Part save_part(table::Store& store, const Path& staging, size_t rank, Pulse& pulse);
+
+// `job` is the YAML from which the features and the graph can be built again.
+void commit_model(const Path& staging, const Path& folder, const Layout& layout,
+                  const std::string& job, const std::vector<Part>& parts, Pulse& pulse);
+
+// A model whose manifest has been read, and whose files have been checked against it.
+class SavedModel {
+ public:
+  SavedModel(Path folder, Pulse& pulse);
+
+  Path job_file() const;
+
+  // Sets the weights of the store's shards. The two must have the same parameters.
+  void load(table::Store& store, Pulse& pulse) const;
+
+ private:
+  void check_parameters(const Layout& layout) const;
+
+  Path folder_;
+  std::vector<Parameter> parameters_;
+  std::vector<std::string> table_files_;
+};
+
+}  // namespace flotilla::checkpoint

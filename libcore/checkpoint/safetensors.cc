@@ -1,0 +1,110 @@
+#include "checkpoint/safetensors.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace flotilla::checkpoint {
+namespace {
+
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+constexpr size_t kWriteBytes = 1 << 20;
+
+}  // namespace
+
+uint64_t TensorInfo::bytes() const {
+  uint64_t total = type == Type::kF32 ? sizeof(float) : sizeof(uint64_t);
+  for (const size_t extent : shape) total *= extent;
+  return total;
+}
+
+TensorWriter::TensorWriter(const Path& path, const std::vector<TensorInfo>& tensors)
+    : file_(File::create(path)) {
+  nlohmann::json table = nlohmann::json::object();
+  uint64_t offset = 0;
+  for (const TensorInfo& tensor : tensors) {
+    table[tensor.name] = {{"dtype", tensor.type == Type::kF32 ? "F32" : "U64"},
+                          {"shape", tensor.shape},
+                          {"data_offsets", {offset, offset + tensor.bytes()}}};
+    offset += tensor.bytes();
+  }
+  std::string header = table.dump();
+  header.resize((header.size() + 7) / 8 * 8, ' ');
+  const uint64_t length = header.size();
+  expected_ = sizeof length + length + offset;
+  append(std::as_bytes(std::span(&length, 1)));
+  append(std::as_bytes(std::span(header)));
+}
+
+void TensorWriter::append(std::span<const std::byte> bytes) {
+  pending_.insert(pending_.end(), bytes.begin(), bytes.end());
+  if (pending_.size() >= kWriteBytes) flush();
+}
+
+void TensorWriter::flush() {
+  file_.write(pending_);
+  checksum_.add(pending_);
+  written_ += pending_.size();
+  pending_.clear();
+}
+
+FileSum TensorWriter::finish() {
+  flush();
+  invariant(written_ == expected_);
+  file_.sync();
+  return {written_, checksum_.hex()};
+}
+
+TensorReader::TensorReader(const Path& path) : file_(File::open(path)) {
+  const auto refuse = [&](std::string_view why) {
+    throw InputError("{} is not a sound safetensors file: {}", path.string(), why);
+  };
+  uint64_t length = 0;
+  file_.read_at(0, std::as_writable_bytes(std::span(&length, 1)));
+  const uint64_t rest = file_.size() - sizeof length;
+  if (length > kMaxHeaderBytes || length > rest) refuse("its header is too long");
+  std::string header(length, ' ');
+  file_.read_at(sizeof length, std::as_writable_bytes(std::span(header)));
+  try {
+    const auto table = nlohmann::json::parse(header);
+    for (const auto& [name, entry] : table.items()) {
+      if (name == "__metadata__") continue;
+      const std::string dtype = entry.at("dtype");
+      if (dtype != "F32" && dtype != "U64") refuse(quote(name) + " is neither F32 nor U64");
+      const TensorInfo info{name, dtype == "F32" ? Type::kF32 : Type::kU64, entry.at("shape")};
+      const uint64_t begin = entry.at("data_offsets").at(0);
+      const uint64_t end = entry.at("data_offsets").at(1);
+      if (begin > end || end > rest - length || end - begin != info.bytes()) {
+        refuse(quote(name) + " does not fit its place");
+      }
+      tensors_[name] = {info, sizeof length + length + begin};
+    }
+  } catch (const nlohmann::json::exception& error) {
+    refuse(error.what());
+  }
+}
+
+const TensorInfo& TensorReader::info(const std::string& name) const {
+  if (!has(name)) throw InputError("{} has no tensor {}", file_.path().string(), quote(name));
+  return tensors_.at(name).info;
+}
+
+void TensorReader::read(const std::string& name, Type type, uint64_t offset,
+                        std::span<std::byte> into) const {
+  if (info(name).type != type || offset + into.size() > info(name).bytes()) {
+    throw InputError("{}: the tensor {} has the wrong type or size", file_.path().string(),
+                     quote(name));
+  }
+  file_.read_at(tensors_.at(name).offset + offset, into);
+}
+
+void TensorReader::read(const std::string& name, uint64_t first, std::span<float> into) const {
+  read(name, Type::kF32, first * sizeof(float), std::as_writable_bytes(into));
+}
+
+void TensorReader::read(const std::string& name, uint64_t first, std::span<uint64_t> into) const {
+  read(name, Type::kU64, first * sizeof(uint64_t), std::as_writable_bytes(into));
+}
+
+}  // namespace flotilla::checkpoint

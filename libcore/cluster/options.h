@@ -1,0 +1,27 @@
+// The `cluster` section of a job.
+#pragma once
+
+#include <cstdint>
+
+#include "config/section.h"
+
+namespace flotilla::cluster {
+
+struct ClusterOptions {
+  void declare(config::Section& section);
+
+  // Silence is judged before `node_timeout` is up, to leave every daemon time to hear and end.
+  double silence_limit() const { return 0.7 * node_timeout; }
+  double beat_interval() const { return node_timeout < 10 ? node_timeout / 10 : 1; }
+  // A loop that was away for this long was itself suspended, and cannot judge others' silence.
+  double suspension_limit() const { return 0.35 * node_timeout; }
+
+  double join_timeout = 300;
+  double node_timeout = 30;
+  double progress_timeout = 600;
+  double recovery_timeout = 600;
+  int64_t replication_factor = 1;
+  bool trust_network = false;
+};
+
+}  // namespace flotilla::cluster

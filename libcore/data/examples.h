@@ -1,0 +1,48 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "data/options.h"
+
+namespace flotilla::data {
+
+// Parsed rows, example after example.
+struct Examples {
+  explicit Examples(const DataOptions& options)
+      : dense_width(options.dense.size()), sparse_width(options.sparse.size()) {}
+
+  // Makes room for one more example, which counts once `size` is raised.
+  void make_room() {
+    if (size < labels.size()) return;
+    const size_t capacity = std::max<size_t>(64, 2 * size);
+    labels.resize(capacity);
+    dense.resize(capacity * dense_width);
+    ids.resize(capacity * sparse_width);
+    present.resize(capacity * sparse_width);
+  }
+
+  void append(const Examples& from, size_t index) {
+    make_room();
+    const auto copy = [&](const auto& source, auto& target, size_t width) {
+      std::copy_n(source.data() + index * width, width, target.data() + size * width);
+    };
+    copy(from.labels, labels, 1);
+    copy(from.dense, dense, dense_width);
+    copy(from.ids, ids, sparse_width);
+    copy(from.present, present, sparse_width);
+    ++size;
+  }
+
+  size_t dense_width;
+  size_t sparse_width;
+  size_t size = 0;
+  std::vector<float> labels;
+  std::vector<float> dense;
+  std::vector<uint64_t> ids;
+  std::vector<uint8_t> present;  // Every 64-bit value is an id, so none can stand for "missing".
+};
+
+}  // namespace flotilla::data

@@ -1,0 +1,72 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "graph/op.h"
+
+namespace flotilla::graph {
+namespace {
+
+class Embedding final : public Op {
+ public:
+  void declare(config::Section& section) override {
+    section.add("columns", columns_, "The sparse columns to look up. Unset: all of them.");
+    section.add("dim", dim_, "The width of each vector.").range(1, 65536);
+    section.choice("combine", combine_, {"concat", "sum"},
+                   "Whether the vectors are laid side by side, as fields, or added up.");
+  }
+
+  Shape bind(const Binding& binding) override {
+    const std::vector<std::string>& known = binding.signature.sparse_columns;
+    const auto dim = static_cast<size_t>(dim_);
+    if (known.empty()) binding.spec.fail("an embedding needs columns; list some in data.sparse");
+    for (const std::string& name : columns_.empty() ? known : columns_) {
+      const auto found = std::find_if(known.begin(), known.end(), [&](const std::string& other) {
+        return equal_ignoring_case(name, other);
+      });
+      if (found == known.end()) {
+        binding.spec["columns"].fail(
+            fmt::format("{} is not in data.sparse{}", quote(name), suggest(name, known)));
+      }
+      fields_.push_back(binding.sparse_parameter(static_cast<size_t>(found - known.begin()), dim,
+                                                 {Initializer::Type::kUniform, 0.01}));
+    }
+    stride_ = known.size();
+    if (combine_ == Combine::kSum) return {dim};
+    return {dim * fields_.size(), fields_.size()};
+  }
+
+  void forward(const Frame& frame) const override {
+    frame.device.gather(lookup(frame), frame.feed.rows, frame.output);
+  }
+
+  void backward(const Frame& frame) const override {
+    frame.device.scatter(lookup(frame), frame.d_output, frame.feed.d_rows);
+  }
+
+ private:
+  enum class Combine { kConcat, kSum };
+
+  backend::Lookup lookup(const Frame& frame) const {
+    return {frame.feed.places, stride_, fields_, static_cast<size_t>(dim_),
+            combine_ == Combine::kSum};
+  }
+
+  config::Names columns_;
+  int64_t dim_ = 16;
+  Combine combine_ = Combine::kConcat;
+  std::vector<backend::Lookup::Field> fields_;
+  size_t stride_ = 0;
+};
+
+}  // namespace
+
+OpType embedding_op() {
+  return {"embedding",
+          "Looks up a vector for each sparse column. It takes no input. Its parameters, "
+          "`<layer>.<table>`, start uniform in ±0.01.",
+          0, 0, make_op<Embedding>};
+}
+
+}  // namespace flotilla::graph

@@ -1,0 +1,166 @@
+#include "ps/client.h"
+
+#include <thread>
+#include <utility>
+
+#include "base/host.h"
+#include "schemas/parameters_generated.h"
+
+namespace flotilla::ps {
+namespace {
+
+constexpr std::chrono::milliseconds kPollInterval{50};
+
+template <class Float>
+std::span<Float> rows_of(const KeyPlan& keys, size_t server, Float* rows) {
+  return {rows + keys.rows_start(server), keys.rows_start(server + 1) - keys.rows_start(server)};
+}
+
+}  // namespace
+
+Client::Client(const Layout& layout, Options options, Pulse& pulse)
+    : options_(std::move(options)), pulse_(pulse), network_(options_.token) {
+  for (size_t server = 0; server < options_.servers.size(); ++server) {
+    Link link{connect(options_.servers[server])};
+    for (const table::Block& block : table::dense_blocks(layout, shards().shards_of(server))) {
+      const size_t offset = layout.parameters[block.parameter].offset + block.offset;
+      if (link.dense.empty() || link.dense.back().offset + link.dense.back().size != offset) {
+        link.dense.push_back({offset, 0});
+      }
+      link.dense.back().size += block.size;
+    }
+    network_.send(link.connection, {net::packed(wire::RequestT{.job_id = options_.job_id})});
+    const std::lock_guard lock(mutex_);
+    links_.push_back(std::move(link));
+  }
+}
+
+Client::~Client() {
+  network_.shut_down();
+}
+
+net::ConnectionId Client::connect(const Server& server) {
+  const double deadline = monotonic_seconds() + options_.connect_seconds;
+  while (true) {
+    pulse_.beat();
+    try {
+      return network_.connect(server.address, *this, options_.connect_seconds);
+    } catch (const Error& error) {
+      if (monotonic_seconds() > deadline) {
+        throw ServerLost(server.name,
+                         fmt::format("cannot reach {} at {}: {}; if workers know that host by "
+                                     "another address, set MS_ADVERTISE_HOST on it",
+                                     server.name, server.address.text(), error.what()));
+      }
+    }
+    std::this_thread::sleep_for(kPollInterval);
+  }
+}
+
+uint64_t Client::expect(Pending pending) {
+  const std::lock_guard lock(mutex_);
+  ++pending.ticket->pending_;
+  pending_.emplace(++last_number_, std::move(pending));
+  show_waiting();
+  return last_number_;
+}
+
+void Client::show_waiting() {
+  pulse_.waiting_for =
+      pending_.empty() ? Pulse::kNobody : static_cast<int>(pending_.begin()->second.server);
+}
+
+void Client::pull(Ticket& ticket, const KeyPlan& keys, const Pull& pull) {
+  for (size_t server = 0; server < links_.size(); ++server) {
+    Pending pending{&ticket, server, {std::as_writable_bytes(rows_of(keys, server, pull.rows))}};
+    for (const Run run : links_[server].dense) {
+      if (pull.dense == nullptr) break;
+      pending.places.push_back(std::as_writable_bytes(std::span(pull.dense + run.offset, run.size)));
+    }
+    const table::Keys wanted = keys.keys(server);
+    const wire::RequestT request{.verb = wire::Verb::Pull,
+                                 .number = expect(std::move(pending)),
+                                 .step = pull.step,
+                                 .counts = {wanted.counts.begin(), wanted.counts.end()},
+                                 .wants_dense = pull.dense != nullptr,
+                                 .creates_rows = pull.creates_rows};
+    network_.send(links_[server].connection, {net::packed(request), {std::as_bytes(wanted.ids)}});
+  }
+}
+
+void Client::push(Ticket& ticket, const KeyPlan& keys, const Push& push) {
+  for (size_t server = 0; server < links_.size(); ++server) {
+    const table::Keys pushed = keys.keys(server);
+    const wire::RequestT request{.verb = wire::Verb::Push,
+                                 .number = expect({&ticket, server}),
+                                 .step = push.step,
+                                 .lane = static_cast<uint32_t>(push.lane),
+                                 .counts = {pushed.counts.begin(), pushed.counts.end()},
+                                 .examples = static_cast<uint32_t>(push.examples),
+                                 .dense_lanes = static_cast<uint32_t>(push.dense_lanes)};
+    net::Outgoing message{
+        net::packed(request),
+        {std::as_bytes(pushed.ids), std::as_bytes(rows_of(keys, server, push.rows))}};
+    for (const Run run : links_[server].dense) {
+      if (push.dense_lanes == 0) break;
+      message.payload.push_back(std::as_bytes(std::span(push.dense + run.offset, run.size)));
+    }
+    network_.send(links_[server].connection, std::move(message));
+  }
+}
+
+bool Client::wait(Ticket& ticket) {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    pulse_.check();
+    if (failure_) std::rethrow_exception(failure_);
+    if (ticket.pending_ == 0) return std::exchange(ticket.finite_, true);
+    changed_.wait_for(lock, kPollInterval);
+  }
+}
+
+void Client::fail(const std::exception_ptr& cause) {
+  const std::lock_guard lock(mutex_);
+  if (!failure_) failure_ = cause;
+  changed_.notify_all();
+}
+
+void Client::abort(const std::exception_ptr& cause) {
+  fail(cause);
+  network_.shut_down();
+}
+
+void Client::place(net::ConnectionId from, std::span<const std::byte> header,
+                   uint64_t payload_bytes, std::vector<std::span<std::byte>>& into) {
+  const uint64_t number = net::verified<wire::Reply>(header).number();
+  const std::lock_guard lock(mutex_);
+  const auto found = pending_.find(number);
+  if (found == pending_.end() || links_[found->second.server].connection != from || failure_) {
+    throw net::BadMessage("it sent a reply that was not asked for");
+  }
+  into = found->second.places;
+  for (const auto part : into) payload_bytes -= part.size();
+  if (payload_bytes != 0) throw net::BadMessage("it sent a reply of the wrong size");
+}
+
+void Client::received(net::ConnectionId /*from*/, Buffer<std::byte>& header) {
+  const auto& reply = net::verified<wire::Reply>(header.span());
+  const std::lock_guard lock(mutex_);
+  Ticket& ticket = *pending_.extract(reply.number()).mapped().ticket;
+  ticket.finite_ = ticket.finite_ && reply.finite();
+  show_waiting();
+  if (--ticket.pending_ == 0) changed_.notify_all();
+}
+
+void Client::closed(net::ConnectionId connection, const std::string& reason) {
+  std::unique_lock lock(mutex_);
+  size_t server = 0;  // If no link has the connection, it is the one being made.
+  while (server < links_.size() && links_[server].connection != connection) ++server;
+  lock.unlock();
+  if (server == options_.servers.size()) return;
+  const Server& lost = options_.servers[server];
+  fail(std::make_exception_ptr(ServerLost(
+      lost.name, fmt::format("lost {} at {}: {}", lost.name, lost.address.text(), reason))));
+}
+
+}  // namespace flotilla::ps

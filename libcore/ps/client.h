@@ -1,0 +1,119 @@
+#pragma once
+
+#include <condition_variable>
+#include <exception>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "base/pulse.h"
+#include "net/network.h"
+#include "ps/key_plan.h"
+
+namespace flotilla::ps {
+
+// A pserver cannot be reached, or has gone.
+class ServerLost : public Error {
+ public:
+  ServerLost(std::string name, const std::string& message)
+      : Error("{}", message), server(std::move(name)) {}
+  std::string server;
+};
+
+// The worker's side of push and pull. Any thread may call it.
+//
+// A call sends one request to each pserver and returns at once. Tensors are sent from and received
+// into the caller's memory, which must last until `wait` has returned or `abort` has been called.
+class Client final : net::Receiver {
+ public:
+  struct Server {
+    std::string name;
+    net::Address address;
+  };
+  struct Options {
+    std::vector<Server> servers;
+    cluster::ShardMap shards;
+    std::string job_id;
+    std::string token;
+    double connect_seconds = 10;
+  };
+
+  // Counts the replies that some calls are owed.
+  class Ticket {
+    friend class Client;
+    size_t pending_ = 0;
+    bool finite_ = true;
+  };
+
+  struct Pull {
+    uint64_t step = 0;
+    bool creates_rows = false;
+    float* rows = nullptr;
+    float* dense = nullptr;  // Null if it is not wanted.
+  };
+  struct Push {
+    uint64_t step = 0;
+    size_t lane = 0;
+    size_t examples = 0;
+    const float* rows = nullptr;
+    const float* dense = nullptr;
+    size_t dense_lanes = 0;  // How many lanes `dense` is the sum of, or 0 to send none.
+  };
+
+  // Connects to every pserver.
+  Client(const Layout& layout, Options options, Pulse& pulse);
+  ~Client() override;
+
+  const cluster::ShardMap& shards() const { return options_.shards; }
+
+  void pull(Ticket& ticket, const KeyPlan& keys, const Pull& pull);
+  void push(Ticket& ticket, const KeyPlan& keys, const Push& push);
+
+  // Returns whether every pushed gradient was finite. It throws once a pserver is lost or the pulse
+  // is cancelled; the scheduler's deadlines see to one or the other if a reply never comes.
+  bool wait(Ticket& ticket);
+
+  // Closes all connections, and makes every wait throw the first `cause` that was given.
+  void abort(const std::exception_ptr& cause);
+
+ private:
+  struct Run {
+    size_t offset;
+    size_t size;
+  };
+  struct Link {
+    net::ConnectionId connection = 0;
+    std::vector<Run> dense;  // Where its blocks lie among the dense weights.
+  };
+  struct Pending {
+    Ticket* ticket;
+    size_t server;
+    std::vector<std::span<std::byte>> places;
+  };
+
+  net::ConnectionId connect(const Server& server);
+  uint64_t expect(Pending pending);
+  void fail(const std::exception_ptr& cause);
+  void show_waiting();
+
+  size_t max_header_bytes() const override { return 256; }
+  void place(net::ConnectionId from, std::span<const std::byte> header, uint64_t payload_bytes,
+             std::vector<std::span<std::byte>>& into) override;
+  void received(net::ConnectionId from, Buffer<std::byte>& header) override;
+  void closed(net::ConnectionId connection, const std::string& reason) override;
+
+  const Options options_;
+  Pulse& pulse_;
+
+  std::mutex mutex_;  // Guards the tickets too.
+  std::condition_variable changed_;
+  std::vector<Link> links_;  // Constant once all are connected.
+  std::map<uint64_t, Pending> pending_;
+  uint64_t last_number_ = 0;
+  std::exception_ptr failure_;
+
+  net::Network network_;
+};
+
+}  // namespace flotilla::ps

@@ -1,0 +1,158 @@
+#include "ps/server.h"
+
+#include <numeric>
+#include <utility>
+
+namespace flotilla::ps {
+
+size_t max_request_header_bytes(const Layout& layout) {
+  return 1024 + sizeof(uint32_t) * layout.tables.size();
+}
+
+uint64_t max_request_payload_bytes(const Layout& layout, size_t batch_size) {
+  uint64_t bytes = layout.dense_size * sizeof(float);
+  for (const TableLayout& table : layout.tables) {
+    bytes += batch_size * table.columns.size() * (sizeof(uint64_t) + table.width * sizeof(float));
+  }
+  return bytes;
+}
+
+Server::Server(table::Store& store, Options options, net::BufferPool& buffers, Send send)
+    : store_(store),
+      options_(std::move(options)),
+      buffers_(buffers),
+      send_(std::move(send)),
+      next_step_(options_.lanes),
+      pushes_(options_.lanes) {}
+
+void Server::handle(net::Letter letter) {
+  if (letter.closed) {
+    attached_.erase(letter.from);
+    return;
+  }
+  wire::RequestT request;
+  net::verified<wire::Request>(letter.header.span()).UnPackTo(&request);
+  if (request.verb == wire::Verb::Attach && request.job_id == options_.job_id) {
+    attached_.insert(letter.from);
+  } else if (!attached_.contains(letter.from)) {
+    throw net::BadMessage("it belongs to another job");
+  } else if (request.verb == wire::Verb::Pull) {
+    pull(letter, request);
+  } else if (request.verb == wire::Verb::Push) {
+    push(letter, request);
+  } else {
+    throw net::BadMessage("a request is of no known kind");
+  }
+}
+
+size_t Server::row_floats(const std::vector<uint32_t>& counts) const {
+  const std::vector<TableLayout>& tables = store_.layout().tables;
+  if (counts.size() != tables.size()) throw net::BadMessage("a request has other tables");
+  size_t floats = 0;
+  for (size_t t = 0; t < tables.size(); ++t) floats += counts[t] * tables[t].width;
+  return floats;
+}
+
+// The ids that start the payload, once its size and their shards have been checked.
+table::Keys Server::keys(const net::Letter& letter, const std::vector<uint32_t>& counts,
+                         size_t trailing_floats) const {
+  const size_t count = std::accumulate(counts.begin(), counts.end(), size_t{0});
+  const size_t bytes = letter.payload ? letter.payload->size() : 0;
+  if (bytes != count * sizeof(uint64_t) + trailing_floats * sizeof(float)) {
+    throw net::BadMessage("a request's payload does not match its header");
+  }
+  if (count == 0) return {counts, {}};
+  const std::span ids(reinterpret_cast<const uint64_t*>(letter.payload->data()), count);
+  for (const uint64_t id : ids) {
+    if (!store_.shards()[table::shard_of(id)]) throw net::BadMessage("an id is another pserver's");
+  }
+  return {counts, ids};
+}
+
+void Server::pull(const net::Letter& letter, const wire::RequestT& request) {
+  const size_t rows = row_floats(request.counts);
+  const table::Keys wanted = keys(letter, request.counts, 0);
+  if (options_.synchronous) {
+    if (phase_ == Phase::kStaged && request.step == step_ + 1) commit_step();
+    if (request.step != step_) {
+      throw net::BadMessage("a pull is for step {}, but step {} is open", request.step, step_);
+    }
+  }
+  // The reply is a copy, since the next request may change the weights while it is on its way.
+  net::Outgoing reply{net::packed(wire::ReplyT{.number = request.number})};
+  reply.lease =
+      buffers_.take((rows + (request.wants_dense ? store_.dense_floats() : 0)) * sizeof(float));
+  reply.payload = {reply.lease->span()};
+  auto* floats = reinterpret_cast<float*>(reply.lease->data());
+  using Unknown = table::Store::Unknown;
+  store_.read_rows(wanted, request.creates_rows ? Unknown::kCreate : Unknown::kZeros, floats);
+  if (request.wants_dense) store_.read_dense(floats + rows);
+  send_(letter.from, std::move(reply));
+}
+
+void Server::push(net::Letter& letter, wire::RequestT& request) {
+  const bool has_dense = request.dense_lanes > 0;
+  if (request.lane >= options_.lanes || (!options_.synchronous && !has_dense)) {
+    throw net::BadMessage("a push is not for a lane of this job");
+  }
+  const size_t rows = row_floats(request.counts);
+  Push push{.counts = std::move(request.counts),
+            .dense_lanes = request.dense_lanes,
+            .examples = request.examples};
+  const table::Keys pushed = keys(letter, push.counts, rows + (has_dense ? store_.dense_floats() : 0));
+  push.payload = letter.payload ? std::move(letter.payload) : buffers_.take(sizeof(float));
+  auto* floats = reinterpret_cast<float*>(push.payload->data() + pushed.ids.size_bytes());
+  push.gradient = {request.lane, pushed, floats, has_dense ? floats + rows : nullptr};
+
+  const Caller caller{letter.from, request.number};
+  const bool repeated = request.step < next_step_[request.lane];
+  if (!options_.synchronous) {
+    if (repeated) return answer(caller, true);
+    const bool finite = store_.stage({&push.gradient, 1});
+    if (finite) {
+      store_.commit(push.examples);
+      next_step_[request.lane] = request.step + 1;
+    }
+    return answer(caller, finite);
+  }
+
+  if (request.step > step_) {
+    throw net::BadMessage("a push is for step {}, but step {} is open", request.step, step_);
+  }
+  if (request.step < step_) return answer(caller, true);
+  if (phase_ != Phase::kCollecting) return answer(caller, phase_ == Phase::kStaged);
+  unanswered_.push_back(caller);
+  if (repeated) return;
+  next_step_[request.lane] = request.step + 1;
+  pushes_[request.lane] = std::move(push);
+  if (++lanes_in_ == options_.lanes) stage_step();
+}
+
+void Server::stage_step() {
+  gradients_.clear();
+  size_t covered = 0;
+  for (const Push& push : pushes_) {
+    if (push.dense_lanes > 0 && push.gradient.lane == covered) covered += push.dense_lanes;
+    gradients_.push_back(push.gradient);
+  }
+  if (covered != options_.lanes) throw net::BadMessage("the dense gradients leave out a lane");
+  phase_ = store_.stage(gradients_) ? Phase::kStaged : Phase::kNotFinite;
+  for (const Caller caller : unanswered_) answer(caller, phase_ == Phase::kStaged);
+  unanswered_.clear();
+}
+
+void Server::commit_step() {
+  uint64_t examples = 0;
+  for (const Push& push : pushes_) examples += push.examples;
+  store_.commit(examples);
+  for (Push& push : pushes_) push.payload.reset();
+  lanes_in_ = 0;
+  phase_ = Phase::kCollecting;
+  ++step_;
+}
+
+void Server::answer(Caller caller, bool finite) {
+  send_(caller.connection, {net::packed(wire::ReplyT{.number = caller.number, .finite = finite})});
+}
+
+}  // namespace flotilla::ps

@@ -1,0 +1,36 @@
+// The `trainer` section of a job.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "config/section.h"
+
+namespace flotilla::train {
+
+inline constexpr size_t kMaxLanes = 4096;
+
+struct TrainerOptions {
+  enum class Device { kAuto, kCpu };
+
+  void declare(config::Section& section);
+  // `source` is the section as it was written.
+  void check(const config::Value& source) const;
+
+  // `lanes` if it is set, or else the most up to `threads` among which the global batch divides.
+  size_t choose_lanes(size_t threads) const;
+  size_t lane_batch(size_t lane_count) const;
+
+  int64_t epochs = 1;
+  std::optional<int64_t> batch_size;
+  std::optional<int64_t> global_batch_size;
+  std::optional<int64_t> lanes;
+  std::optional<int64_t> thread_num;
+  int64_t seed = 0;
+  bool shuffle = true;
+  int64_t shuffle_window = 8192;
+  Device device = Device::kAuto;
+  config::Paths init_from;
+};
+
+}  // namespace flotilla::train
