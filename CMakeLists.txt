@@ -23,6 +23,10 @@ endif()
 # Without contraction the compiler cannot round a loop's tail differently from its body.
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers
                     -ffp-contract=off)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # GCC 12 warns of overlaps inside std::string that cannot happen, and of fences inside Asio.
+  add_compile_options(-Wno-restrict -Wno-tsan)
+endif()
 if(FLOTILLA_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -1,0 +1,9 @@
+add_library(flotilla_command_lines STATIC command_lines.cc)
+target_link_libraries(flotilla_command_lines PUBLIC flotilla_roles PRIVATE CLI11::CLI11)
+
+foreach(program ms-sched pserver worker)
+  string(REPLACE "-" "_" source ${program})
+  add_executable(${program} ${source}.cc)
+  target_link_libraries(${program} PRIVATE flotilla_command_lines)
+  set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+endforeach()

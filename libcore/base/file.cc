@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstdio>
 #include <utility>
 
 #include "base/error.h"
@@ -157,6 +158,13 @@ void write_file_atomically(const Path& path, std::string_view contents) {
 void rename_durably(const Path& from, const Path& to) {
   if (::rename(from.c_str(), to.c_str()) != 0) throw_file_error("write", to, errno);
   File::open(fs::absolute(to).parent_path()).sync();
+}
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) {
+    return;
+  }
+  throw Error("cannot write to standard output: {}", system_message(errno));
 }
 
 void make_folder(const Path& path) {

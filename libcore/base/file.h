@@ -56,6 +56,9 @@ void write_file_atomically(const Path& path, std::string_view contents);
 // Renames, and makes that durable.
 void rename_durably(const Path& from, const Path& to);
 
+// Writes results to standard output, and throws if they cannot be written.
+void print(std::string_view text);
+
 void make_folder(const Path& path);
 
 // The files that a path, a folder or a glob stands for, sorted. In a folder, names that start

@@ -9,6 +9,7 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
+#include <cstring>
 #include <thread>
 
 namespace flotilla {
@@ -23,12 +24,15 @@ std::string host_name() {
   return ::gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown";
 }
 
-size_t usable_cores() {
-  cpu_set_t cores;
-  if (::sched_getaffinity(0, sizeof cores, &cores) != 0) {
-    return std::max(1U, std::thread::hardware_concurrency());
+std::vector<uint32_t> usable_cores() {
+  cpu_set_t allowed;
+  const bool known = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0;
+  const uint32_t end = known ? CPU_SETSIZE : std::max(1U, std::thread::hardware_concurrency());
+  std::vector<uint32_t> cores;
+  for (uint32_t core = 0; core < end; ++core) {
+    if (!known || CPU_ISSET(core, &allowed)) cores.push_back(core);
   }
-  return static_cast<size_t>(CPU_COUNT(&cores));
+  return cores;
 }
 
 double monotonic_seconds() {
@@ -49,6 +53,11 @@ void catch_stop_signals() {
 
 int caught_signal() {
   return last_signal;
+}
+
+std::string signal_name(int signal) {
+  const char* name = ::sigabbrev_np(signal);
+  return name != nullptr ? std::string("SIG") + name : "signal " + std::to_string(signal);
 }
 
 }  // namespace flotilla

@@ -1,15 +1,16 @@
 // What the operating system knows about this host and this process.
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 #include <string>
+#include <vector>
 
 namespace flotilla {
 
 std::string host_name();
 
 // The cores that this process may run on.
-size_t usable_cores();
+std::vector<uint32_t> usable_cores();
 
 // Seconds on a clock that never steps.
 double monotonic_seconds();
@@ -21,5 +22,8 @@ void name_thread(const std::string& name);
 // that supervise a job poll `caught_signal`, and `main` ends the process by that signal.
 void catch_stop_signals();
 int caught_signal();
+
+// "SIGTERM"
+std::string signal_name(int signal);
 
 }  // namespace flotilla

@@ -4,6 +4,10 @@
 #include <spdlog/sinks/basic_file_sink.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cstdio>
 #include <memory>
 #include <mutex>
 
@@ -22,6 +26,7 @@ struct State {
   }
   std::mutex mutex;
   std::string name = "flotilla";
+  std::string footer;
   spdlog::logger logger{"", std::make_shared<spdlog::sinks::stderr_sink_st>()};
 };
 
@@ -30,7 +35,27 @@ State& state() {
   return instance;
 }
 
+// Replaces the terminal's last line, and leaves the cursor at its start.
+void redraw(std::string_view text) {
+  if (terminal_width() == 0) return;
+  const std::string bytes = fmt::format("\r\x1b[K{}\r", text);
+  std::fwrite(bytes.data(), 1, bytes.size(), stderr);
+}
+
 }  // namespace
+
+size_t terminal_width() {
+  winsize size{};
+  if (::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return 0;
+  return size.ws_col > 0 ? size.ws_col : 80;
+}
+
+void set_footer(std::string footer) {
+  const std::lock_guard lock(state().mutex);
+  if (state().footer == footer) return;
+  state().footer = std::move(footer);
+  redraw(state().footer);
+}
 
 void set_name(std::string name) {
   const std::lock_guard lock(state().mutex);
@@ -53,7 +78,9 @@ void write(Level level, std::string_view message) {
   if (level == Level::kError) mark = "error: ";
   const std::lock_guard lock(state().mutex);
   const std::string line = printable(fmt::format("{}: {}{}", state().name, mark, message));
+  redraw("");
   state().logger.log(spdlog::level::info, spdlog::string_view_t(line));
+  if (!state().footer.empty()) redraw(state().footer);
 }
 
 }  // namespace flotilla::log

@@ -21,6 +21,12 @@ void copy_to(const std::filesystem::path& file);
 // Writes one line. Control characters are escaped, so users' text cannot forge another.
 void write(Level level, std::string_view message);
 
+// The width of the terminal that shows the log, or 0 if it goes elsewhere.
+size_t terminal_width();
+
+// On a terminal, keeps one line below the log, such as a progress bar. Empty removes it.
+void set_footer(std::string footer);
+
 template <class... Args>
 void info(fmt::format_string<Args...> format, Args&&... args) {
   write(Level::kInfo, fmt::format(format, std::forward<Args>(args)...));

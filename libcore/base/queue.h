@@ -35,8 +35,10 @@ class Queue {
 
   std::optional<T> pop_within(double seconds) {
     std::unique_lock lock(mutex_);
-    has_items_.wait_for(lock, std::chrono::duration<double>(seconds),
-                        [&] { return closed_ || !items_.empty(); });
+    if (seconds > 0) {
+      has_items_.wait_for(lock, std::chrono::duration<double>(seconds),
+                          [&] { return closed_ || !items_.empty(); });
+    }
     return take();
   }
 

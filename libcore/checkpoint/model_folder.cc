@@ -175,7 +175,7 @@ Part save_part(table::Store& store, const Path& staging, size_t rank, Pulse& pul
   make_folder(staging);
   save_blocks(store, staging / blocks_file(rank), sink);
   part.tables = save_tables(store, staging / tables_file(rank), sink, pulse);
-  for (size_t t = 0; t < store.layout().tables.size(); ++t) part.table_rows += store.row_count(t);
+  part.table_rows = store.row_count();
   return part;
 }
 
@@ -204,7 +204,6 @@ void commit_model(const Path& staging, const Path& folder, const Layout& layout,
                       {"digest", digest.hex()},   {"table_rows", table_rows},
                       {"parameters", parameters}, {"files", files}};
   write_file_atomically(staging / kManifest, manifest.dump(2) + "\n");
-  fs::remove_all(folder);
   rename_durably(staging, folder);
 }
 

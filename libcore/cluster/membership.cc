@@ -87,7 +87,7 @@ std::string Membership::missing() const {
   }
   if (!parts.empty()) return join(parts, " and ");
   for (const Member& member : members_) {
-    if (!member.spare && !member.ready) parts.push_back(member.name);
+    if (!member.spare && !member.is_ready) parts.push_back(member.name);
   }
   return parts.empty() ? "" : join(parts) + " to get ready";
 }

@@ -18,7 +18,8 @@ struct Member {
   wire::JoinT join;
   std::string name;
   bool spare = false;
-  std::optional<wire::ReadyT> ready;
+  bool is_ready = false;
+  wire::ReadyT ready;
 
   double heard_at = 0;
   double advanced_at = 0;  // When its pulse last rose, or it last had nothing to do.
@@ -54,7 +55,7 @@ class Membership {
 
   // Who has yet to join or to get ready, in words. Empty when the job can start.
   std::string missing() const;
-  size_t wanted() const { return workers_ + servers_; }
+  size_t vacancies(wire::Role role) const;
 
   static void beat(Member& member, const wire::BeatT& beat, double now);
   // Starts every clock anew, after the scheduler itself was suspended.
@@ -63,7 +64,6 @@ class Membership {
   std::optional<Fault> find_stuck(double now);
 
  private:
-  size_t vacancies(wire::Role role) const;
   bool has_name(const std::string& name) const;
 
   size_t workers_;

@@ -6,6 +6,7 @@ void ClusterOptions::declare(config::Section& section) {
   constexpr double kYear = 365 * 24 * 3600;
   section.add("join_timeout", join_timeout, "Seconds that a daemon waits for the others to join.")
       .range(0.1, kYear)
+      .per_host()
       .keeps_model();
   section
       .add("node_timeout", node_timeout,
@@ -17,9 +18,8 @@ void ClusterOptions::declare(config::Section& section) {
            "Seconds after which a node that is alive, but whose work stands still, ends the job.")
       .range(0.5, kYear)
       .keeps_model();
-  section.add("recovery_timeout", recovery_timeout, "Seconds allowed for replacing a lost node.")
-      .not_built();
-  section.add("replication_factor", replication_factor, "Copies of each shard.").not_built();
+  section.reserve("recovery_timeout", 600.0, "Seconds allowed for replacing a lost node.");
+  section.reserve("replication_factor", int64_t{1}, "Copies of each shard.");
   section
       .add("trust_network", trust_network,
            "Listen beyond loopback with no token. Anyone who can reach a port can then read and "

@@ -1,8 +1,6 @@
 // The `cluster` section of a job.
 #pragma once
 
-#include <cstdint>
-
 #include "config/section.h"
 
 namespace flotilla::cluster {
@@ -19,8 +17,6 @@ struct ClusterOptions {
   double join_timeout = 300;
   double node_timeout = 30;
   double progress_timeout = 600;
-  double recovery_timeout = 600;
-  int64_t replication_factor = 1;
   bool trust_network = false;
 };
 

@@ -24,17 +24,17 @@ void decode(const Value& value, Names& into);
 void decode(const Value& value, Paths& into);
 void decode(const Value& value, Value& into);
 
-template <class T>
-void decode(const Value& value, std::optional<T>& into) {
-  decode(value, into.emplace());
-}
-
 // A lone value stands for a list of one.
 template <class T>
 void decode(const Value& value, std::vector<T>& into) {
   into.clear();
   if (!value.is_list()) return decode(value, into.emplace_back());
   for (const Value& item : value.items) decode(item, into.emplace_back());
+}
+
+template <class T>
+void decode(const Value& value, std::optional<T>& into) {
+  decode(value, into.emplace());
 }
 
 Value encode(bool value);
@@ -44,15 +44,15 @@ Value encode(const std::string& value);
 Value encode(const Value& value);
 
 template <class T>
-Value encode(const std::optional<T>& value) {
-  return value ? encode(*value) : Value();
-}
-
-template <class T>
 Value encode(const std::vector<T>& values) {
   Value list = Value::list();
   for (const T& value : values) list.items.push_back(encode(value));
   return list;
+}
+
+template <class T>
+Value encode(const std::optional<T>& value) {
+  return value ? encode(*value) : Value();
 }
 
 template <class T>

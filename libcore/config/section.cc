@@ -24,11 +24,6 @@ Option& Option::keeps_model() {
   return *this;
 }
 
-Option& Option::not_built() {
-  not_built_ = true;
-  return *this;
-}
-
 Option& Option::not_built(std::vector<std::string> choices) {
   unbuilt_choices_ = std::move(choices);
   return *this;
@@ -58,7 +53,7 @@ void Option::read(const Value& value) const {
   const Value before = encode_();
   decode_(value);
   const Value after = encode_();
-  if (not_built_ && first_difference(before, after)) {
+  if (reserved_ && first_difference(before, after)) {
     value.fail(fmt::format("this is not built yet; remove it{}",
                            before.is_null() ? "" : ", or leave it at " + to_line(before)));
   }
@@ -132,7 +127,7 @@ Value Section::write(Scope scope) const {
   Value map = Value::map();
   for (const Option& option : options_) {
     if (scope == Scope::kCluster && option.per_host_) continue;
-    if (scope == Scope::kModel && (option.keeps_model_ || option.not_built_)) continue;
+    if (scope == Scope::kModel && (option.keeps_model_ || option.reserved_)) continue;
     if (option.applies_ && !option.applies_()) continue;
     Value value = option.section_ ? option.section_->write(scope) : option.encode_();
     if (!value.is_null() && !(value.is_map() && value.items.empty())) {
@@ -156,7 +151,7 @@ std::string Section::reference(const std::string& prefix) const {
     const bool has_default = !standard.is_null() && !(standard.is_list() && standard.items.empty());
     std::string help = option.help_;
     if (option.applies_) help += fmt::format(" Only with {}.", option.condition_);
-    if (option.not_built_) help += " **Not built yet:** only the default is accepted.";
+    if (option.reserved_) help += " **Not built yet:** only the default is accepted.";
     if (!option.unbuilt_choices_.empty()) {
       help += fmt::format(" **Not built yet:** `{}`.", join(option.unbuilt_choices_, "`, `"));
     }

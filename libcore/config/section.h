@@ -32,8 +32,6 @@ class Option {
   Option& per_host();
   // It does not affect the trained model.
   Option& keeps_model();
-  // It is known, but any value except its default is refused.
-  Option& not_built();
   // These further choices are known, and refused.
   Option& not_built(std::vector<std::string> choices);
   // It is refused, and not written, unless `applies` once the whole section has been read.
@@ -58,7 +56,7 @@ class Option {
   std::function<bool()> applies_;
   bool per_host_ = false;
   bool keeps_model_ = false;
-  bool not_built_ = false;
+  std::shared_ptr<void> reserved_;  // The variable of an option that is not built.
 };
 
 // The options of one YAML map. The variables must outlive it.
@@ -75,6 +73,13 @@ class Section {
     option.decode_ = [&variable](const Value& value) { decode(value, variable); };
     option.encode_ = [&variable] { return encode(variable); };
     return option;
+  }
+
+  // An option that is known but not built. Any value except `standard` is refused.
+  template <class T>
+  void reserve(std::string name, T standard, std::string help) {
+    const auto variable = std::make_shared<T>(std::move(standard));
+    add(std::move(name), *variable, std::move(help)).reserved_ = variable;
   }
 
   // `words` name the enum's values in order. Any letter case is accepted.

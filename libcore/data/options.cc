@@ -79,7 +79,7 @@ void DataOptions::declare(config::Section& section) {
            "The same as a share of all rows. The larger limit holds.")
       .range(0, 1)
       .keeps_model();
-  section.add("stream", stream, "Train without counting the rows first.").not_built();
+  section.reserve("stream", false, "Train without counting the rows first.");
 
   config::Section& inner = section.section(
       "label",

@@ -48,7 +48,6 @@ struct DataOptions {
   Transform dense_transform = Transform::kLog;
   int64_t max_bad_rows = 0;
   double max_bad_fraction = 0;
-  bool stream = false;
 };
 
 // Where `name` is among `names`, in any letter case.

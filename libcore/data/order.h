@@ -46,6 +46,7 @@ class Order {
 
   Order(Split split, Options options);
 
+  uint64_t rows() const { return split_.size(); }
   uint64_t lanes() const { return options_.lanes; }
   uint64_t batch_size() const { return options_.batch_size; }
   uint64_t steps_per_window() const { return steps_per_window_; }

@@ -71,8 +71,9 @@ void Store::read_dense(float* out) {
 float* Store::create_row(size_t table, uint64_t id) {
   const size_t shard = shard_of(id);
   if (!options_.shards[shard]) throw Error("the id {} belongs to another pserver", id);
-  float* row = tables_[table].shards[shard].insert(id, tables_[table].row_floats,
-                                                   members_[member_of_shard_[shard]].arena);
+  Member& owner = members_[member_of_shard_[shard]];
+  float* row = tables_[table].shards[shard].insert(id, tables_[table].row_floats, owner.arena);
+  ++owner.rows;
   for (const size_t p : layout_.tables[table].parameters) {
     const Parameter& parameter = layout_.parameters[p];
     parameter.initializer.fill(seeds_[p], id, {row + parameter.offset, parameter.shape[0]});
@@ -88,6 +89,12 @@ float* Store::row(size_t table, uint64_t id) {
 size_t Store::row_count(size_t table) const {
   size_t count = 0;
   for (const RowIndex& index : tables_[table].shards) count += index.size();
+  return count;
+}
+
+size_t Store::row_count() const {
+  size_t count = 0;
+  for (const Member& member : members_) count += member.rows;
   return count;
 }
 

@@ -56,6 +56,7 @@ class Store {
   // The weights of a row, which is created if there is none.
   float* row(size_t table, uint64_t id);
   size_t row_count(size_t table) const;
+  size_t row_count() const;
   // A table's rows in one shard, by rising id.
   std::vector<const float*> sorted_rows(size_t table, size_t shard) const;
 
@@ -84,6 +85,7 @@ class Store {
   // What belongs to one thread of the team.
   struct Member {
     Arena arena;
+    size_t rows = 0;  // In the arena.
     std::vector<size_t> positions;
     std::vector<Term> terms;
     std::vector<backend::RowPair> additions;

@@ -1,0 +1,198 @@
+#include "command_lines.h"
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstdlib>
+
+#include "base/error.h"
+#include "base/host.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "data/synthetic.h"
+#include "roles/alone.h"
+#include "roles/commands.h"
+#include "roles/launch.h"
+#include "roles/node.h"
+#include "roles/scheduler.h"
+#include "table/shards.h"
+
+namespace flotilla {
+namespace {
+
+using cluster::Daemon;
+using roles::Verdict;
+
+constexpr const char* kVariablesHelp =
+    "A cluster needs MS_ROLE, MS_SCHED_HOST, MS_SCHED_PORT, MS_WORKER_NUM and MS_SERVER_NUM, and\n"
+    "beyond one host MS_CLUSTER_TOKEN.\n"
+    "Exit status: 0 done; 2 the job, the environment or the data is wrong; 1 anything else.";
+
+// A whole number in a range, spelled in any way that a job file allows.
+CLI::Validator whole_number(uint64_t least, uint64_t most) {
+  const auto check = [=](std::string& text) -> std::string {
+    const int64_t number = parse_integer(text).value_or(-1);
+    if (std::cmp_less(number, least) || std::cmp_greater(number, most)) {
+      return fmt::format("{} is not a whole number from {} to {}", quote(text), least, with_commas(most));
+    }
+    text = std::to_string(number);
+    return "";
+  };
+  return {check, ""};
+}
+
+class Program {
+ public:
+  explicit Program(Daemon daemon) : daemon_(daemon) {
+    if (daemon == Daemon::kScheduler) declare_scheduler();
+    if (daemon == Daemon::kServer) {
+      app_.name("pserver")->description("Holds a share of a Flotilla job's parameters.");
+    }
+    if (daemon == Daemon::kWorker) declare_worker();
+    app_.set_version_flag("--version", app_.get_name() + " (Flotilla) " FLOTILLA_VERSION);
+    app_.footer(kVariablesHelp)->require_subcommand(0, 1);
+    add_job(app_);
+  }
+
+  Verdict run(int argc, char** argv) {
+    log::set_name(app_.get_name());
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& request) {
+      app_.exit(request);
+      return {};
+    } catch (const CLI::ParseError& error) {
+      throw InputError("{}; see {} --help", error.what(), app_.get_name());
+    }
+    const auto named = variables_.get("MS_STRATEGY_FILE");
+    if (job_.files.empty() && named) job_.files = {*named};
+    if (!action_) return run_daemon();
+    action_();
+    return verdict_;
+  }
+
+ private:
+  // `action` runs once the whole command line has been read.
+  CLI::App& add_command(const char* name, const char* help, const std::function<void()>& action) {
+    return *app_.add_subcommand(name, help)->callback([this, action] { action_ = action; });
+  }
+
+  void add_job(CLI::App& command) {
+    command.add_option("JOB", job_.files, "YAML files, later ones overriding earlier ones")
+        ->type_name("FILE");
+    command.add_option("--set", job_.assignments, "Override a key of the job; repeatable")
+        ->type_name("KEY.PATH=VALUE")
+        ->allow_extra_args(false);
+    command.add_option("--output", job_.output, "The output folder; default: a new one in runs/")
+        ->type_name("DIR");
+  }
+
+  void add_cluster_size(CLI::App& command) {
+    command.add_option("--workers", size_.workers, "The number of workers")
+        ->transform(whole_number(1, cluster::kMaxWorkers));
+    command.add_option("--servers", size_.servers, "The number of pservers")
+        ->transform(whole_number(0, table::kShards));
+  }
+
+  void declare_scheduler() {
+    app_.name("ms-sched")->description("Brings a Flotilla cluster together and leads its job.");
+    CLI::App& launch = add_command("launch", "Run a job on a cluster of local processes", [this] {
+      catch_stop_signals();
+      verdict_ = roles::launch(job_, size_.workers.value_or(1), size_.servers.value_or(1), variables_);
+    });
+    add_job(launch);
+    add_cluster_size(launch);
+
+    CLI::App& check = add_command("check", "Validate a job, and print it with its plan",
+                                  [this] { roles::check(job_, size_); });
+    add_job(check);
+    add_cluster_size(check);
+    check.add_flag("--no-data", size_.skips_data, "Do not look at the data files");
+
+    add_command("status", "Ask the scheduler at MS_SCHED_HOST:MS_SCHED_PORT about its nodes",
+                [this] { roles::status(variables_, as_json_); })
+        .add_flag("--json", as_json_, "Print JSON");
+    add_command("reference", "Print every key of the job file, in Markdown",
+                [] { print(roles::job_reference()); });
+  }
+
+  void declare_worker() {
+    app_.name("worker")->description(
+        "Trains as part of a Flotilla cluster, or with no cluster variables runs a whole job alone.");
+    CLI::App& preview = add_command("preview", "Print the first training rows as they are parsed",
+                                    [this] { roles::preview(job_, rows_); });
+    add_job(preview);
+    preview.add_option("--rows", rows_, "How many; default: 10")->transform(whole_number(1, INT64_MAX));
+
+    CLI::App& predict = add_command("predict", "Print a score for each row of some files",
+                                    [this] { roles::predict(path_, inputs_); });
+    predict.add_option("MODEL_DIR", path_, "The model folder of a run")->required();
+    predict.add_option("FILE", inputs_, "Rows with or without labels; - is standard input")->required();
+
+    CLI::App& generate = add_command("generate", "Write a synthetic click log in Criteo's layout",
+                                     [this] { data::write_synthetic_log(path_, log_); });
+    generate.add_option("FILE", path_, "The file to write")->required();
+    generate.add_option("--rows", log_.rows, "How many rows")->required()->transform(whole_number(0, INT64_MAX));
+    generate.add_option("--seed", log_.seed, "Another seed gives other rows with the same signal")
+        ->transform(whole_number(0, INT64_MAX));
+    generate.add_option("--vocabulary", log_.vocabulary, "Values a category can take; default: 1e6")
+        ->transform(whole_number(1, 100'000'000));
+  }
+
+  // A mistyped command would otherwise be taken for a job file.
+  void refuse_unknown_command() const {
+    if (job_.files.empty()) return;
+    const std::string& word = job_.files[0];
+    if (word.find_first_of("./") != std::string::npos || std::filesystem::exists(word)) return;
+    std::vector<std::string> names;
+    for (const CLI::App* command : app_.get_subcommands({})) names.push_back(command->get_name());
+    throw InputError("{} is neither a command nor a file{}", quote(word), suggest(word, names));
+  }
+
+  Verdict run_daemon() {
+    refuse_unknown_command();
+    catch_stop_signals();
+    std::signal(SIGPIPE, SIG_IGN);  // A job outlives whatever reads its log.
+    if (daemon_ == Daemon::kWorker && !variables_.describe_cluster()) return roles::run_alone(job_);
+    const cluster::Environment environment = variables_.environment(daemon_);
+    if (daemon_ == Daemon::kScheduler) return roles::run_scheduler(job_, environment);
+    return roles::run_node(daemon_ == Daemon::kWorker ? wire::Role::Worker : wire::Role::Server,
+                           job_, environment);
+  }
+
+  const Daemon daemon_;
+  const cluster::Variables variables_;
+  CLI::App app_;
+  std::function<void()> action_;
+  Verdict verdict_;
+
+  roles::JobArguments job_;
+  roles::CheckOptions size_;
+  bool as_json_ = false;
+  uint64_t rows_ = 10;
+  std::string path_;
+  std::vector<std::string> inputs_;
+  data::SyntheticLog log_;
+};
+
+}  // namespace
+
+int run_program(Daemon program, int argc, char** argv) {
+  // A file that may not grow is an error with a name, not a death.
+  std::signal(SIGXFSZ, SIG_IGN);
+  Verdict verdict;
+  try {
+    verdict = Program(program).run(argc, argv);
+  } catch (const std::exception& error) {
+    verdict = Verdict::of(error);
+  }
+  verdict.log();
+  if (const int signal = caught_signal(); signal != 0) {
+    std::signal(signal, SIG_DFL);
+    std::raise(signal);
+  }
+  if (verdict.finished()) return 0;
+  // Threads that are stuck may still be using what a normal exit would destroy.
+  std::_Exit(verdict.outcome == wire::Outcome::BadInput ? 2 : 1);
+}
+
+}  // namespace flotilla

@@ -1,0 +1,5 @@
+#include "command_lines.h"
+
+int main(int argc, char** argv) {
+  return flotilla::run_program(flotilla::cluster::Daemon::kServer, argc, argv);
+}

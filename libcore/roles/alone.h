@@ -1,0 +1,12 @@
+#pragma once
+
+#include "roles/job.h"
+#include "roles/verdict.h"
+
+namespace flotilla::roles {
+
+// The whole job in one process: a scheduler, a pserver and a worker on threads, which meet over
+// local sockets and run the code that a cluster runs.
+Verdict run_alone(const JobArguments& arguments);
+
+}  // namespace flotilla::roles

@@ -1,0 +1,83 @@
+#include <fmt/ranges.h>
+
+#include "base/host.h"
+#include "base/text.h"
+#include "config/yaml.h"
+#include "roles/commands.h"
+#include "roles/job_files.h"
+#include "train/tally.h"
+
+namespace flotilla::roles {
+namespace {
+
+constexpr uint64_t kRowsParsed = 1000;
+
+// Counts every file, and parses the first rows to catch a wrong label or column.
+std::string check_data(const Job& job, size_t lanes) {
+  JobFiles files(job.data);
+  Pulse pulse;
+  for (data::DataFile& file : files.all) data::count_rows(file, job.data, pulse);
+  const Plan plan(job, lanes, files.rows());
+  uint64_t bad_rows = 0;
+  for (const data::Dataset& dataset : {files.training(), files.evaluation()}) {
+    data::Dataset::Cursor cursor(dataset, job.data);
+    data::Examples examples(job.data);
+    for (uint64_t row = 0; row < std::min(kRowsParsed, dataset.rows()); ++row) {
+      try {
+        cursor.read(row, examples);
+      } catch (const data::BadRow& bad) {
+        train::check_bad_rows(++bad_rows, plan.bad_row_limit(), bad.what());
+      }
+    }
+  }
+  return plan.describe();
+}
+
+std::vector<std::string> describe_parameters(const Job& job) {
+  std::vector<std::string> lines{"parameters:"};
+  size_t width = 0;
+  for (const Parameter& p : job.layout.parameters) width = std::max(width, p.name.size());
+  for (size_t i = 0; i < job.layout.parameters.size(); ++i) {
+    const Parameter& p = job.layout.parameters[i];
+    const std::string shape = fmt::format("{}{}", p.sparse ? "ids x " : "", fmt::join(p.shape, " x "));
+    lines.push_back(fmt::format("  {:<{}}  {:<6}  {:<11}  {}", p.name, width,
+                                p.sparse ? "sparse" : "dense", shape, job.optimizers[i].describe()));
+  }
+  return lines;
+}
+
+}  // namespace
+
+void check(const JobArguments& arguments, const CheckOptions& options) {
+  const Job job = Job::load(arguments);
+  const bool on_cluster = options.workers || options.servers;
+  const size_t workers = options.workers.value_or(1);
+  const size_t servers = options.servers.value_or(1);
+  if (on_cluster) job.strategy.check_cluster(servers);
+  const auto threads = static_cast<size_t>(
+      job.trainer.thread_num.value_or(worker_threads(usable_cores().size(), workers)));
+  const size_t lanes = job.trainer.choose_lanes(workers * threads);
+
+  std::vector<std::string> plan = describe_batches_and_promises(job, lanes);
+  plan.insert(plan.begin(),
+              on_cluster ? fmt::format("plan for {} and {} on this host",
+                                       counted(workers, "worker"), counted(servers, "pserver"))
+                         : "plan for one process on this host");
+  if (job.data.train.empty()) {
+    plan.emplace_back("data: not checked, as data.train is not set");
+  } else {
+    plan.push_back(options.skips_data ? "data: not checked" : check_data(job, lanes));
+  }
+  plan.push_back("job_hash: " + job.hash());
+  for (std::string& line : describe_parameters(job)) plan.push_back(std::move(line));
+
+  std::string text;
+  if (job.model.layers.is_null()) {
+    text = fmt::format("# model.layers spells out the preset {}.\n", job.write()["model"]["preset"].text);
+  }
+  text += config::to_yaml(job.write_layers()) + "\n";
+  for (const std::string& line : plan) text += fmt::format("# {}\n", printable(line));
+  print(text);
+}
+
+}  // namespace flotilla::roles

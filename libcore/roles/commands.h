@@ -1,0 +1,32 @@
+// The commands that train nothing. Each prints its result on standard output, or throws.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cluster/environment.h"
+#include "roles/job.h"
+
+namespace flotilla::roles {
+
+struct CheckOptions {
+  // With neither, the plan is for one process.
+  std::optional<size_t> workers;
+  std::optional<size_t> servers;
+  bool skips_data = false;
+};
+
+// The resolved job as YAML that can be run, with its plan in comments.
+void check(const JobArguments& arguments, const CheckOptions& options);
+
+void status(const cluster::Variables& variables, bool as_json);
+
+void preview(const JobArguments& arguments, uint64_t rows);
+
+// A line for each row of the files: its score, or its classes' probabilities.
+void predict(const std::string& model_folder, const std::vector<std::string>& files);
+
+}  // namespace flotilla::roles

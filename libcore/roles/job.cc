@@ -1,0 +1,149 @@
+#include "roles/job.h"
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "config/yaml.h"
+#include "roles/parameter_rules.h"
+#include "roles/signature.h"
+
+namespace flotilla::roles {
+namespace {
+
+using config::Scope;
+using config::Value;
+
+// The job as it acts, however it was spelled.
+Value canonical(const Job& job, Scope scope) {
+  Value parameters = Value::map();
+  for (size_t p = 0; p < job.layout.parameters.size(); ++p) {
+    const Parameter& parameter = job.layout.parameters[p];
+    parameters.entry(parameter.name)
+        .set("optimizer", Value::string(job.optimizers[p].describe()))
+        .set("initializer", Value::string(describe(parameter.initializer)));
+  }
+  return job.write_layers(scope).set("optimizer", {}).set("parameters", parameters);
+}
+
+// Leaving out the defaults keeps a job's hash when a release adds an option.
+Value without_defaults(const Value& value, const Value& defaults) {
+  if (!value.is_map()) return config::first_difference(value, defaults) ? value : Value();
+  Value result;
+  for (const std::string& name : value.names) {
+    Value rest = without_defaults(value[name], defaults[name]);
+    if (!rest.is_null()) result.set(name, std::move(rest));
+  }
+  return result;
+}
+
+}  // namespace
+
+Value JobArguments::load() const {
+  Value job = Value::map();
+  for (const std::string& file : files) {
+    const Value part = config::load_yaml(file);
+    if (part.is_null()) continue;
+    if (!part.is_map()) part.fail("this is not a job; expected sections such as 'data:'");
+    config::merge(job, part);
+  }
+  for (const std::string& text : assignments) config::merge(job, config::parse_assignment(text));
+  return job;
+}
+
+void JobOptions::declare(config::Section& section) {
+  section.add("parameters", parameters, "A list of [overrides](#parameters), applied in order.");
+  strategy.declare(section.section("strategy", "How the cluster works together."));
+  data.declare(section.section("data", "The files, and what their columns mean."));
+  model.declare(section.section("model", "A preset with its settings, or your own layers."));
+  optimizer.declare(section.section(
+      "optimizer", "The default for all parameters. In a table only touched rows move.", "type"));
+  trainer.declare(section.section("trainer", "Passes, batches and threads."));
+  config::Section& checkpoint = section.section("checkpoint", "Saving a run that is under way.");
+  checkpoint.reserve("every_steps", std::optional<int64_t>(), "Steps between checkpoints.");
+  checkpoint.reserve("every_seconds", std::optional<double>(), "Seconds between checkpoints.");
+  checkpoint.reserve("keep_last", std::optional<int64_t>(), "How many checkpoints are kept.");
+  cluster.declare(section.section("cluster", "Time-outs and security."));
+}
+
+Value JobOptions::write(Scope scope) const {
+  JobOptions copy = *this;
+  config::Section section;
+  copy.declare(section);
+  return section.write(scope);
+}
+
+Job::Job(const Value& source) {
+  config::Section section;
+  declare(section);
+  section.read(source);
+  strategy.resolve(source["strategy"]);
+  data.resolve(source["data"]);
+  trainer.check(source["trainer"]);
+  const graph::Signature signature = resolve_signature(data, model, source);
+  graph = std::make_shared<graph::Graph>(model.layer_list(signature), signature);
+  layout = graph->layout();
+  optimizers = apply_rules(parameters, optimizer, layout);
+
+  // A batch's rows are found by 32-bit offsets.
+  const size_t batch = trainer.lane_batch(trainer.choose_lanes(1));
+  if ((batch * layout.sparse_columns + 1) * layout.widest_row() > UINT32_MAX) {
+    throw InputError("a batch of {} rows needs over 16 GiB of embeddings; lower trainer.batch_size",
+                     batch);
+  }
+}
+
+Job Job::load(const JobArguments& arguments) {
+  if (arguments.files.empty() && arguments.assignments.empty()) {
+    throw InputError("there is no job; name a YAML file on the command line or in MS_STRATEGY_FILE");
+  }
+  return Job(arguments.load());
+}
+
+Value Job::write_layers(Scope scope) const {
+  JobOptions copy = *this;
+  copy.model.layers = graph->layers();
+  return copy.write(scope);
+}
+
+std::string Job::scoring_yaml() const {
+  JobOptions copy = *this;
+  copy.model.layers = graph->layers();
+  copy.data.train.clear();
+  copy.data.eval.clear();
+  copy.data.holdout = 0;
+  const Value all = copy.write();
+  return config::to_yaml(Value::map().set("data", all["data"]).set("model", all["model"]));
+}
+
+std::string Job::hash() const {
+  const Value own = without_defaults(write(Scope::kModel), JobOptions().write(Scope::kModel));
+  return fmt::format("{:012x}", hash_text(config::to_line(own)) >> 16);
+}
+
+std::optional<config::Difference> Job::difference(const Job& other, Scope scope) const {
+  const auto real = config::first_difference(canonical(*this, scope), canonical(other, scope));
+  if (!real || !(real->key.starts_with("model") || real->key.starts_with("parameters"))) return real;
+  // Users know the model and its optimizers by the keys that they wrote.
+  const Value own = write(scope);
+  const Value others = other.write(scope);
+  for (const char* name : {"model", "optimizer", "parameters"}) {
+    auto written = config::first_difference(Value::map().set(name, own[name]),
+                                            Value::map().set(name, others[name]));
+    if (written) return written;
+  }
+  return real;
+}
+
+std::string job_reference() {
+  JobOptions options;
+  config::Section section;
+  options.declare(section);
+  return fmt::format(
+      "# Job reference\n\n"
+      "Every key of the [job file](job-file.md). `ms-sched reference` prints this page from the\n"
+      "declarations that read the keys.\n{}\n"
+      "## `parameters`\n\nThe keys of one override. With both `name` and `kind`, both must match.\n"
+      "{}\n## Layers\n\nThe keys of one entry of `model.layers`.\n{}",
+      section.reference(), rule_reference(), graph::layer_reference());
+}
+
+}  // namespace flotilla::roles

@@ -1,0 +1,63 @@
+// The whole description of a job, checked and with its model built.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cluster/options.h"
+#include "data/options.h"
+#include "graph/graph.h"
+#include "graph/presets.h"
+#include "roles/strategy.h"
+#include "train/options.h"
+
+namespace flotilla::roles {
+
+// What a command line says of the job.
+struct JobArguments {
+  // The files merged in order, and then the assignments.
+  config::Value load() const;
+
+  std::vector<std::string> files;
+  std::vector<std::string> assignments;
+  std::string output;
+};
+
+struct JobOptions {
+  void declare(config::Section& section);
+  config::Value write(config::Scope scope = config::Scope::kAll) const;
+
+  Strategy strategy;
+  data::DataOptions data;
+  graph::ModelOptions model;
+  optim::Optimizer optimizer;
+  config::Value parameters;
+  train::TrainerOptions trainer;
+  cluster::ClusterOptions cluster;
+};
+
+struct Job : JobOptions {
+  // Both throw an InputError that points at the value which is wrong.
+  explicit Job(const config::Value& source);
+  static Job load(const JobArguments& arguments);
+
+  // As `write`, with the preset replaced by its layers.
+  config::Value write_layers(config::Scope scope = config::Scope::kAll) const;
+  // The YAML that a saved model needs to turn rows into scores.
+  std::string scoring_yaml() const;
+  // A short hash of what affects the model.
+  std::string hash() const;
+  // The first thing in which two jobs differ. Two spellings of one model do not.
+  std::optional<config::Difference> difference(const Job& other, config::Scope scope) const;
+
+  std::shared_ptr<const graph::Graph> graph;
+  Layout layout;                             // The graph's, with the job's initializers.
+  std::vector<optim::Optimizer> optimizers;  // For each parameter.
+};
+
+// The reference page of the job file, in Markdown.
+std::string job_reference();
+
+}  // namespace flotilla::roles

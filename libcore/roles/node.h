@@ -1,0 +1,16 @@
+// What a pserver or a worker does from start to end.
+#pragma once
+
+#include "cluster/environment.h"
+#include "roles/job.h"
+#include "roles/verdict.h"
+
+namespace flotilla::roles {
+
+// Joins the scheduler and does its tasks until it says stop, or is lost. The calling thread only
+// talks to the scheduler, so heartbeats go on whatever the work does. If the work is stuck, its
+// thread is left behind, and the process should end.
+Verdict run_node(wire::Role role, const JobArguments& arguments,
+                 const cluster::Environment& environment);
+
+}  // namespace flotilla::roles

@@ -1,0 +1,54 @@
+// The folder that a run writes. docs/model-format.md describes its files.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/file.h"
+#include "roles/job.h"
+#include "roles/summary.h"
+
+namespace flotilla::roles {
+
+struct OutputPaths {
+  // `pattern` with "{job_hash}" filled in. If it is empty, a new folder is made under runs/.
+  static OutputPaths choose(std::string pattern, const Job& job);
+
+  Path model() const { return folder / "model"; }
+  Path staging() const { return folder / "model.partial"; }
+  Path summary() const { return folder / "summary.json"; }
+  Path job() const { return folder / "resolved-job.yaml"; }
+  Path lock() const { return folder / ".lock"; }
+  Path log(std::string node) const;
+
+  // Whether this is the very folder that the job's scheduler holds.
+  bool is_held_by(const std::string& job_id) const;
+
+  Path folder;
+};
+
+// What a job finds of an earlier run of itself.
+struct EarlierRun {
+  std::optional<size_t> lanes;
+  std::optional<Summary> trained;  // Set if its model is there.
+  bool finished = false;           // If so, nothing is left to do.
+};
+
+// The scheduler's hold on the folder, which no other run can have while this object lasts.
+class OutputFolder {
+ public:
+  // Throws InputError rather than touch a model that is not this job's.
+  OutputFolder(OutputPaths paths, const Job& job, const std::string& job_id);
+
+  const OutputPaths& paths() const { return paths_; }
+  const EarlierRun& earlier() const { return earlier_; }
+
+  void store_job(const Job& job, size_t lanes) const;
+
+ private:
+  OutputPaths paths_;
+  File lock_;
+  EarlierRun earlier_;
+};
+
+}  // namespace flotilla::roles

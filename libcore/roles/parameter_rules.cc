@@ -1,0 +1,100 @@
+#include "roles/parameter_rules.h"
+
+#include <fmt/core.h>
+#include <fnmatch.h>
+
+#include "base/text.h"
+#include "config/section.h"
+#include "config/yaml.h"
+
+namespace flotilla::roles {
+namespace {
+
+void declare_initializer(config::Section& section, Initializer& initializer) {
+  section.choice("type", initializer.type, {"uniform", "normal", "constant"},
+                 "How they are drawn. Unset: as the layer draws them.");
+  section
+      .add("scale", initializer.scale,
+           "The bound, the standard deviation or the constant. Unset: the layer's own.")
+      .range(-1e30, 1e30);
+}
+
+struct Rule {
+  enum class Kind { kAny, kSparse, kDense };
+
+  void declare(config::Section& section) {
+    section.add("name", name, "Selects by a glob, such as `hidden*.weight`. `check` lists names.");
+    section.choice("kind", kind, {"any", "sparse", "dense"}, "Selects tables, or all the rest.");
+    section.add("optimizer", optimizer,
+                "Keys of [`optimizer`](#optimizer). Another `type` inherits only the rate.");
+    section.reserve("home", std::optional<std::string>(), "Whether pservers or workers hold it.");
+    declare_initializer(section.section("initializer", "The first values."), initializer);
+  }
+
+  bool selects(const Parameter& parameter) const {
+    if (kind != Kind::kAny && parameter.sparse != (kind == Kind::kSparse)) return false;
+    return !name || *name == parameter.name ||
+           ::fnmatch(name->c_str(), parameter.name.c_str(), 0) == 0;
+  }
+
+  std::optional<std::string> name;
+  Kind kind = Kind::kAny;
+  config::Value optimizer;
+  Initializer initializer;
+};
+
+void apply_rule(const config::Value& source, Layout& layout,
+                std::vector<optim::Optimizer>& optimizers) {
+  Rule rule;
+  config::Section section;
+  rule.declare(section);
+  section.read(source);
+  if (!rule.name && source["kind"].is_null()) source.fail("select parameters by name or by kind");
+  if (rule.optimizer.is_null() && source["initializer"].is_null()) {
+    source.fail("it sets nothing; give it an optimizer or an initializer");
+  }
+
+  std::vector<std::string> passed_over;
+  for (size_t p = 0; p < layout.parameters.size(); ++p) {
+    Parameter& parameter = layout.parameters[p];
+    if (!rule.selects(parameter)) {
+      passed_over.push_back(parameter.name);
+      continue;
+    }
+    optimizers[p] = optimizers[p].overridden(rule.optimizer);
+    config::Section initializer;
+    declare_initializer(initializer, parameter.initializer);
+    initializer.read(source["initializer"]);
+  }
+  if (passed_over.size() == layout.parameters.size()) {
+    source.fail("it selects no parameter of the model" +
+                (rule.name ? suggest(*rule.name, passed_over) : "; remove it"));
+  }
+}
+
+}  // namespace
+
+std::vector<optim::Optimizer> apply_rules(const config::Value& rules,
+                                          const optim::Optimizer& standard, Layout& layout) {
+  if (!rules.is_null() && !rules.is_list()) {
+    rules.fail("expected a list, such as [{kind: sparse, optimizer: {type: adagrad}}]");
+  }
+  std::vector<optim::Optimizer> optimizers(layout.parameters.size(), standard);
+  for (const config::Value& rule : rules.items) apply_rule(rule, layout, optimizers);
+  return optimizers;
+}
+
+std::string describe(Initializer initializer) {
+  config::Section section;
+  declare_initializer(section, initializer);
+  return config::to_line(section.write());
+}
+
+std::string rule_reference() {
+  Rule rule;
+  config::Section section;
+  rule.declare(section);
+  return section.reference("parameters.");
+}
+
+}  // namespace flotilla::roles

@@ -1,0 +1,24 @@
+// The `parameters` section of a job: a list of overrides for some of the model's parameters.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "config/value.h"
+#include "optim/optimizer.h"
+#include "tensor/layout.h"
+
+namespace flotilla::roles {
+
+// Applies the rules in order. Sets the initializers in `layout`, and returns each parameter's
+// optimizer. A rule that selects nothing, or sets nothing, throws InputError.
+std::vector<optim::Optimizer> apply_rules(const config::Value& rules,
+                                          const optim::Optimizer& standard, Layout& layout);
+
+// "{type: uniform, scale: 0.01}"
+std::string describe(Initializer initializer);
+
+// The Markdown reference of a rule's keys.
+std::string rule_reference();
+
+}  // namespace flotilla::roles

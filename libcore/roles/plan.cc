@@ -1,0 +1,68 @@
+#include "roles/plan.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace flotilla::roles {
+namespace {
+
+using data::Split;
+
+data::Order training_order(const Job& job, size_t lanes, RowCounts rows) {
+  const auto seed = static_cast<uint64_t>(job.trainer.seed);
+  const auto window = static_cast<uint64_t>(job.trainer.shuffle ? job.trainer.shuffle_window : 0);
+  return {Split(rows.train, job.data.holdout, seed),
+          {lanes, job.trainer.lane_batch(lanes), window, seed}};
+}
+
+data::Order evaluation_order(const Job& job, size_t lanes, RowCounts rows) {
+  const auto seed = static_cast<uint64_t>(job.trainer.seed);
+  const Split held(rows.train, job.data.holdout, seed, Split::Side::kHeld);
+  return {job.data.holdout > 0 ? held : Split(rows.eval), {lanes, job.trainer.lane_batch(lanes)}};
+}
+
+}  // namespace
+
+Plan::Plan(const Job& job, size_t lanes, RowCounts rows)
+    : training_(training_order(job, lanes, rows)),
+      evaluation_(evaluation_order(job, lanes, rows)),
+      steps_(training_.steps_per_epoch() * static_cast<uint64_t>(job.trainer.epochs)),
+      bad_row_limit_(job.data.bad_row_limit(rows.train + rows.eval)) {
+  if (rows.train == 0) throw InputError("data.train: its files hold no rows; name some that do");
+  if (steps_ == 0) throw InputError("data.holdout leaves no rows to train on; lower it");
+}
+
+std::string Plan::describe() const {
+  return fmt::format("data: {} to train on, in {} per epoch and {} in all; {} to evaluate",
+                     counted(training_.rows(), "row"), counted(training_.steps_per_epoch(), "step"),
+                     with_commas(steps_), counted(evaluation_.rows(), "row"));
+}
+
+std::vector<std::string> describe_batches_and_promises(const Job& job, size_t lanes) {
+  const size_t batch = job.trainer.lane_batch(lanes);
+  std::string same_model = "no, the job is asynchronous";
+  if (job.strategy.sync) {
+    same_model = job.trainer.lanes ? "yes" : fmt::format("once you set trainer.lanes: {}", lanes);
+  }
+  return {fmt::format("{} training: {} of {} each, a global batch of {}",
+                      job.strategy.sync ? "synchronous" : "asynchronous", counted(lanes, "lane"),
+                      counted(batch, "row"), with_commas(lanes * batch)),
+          "promise: the same model on any cluster: " + same_model,
+          "promise: the same model after a crash: no, a lost node ends the job",
+          fmt::format("promise: no hang: yes, a lost node is named within {} s and a stuck one "
+                      "after {} s",
+                      job.cluster.node_timeout, job.cluster.progress_timeout)};
+}
+
+size_t worker_threads(size_t cores, size_t workers) {
+  return std::max<size_t>(1, cores / workers);
+}
+
+// Beside workers, which need the cores far more, pservers take a quarter as many threads.
+size_t server_threads(size_t cores, size_t workers, size_t servers) {
+  return std::max<size_t>(1, cores / servers / (workers > 0 ? 4 : 1));
+}
+
+}  // namespace flotilla::roles

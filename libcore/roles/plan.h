@@ -1,0 +1,48 @@
+// What follows from a job once its cluster and the size of its data are known.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "data/order.h"
+#include "roles/job.h"
+
+namespace flotilla::roles {
+
+// Rows in the training files and in the evaluation files, bad ones included.
+struct RowCounts {
+  uint64_t train = 0;
+  uint64_t eval = 0;
+};
+
+class Plan {
+ public:
+  // Throws InputError if there is nothing to train on.
+  Plan(const Job& job, size_t lanes, RowCounts rows);
+
+  size_t lanes() const { return training_.lanes(); }
+  const data::Order& training() const { return training_; }
+  // Over the evaluation files, or with a holdout over the training files.
+  const data::Order& evaluation() const { return evaluation_; }
+  uint64_t steps() const { return steps_; }
+  uint64_t bad_row_limit() const { return bad_row_limit_; }
+
+  // "32,561 rows to train on in 128 steps an epoch, ..."
+  std::string describe() const;
+
+ private:
+  data::Order training_;
+  data::Order evaluation_;
+  uint64_t steps_;
+  uint64_t bad_row_limit_;
+};
+
+// A line on the lanes and batches, and one for each promise that says whether it holds.
+std::vector<std::string> describe_batches_and_promises(const Job& job, size_t lanes);
+
+// The threads that a daemon gets by default, on cores that it shares with so many others.
+size_t worker_threads(size_t cores, size_t workers);
+size_t server_threads(size_t cores, size_t workers, size_t servers);
+
+}  // namespace flotilla::roles

@@ -1,0 +1,246 @@
+#include "roles/scheduler.h"
+
+#include <future>
+#include <thread>
+
+#include "base/host.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "net/mailbox.h"
+#include "net/network.h"
+#include "roles/coordinator.h"
+
+namespace flotilla::roles {
+namespace {
+
+constexpr double kTickSeconds = 0.02;
+constexpr double kBarSeconds = 0.1;
+constexpr double kLineSeconds = 5;
+// How long nodes that have yet to join get to hear a verdict that came before the start.
+constexpr double kLingerSeconds = 3;
+
+// The scheduler's port.
+class Switchboard {
+ public:
+  Switchboard(const cluster::Environment& environment, bool trusted)
+      : network_(environment.token, trusted) {
+    net::Address address = environment.scheduler;
+    if (!environment.bind_host.empty()) address.host = environment.bind_host;
+    address = network_.listen(address, mailbox_);
+    if (!address.is_local_socket()) log::info("listening on {}", address.text());
+  }
+  ~Switchboard() {
+    mailbox_.letters().close();
+    network_.shut_down();
+  }
+
+  void send(net::ConnectionId to, cluster::Message message) {
+    network_.send(to, cluster::encode(std::move(message)));
+  }
+  void close(net::ConnectionId connection) { network_.close(connection); }
+
+  // Waits a moment for one message or closed connection. Junk closes its connection.
+  template <class OnMessage, class OnClosed>
+  void poll(double seconds, const OnMessage& on_message, const OnClosed& on_closed) {
+    const auto letter = mailbox_.letters().pop_within(seconds);
+    if (!letter || caught_signal() != 0) return;
+    if (letter->closed) return on_closed(letter->from, *letter->closed);
+    try {
+      on_message(letter->from, cluster::decode(letter->header.span()));
+    } catch (const net::BadMessage& error) {
+      close(letter->from);
+      on_closed(letter->from, error.what());
+    }
+  }
+
+  // Tells the verdict to nodes that come late, so that they do not wait out their time.
+  void announce(const Verdict& verdict, size_t absent) {
+    const double deadline = monotonic_seconds() + kLingerSeconds;
+    const auto answer = [&](net::ConnectionId from, const cluster::Message& message) {
+      if (message.AsJoin() != nullptr) {
+        send(from, cluster::message(verdict.stop()));
+        --absent;
+      } else if (message.AsStatusRequest() != nullptr) {
+        wire::StatusT status;
+        status.state = verdict.finished() ? "finished" : "failed";
+        send(from, cluster::message(std::move(status)));
+      }
+    };
+    while (absent > 0 && monotonic_seconds() < deadline && caught_signal() == 0) {
+      poll(kTickSeconds, answer, [](net::ConnectionId, const std::string&) {});
+    }
+  }
+
+ private:
+  net::Mailbox mailbox_{cluster::kMaxControlBytes, 0};
+  net::Network network_;
+};
+
+// Joins the parts of the model on a thread of its own, so that heartbeats go on meanwhile.
+class Commit {
+ public:
+  Commit(const Job& job, const OutputPaths& paths, std::vector<checkpoint::Part> parts) {
+    std::packaged_task task([job, paths, parts = std::move(parts), pulse = pulse_] {
+      name_thread("commit");
+      checkpoint::commit_model(paths.staging(), paths.model(), job.layout, job.scoring_yaml(),
+                               parts, *pulse);
+    });
+    result_ = task.get_future();
+    std::thread(std::move(task)).detach();  // A dead disk must not keep the process from ending.
+  }
+  ~Commit() { pulse_->cancel(); }
+
+  // Throws if it failed, or has stood still for `patience` seconds.
+  bool is_done(double patience) {
+    if (result_.wait_for(std::chrono::milliseconds(1)) == std::future_status::ready) {
+      result_.get();
+      return true;
+    }
+    const double now = monotonic_seconds();
+    if (std::exchange(beats_, pulse_->beats()) != pulse_->beats()) advanced_at_ = now;
+    if (now - advanced_at_ > patience) {
+      throw Error("the scheduler is stuck: writing the model has made no progress for {} s", patience);
+    }
+    return false;
+  }
+
+ private:
+  std::shared_ptr<Pulse> pulse_ = std::make_shared<Pulse>();
+  std::future<void> result_;
+  uint64_t beats_ = 0;
+  double advanced_at_ = monotonic_seconds();
+};
+
+class Run final : Effects {
+ public:
+  Run(const Job& job, const OutputFolder& output, Coordinator::Options options, Switchboard& port)
+      : job_(job),
+        output_(output),
+        port_(port),
+        coordinator_(job, std::move(options), *this, monotonic_seconds()) {}
+  ~Run() override { log::set_footer(""); }
+
+  const Coordinator& to_the_end() {
+    for (double ticked_at = 0; !coordinator_.verdict();) {
+      if (caught_signal() != 0) {
+        coordinator_.conclude({wire::Outcome::Failed,
+                               "the scheduler was stopped by " + signal_name(caught_signal()),
+                               kScheduler});
+      } else if (const double now = monotonic_seconds(); now - ticked_at >= kTickSeconds) {
+        ticked_at = now;
+        coordinator_.tick(now);
+        show_progress(now);
+      } else {
+        listen();
+      }
+    }
+    return coordinator_;
+  }
+
+ private:
+  void listen() {
+    port_.poll(
+        commit_ ? 0 : kTickSeconds,
+        [&](net::ConnectionId from, const cluster::Message& message) {
+          coordinator_.receive(from, message, monotonic_seconds());
+        },
+        [&](net::ConnectionId from, const std::string& why) { coordinator_.closed(from, why); });
+    try {
+      if (coordinator_.verdict() || !commit_ || !commit_->is_done(job_.cluster.progress_timeout)) return;
+      commit_.reset();
+      coordinator_.committed(monotonic_seconds());
+    } catch (const std::exception& error) {
+      coordinator_.conclude(Verdict::of(error, kScheduler));
+    }
+  }
+
+  void show_progress(double now) {
+    if (now - shown_at_ < kBarSeconds) return;
+    shown_at_ = now;
+    const wire::StatusT status = coordinator_.status(now);
+    const bool trains = status.state == "training";
+    const size_t width = log::terminal_width();
+    if (width > 0) log::set_footer(trains ? progress_bar(status, width) : "");
+    if (!trains || width > 0) {
+      logged_at_ = now;
+    } else if (now - logged_at_ >= kLineSeconds) {
+      logged_at_ = now;
+      log::info("{}", progress_line(status));
+    }
+  }
+
+  void send(net::ConnectionId to, cluster::Message message) override {
+    port_.send(to, std::move(message));
+  }
+  void close(net::ConnectionId connection) override { port_.close(connection); }
+  void store_job(size_t lanes) override { output_.store_job(job_, lanes); }
+  void store_summary(const Summary& summary) override { summary.write(output_.paths().summary()); }
+  void commit(std::vector<checkpoint::Part> parts) override {
+    commit_.emplace(job_, output_.paths(), std::move(parts));
+  }
+
+  const Job& job_;
+  const OutputFolder& output_;
+  Switchboard& port_;
+  Coordinator coordinator_;
+  std::optional<Commit> commit_;
+  double shown_at_ = 0;
+  double logged_at_ = 0;
+};
+
+void print_result(const Summary& summary, const OutputPaths& paths) {
+  print(fmt::format("{}output     {}\n", summary.text(), printable(paths.folder.string())));
+}
+
+// Counts `absent` down as nodes hear the verdict.
+Verdict run_job(const Job& job, const std::string& output_pattern,
+                const cluster::Environment& environment, Switchboard& port, size_t& absent) {
+  const std::string job_id = random_hex(8);
+  const OutputFolder output(OutputPaths::choose(output_pattern, job), job, job_id);
+  const OutputPaths& paths = output.paths();
+  const EarlierRun& earlier = output.earlier();
+  if (earlier.finished && earlier.trained) {
+    print_result(*earlier.trained, paths);
+    return {.message = fmt::format("the job in {} is finished already; to train it again, choose "
+                                   "another --output", paths.folder.string())};
+  }
+  log::copy_to(paths.log(kScheduler));
+  log::info("writing to {}", paths.folder.string());
+  Run run(job, output,
+          {environment.workers, environment.servers, job_id, absolute(paths.folder), earlier}, port);
+  const Coordinator& coordinator = run.to_the_end();
+  absent = coordinator.absent();
+  log::set_footer("");
+  const Summary summary = coordinator.summary();
+  Verdict verdict = summary.verdict.value_or(Verdict());
+  if (verdict.finished()) print_result(summary, paths);
+  return verdict;
+}
+
+}  // namespace
+
+Verdict run_scheduler(const JobArguments& arguments, const cluster::Environment& environment, const std::function<void()>& on_listening) {
+  std::optional<Job> job;
+  std::optional<Switchboard> port;
+  size_t absent = environment.workers + environment.servers;
+  Verdict verdict;
+  try {
+    job = Job::load(arguments);
+    if (!environment.scheduler.is_local_socket()) job->strategy.check_cluster(environment.servers);
+  } catch (const InputError& error) {
+    verdict = Verdict::of(error);
+    job.reset();
+  }
+  try {
+    port.emplace(environment, job && job->cluster.trust_network);
+    on_listening();
+    if (job) verdict = run_job(*job, arguments.output, environment, *port, absent);
+  } catch (const std::exception& error) {
+    if (job) verdict = Verdict::of(error);
+  }
+  verdict.log();
+  if (port) port->announce(verdict, absent);
+  return {verdict.outcome};
+}
+
+}  // namespace flotilla::roles

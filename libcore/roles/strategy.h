@@ -1,0 +1,25 @@
+// The `strategy` section of a job: the fields of Paddle Fleet's DistributedStrategy.
+#pragma once
+
+#include <cstddef>
+
+#include "config/section.h"
+
+namespace flotilla::roles {
+
+struct Strategy {
+  enum class Mode { kCollective, kPs };
+
+  void declare(config::Section& section);
+  // Makes the fields agree, or throws. `source` is the section as it was written.
+  void resolve(const config::Value& source);
+  // Throws unless a cluster with this many pservers can follow the strategy.
+  void check_cluster(size_t servers) const;
+
+  Mode mode = Mode::kCollective;
+  bool enable_ps = false;
+  bool sync = false;
+  bool async = true;
+};
+
+}  // namespace flotilla::roles

@@ -1,0 +1,105 @@
+#include "roles/summary.h"
+
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace flotilla::roles {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using train::Evaluation;
+
+constexpr size_t kMaxSummaryBytes = 1 << 20;
+constexpr std::array<std::pair<const char*, std::optional<double> Evaluation::*>, 5> kFigures{{
+    {"auc", &Evaluation::auc},
+    {"logloss", &Evaluation::logloss},
+    {"accuracy", &Evaluation::accuracy},
+    {"rmse", &Evaluation::rmse},
+    {"mae", &Evaluation::mae},
+}};
+
+Summary from_json(const Json& json) {
+  const Json& eval = json.at("eval");
+  Summary summary{.steps = json.at("steps"),
+                  .examples = json.at("examples"),
+                  .bad_training_rows = json.at("bad_rows"),
+                  .bad_evaluation_rows = eval.at("bad_rows"),
+                  .examples_per_second = json.at("examples_per_second"),
+                  .evaluation = {eval.at("examples")},
+                  .table_rows = json.at("table_rows")};
+  summary.bad_training_rows -= summary.bad_evaluation_rows;
+  for (const auto& [name, figure] : kFigures) {
+    if (!eval.at(name).is_null()) summary.evaluation.*figure = eval.at(name).get<double>();
+  }
+  if (!json.at("model_digest").is_null()) summary.model_digest = json.at("model_digest");
+  if (json.at("status") == "finished") summary.verdict = Verdict();
+  if (json.at("status") == "failed") {
+    summary.verdict = {wire::Outcome::Failed, json.at("error"), json.at("node")};
+  }
+  return summary;
+}
+
+}  // namespace
+
+std::optional<Summary> Summary::read(const Path& file) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(file, ignored)) return std::nullopt;
+  try {
+    const Json json = Json::parse(read_file(file, kMaxSummaryBytes));
+    if (json.at("version") != kSummaryVersion) {
+      throw InputError("{} has format version {}, and this release reads {}; upgrade Flotilla",
+                       file.string(), json.at("version").dump(), kSummaryVersion);
+    }
+    return from_json(json);
+  } catch (const Json::exception& error) {
+    throw InputError("{} is damaged or is not Flotilla's: {}; choose another --output",
+                     file.string(), error.what());
+  }
+}
+
+void Summary::write(const Path& file) const {
+  Json json{{"version", kSummaryVersion}, {"status", "running"}};
+  if (verdict) json["status"] = verdict->finished() ? "finished" : "failed";
+  if (verdict && !verdict->finished()) {
+    json["error"] = printable(verdict->message);
+    json["node"] = printable(verdict->node);
+  }
+  Json eval{{"examples", evaluation.examples}, {"bad_rows", bad_evaluation_rows}};
+  for (const auto& [name, figure] : kFigures) {
+    const std::optional<double>& value = evaluation.*figure;
+    eval[name] = value ? Json(*value) : Json();
+  }
+  json.update({{"steps", steps},
+               {"examples", examples},
+               {"bad_rows", bad_training_rows + bad_evaluation_rows},
+               {"examples_per_second", examples_per_second},
+               {"eval", eval},
+               {"table_rows", table_rows},
+               {"recoveries", 0},
+               {"steps_redone", 0},
+               {"model_digest", model_digest.empty() ? Json() : Json(model_digest)}});
+  write_file_atomically(file, json.dump(2) + "\n");
+}
+
+std::string Summary::text() const {
+  std::string text =
+      fmt::format("trained    {} in {}, {} a second\n", counted(examples, "example"),
+                  counted(steps, "step"), with_commas(static_cast<uint64_t>(examples_per_second)));
+  if (const uint64_t bad = bad_training_rows + bad_evaluation_rows; bad > 0) {
+    text += fmt::format("skipped    {}\n", counted(bad, "bad row"));
+  }
+  if (evaluation.examples > 0) {
+    text += "evaluated  " + counted(evaluation.examples, "example");
+    for (const auto& [name, figure] : kFigures) {
+      if (const auto& value = evaluation.*figure) text += fmt::format(", {} {:.4f}", name, *value);
+    }
+    text += '\n';
+  }
+  return text + fmt::format("model      {}, digest {}\n", counted(table_rows, "table row"),
+                            model_digest);
+}
+
+}  // namespace flotilla::roles
