@@ -50,12 +50,12 @@ Value JobArguments::load() const {
 }
 
 void JobOptions::declare(config::Section& section) {
-  section.add("parameters", parameters, "A list of [overrides](#parameters), applied in order.");
   strategy.declare(section.section("strategy", "How the cluster works together."));
   data.declare(section.section("data", "The files, and what their columns mean."));
   model.declare(section.section("model", "A preset with its settings, or your own layers."));
   optimizer.declare(section.section(
       "optimizer", "The default for all parameters. In a table only touched rows move.", "type"));
+  section.add("parameters", parameters, "A list of [overrides](#parameters), applied in order.");
   trainer.declare(section.section("trainer", "Passes, batches and threads."));
   config::Section& checkpoint = section.section("checkpoint", "Saving a run that is under way.");
   checkpoint.reserve("every_steps", std::optional<int64_t>(), "Steps between checkpoints.");
