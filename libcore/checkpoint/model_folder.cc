@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "base/prefetch.h"
 #include "base/text.h"
 
 namespace flotilla::checkpoint {
@@ -101,7 +102,7 @@ FileSum save_tables(table::Store& store, const Path& path, WeightSink& sink, Pul
     constexpr size_t kAhead = 8;
     const std::vector<const float*>& all = rows[p.table];
     for (size_t i = 0; i < all.size(); ++i) {
-      if (i + kAhead < all.size()) __builtin_prefetch(all[i + kAhead]);
+      if (i + kAhead < all.size()) prefetch(all[i + kAhead]);
       sink.write(file, p, table::RowIndex::id_of(all[i]), {all[i] + p.offset, p.shape[0]});
     }
   }

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -11,12 +12,25 @@
 namespace flotilla::data {
 namespace {
 
-bool is_among(const std::vector<std::string>& words, std::string_view cell) {
-  return std::find(words.begin(), words.end(), cell) != words.end();
+bool is_missing(const DataOptions& options, std::string_view cell) {
+  const std::vector<std::string>& words = options.missing;
+  return cell.empty() || (!words.empty() && std::find(words.begin(), words.end(), cell) != words.end());
 }
 
-bool is_missing(const DataOptions& options, std::string_view cell) {
-  return cell.empty() || is_among(options.missing, cell);
+// Most dense cells are small counts, whose logarithms are worth keeping.
+std::optional<float> log_of_small_count(std::string_view cell) {
+  static const auto logs = [] {
+    std::array<float, 1000> table{};
+    for (size_t i = 0; i < table.size(); ++i) table[i] = static_cast<float>(std::log1p(static_cast<double>(i)));
+    return table;
+  }();
+  if (cell.size() > 3) return std::nullopt;
+  size_t count = 0;
+  for (const char digit : cell) {
+    if (digit < '0' || digit > '9') return std::nullopt;
+    count = 10 * count + static_cast<size_t>(digit - '0');
+  }
+  return logs[count];
 }
 
 std::optional<float> to_float(std::optional<double> number) {
@@ -69,11 +83,11 @@ std::string label_problem(const LabelOptions& label, std::string_view cell) {
 
 std::optional<float> parse_dense(const DataOptions& options, std::string_view cell) {
   if (is_missing(options, cell)) return 0;
-  std::optional<double> number = parse_number(cell);
-  if (number && options.dense_transform == DataOptions::Transform::kLog) {
-    number = std::copysign(std::log1p(std::abs(*number)), *number);
-  }
-  return to_float(number);
+  if (options.dense_transform == DataOptions::Transform::kNone) return to_float(parse_number(cell));
+  if (const auto known = log_of_small_count(cell)) return known;
+  const std::optional<double> number = parse_number(cell);
+  if (!number) return std::nullopt;
+  return static_cast<float>(std::copysign(std::log1p(std::abs(*number)), *number));
 }
 
 }  // namespace

@@ -7,8 +7,8 @@
 namespace flotilla::table {
 
 float* RowIndex::insert(uint64_t id, size_t floats, Arena& arena) {
-  if (4 * (size_ + 1) > 3 * slots_.size()) grow();
-  float* row = arena.allocate(kIdFloats + floats) + kIdFloats;
+  if (4 * (size_ + 1) > 3 * slots_.size()) grow(arena);
+  float* row = arena.allocate_row(kIdFloats + floats) + kIdFloats;
   std::memcpy(row - kIdFloats, &id, sizeof id);
   link(row);
   ++size_;
@@ -25,15 +25,16 @@ void RowIndex::link(const float* row) {
 }
 
 // By half, so that slots cost between 11 and 16 bytes a row.
-void RowIndex::grow() {
+void RowIndex::grow(Arena& arena) {
   constexpr size_t kAhead = 16;
-  std::vector<uint64_t> old(std::max<size_t>(8, slots_.size() + slots_.size() / 2));
-  old.swap(slots_);
-  std::erase(old, 0);
-  for (size_t i = 0; i < old.size(); ++i) {
-    if (i + kAhead < old.size()) __builtin_prefetch(row_in(old[i + kAhead]) - kIdFloats);
-    link(row_in(old[i]));
+  const std::span<uint64_t> old = slots_;
+  slots_ = arena.allocate_slots(std::max<size_t>(8, old.size() + old.size() / 2));
+  const std::span<uint64_t> used(old.begin(), std::remove(old.begin(), old.end(), 0));
+  for (size_t i = 0; i < used.size(); ++i) {
+    if (i + kAhead < used.size()) prefetch(row_in(used[i + kAhead]) - kIdFloats);
+    link(row_in(used[i]));
   }
+  arena.recycle(old);
 }
 
 }  // namespace flotilla::table

@@ -3,9 +3,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <vector>
+#include <span>
 
 #include "base/hash.h"
+#include "base/prefetch.h"
 #include "table/arena.h"
 
 namespace flotilla::table {
@@ -32,19 +33,19 @@ class RowIndex {
     return nullptr;
   }
 
-  // A new row of zeros, for an id that has none.
+  // A new row of zeros, for an id that has none. An index always gets the same arena.
   float* insert(uint64_t id, size_t floats, Arena& arena);
 
   // The two stages of fetching what `find(id)` will read.
-  void prefetch_slot(uint64_t id) const { __builtin_prefetch(slots_.data() + home(mix(id))); }
+  void prefetch_slot(uint64_t id) const { prefetch(slots_.data() + home(mix(id))); }
   void prefetch_row(uint64_t id) const {
     if (slots_.empty()) return;
     const uint64_t hash = mix(id);
     size_t at = home(hash);
     while (slots_[at] != 0 && !has_tag(slots_[at], hash)) at = next(at);
     if (slots_[at] == 0) return;
-    __builtin_prefetch(row_in(slots_[at]) - kIdFloats);
-    __builtin_prefetch(row_in(slots_[at]) + 16 - kIdFloats);
+    prefetch(row_in(slots_[at]) - kIdFloats);
+    prefetch(row_in(slots_[at]) + 16 - kIdFloats);
   }
 
   template <class Visit>
@@ -69,9 +70,9 @@ class RowIndex {
     return reinterpret_cast<float*>(slot & kAddressMask);  // NOLINT(performance-no-int-to-ptr)
   }
   void link(const float* row);
-  void grow();
+  void grow(Arena& arena);
 
-  std::vector<uint64_t> slots_;
+  std::span<uint64_t> slots_;
   size_t size_ = 0;
 };
 

@@ -113,7 +113,7 @@ std::vector<const float*> Store::sorted_rows(size_t table, size_t shard) const {
 template <class Visit>
 void Store::find_rows(size_t member, size_t table, std::span<const uint64_t> ids, Unknown unknown,
                       const Visit& visit) {
-  constexpr size_t kAhead = 8;
+  constexpr size_t kAhead = 16;
   std::vector<size_t>& mine = members_[member].positions;
   mine.clear();
   for (size_t i = 0; i < ids.size(); ++i) {

@@ -1,5 +1,6 @@
 // The optimizers' formulas as Highway kernels.
 #include "backend/cpu/kernels.h"
+#include "base/prefetch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/update.cc"
@@ -26,9 +27,9 @@ HWY_FLATTEN void apply(const optim::Update u, const Segment segment,
   for (size_t r = 0; r < rows.size(); ++r) {
     if (r + kAhead < rows.size()) {
       const float* later = rows[r + kAhead].target;
-      __builtin_prefetch(later + segment.offset);
-      __builtin_prefetch(later + segment.state_offset);
-      __builtin_prefetch(later + segment.state_offset + segment.width - 1);
+      prefetch(later + segment.offset);
+      prefetch(later + segment.state_offset);
+      prefetch(later + segment.state_offset + segment.width - 1);
     }
     const float* gradient = rows[r].source + segment.offset;
     float* weights = rows[r].target + segment.offset;
