@@ -32,7 +32,7 @@ if(FLOTILLA_WERROR)
 endif()
 if(FLOTILLA_SANITIZE)
   add_compile_options(-fsanitize=${FLOTILLA_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer -g1)
+                      -fno-omit-frame-pointer -g1 -O1)
   add_link_options(-fsanitize=${FLOTILLA_SANITIZE})
 endif()
 

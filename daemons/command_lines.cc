@@ -32,7 +32,8 @@ CLI::Validator whole_number(uint64_t least, uint64_t most) {
   const auto check = [=](std::string& text) -> std::string {
     const int64_t number = parse_integer(text).value_or(-1);
     if (std::cmp_less(number, least) || std::cmp_greater(number, most)) {
-      return fmt::format("{} is not a whole number from {} to {}", quote(text), least, with_commas(most));
+      return fmt::format("{} is not a whole number from {} to {}", quote(text), least,
+                         with_commas(most));
     }
     text = std::to_string(number);
     return "";
@@ -97,7 +98,8 @@ class Program {
     app_.name("ms-sched")->description("Brings a Flotilla cluster together and leads its job.");
     CLI::App& launch = add_command("launch", "Run a job on a cluster of local processes", [this] {
       catch_stop_signals();
-      verdict_ = roles::launch(job_, size_.workers.value_or(1), size_.servers.value_or(1), variables_);
+      verdict_ =
+          roles::launch(job_, size_.workers.value_or(1), size_.servers.value_or(1), variables_);
     });
     add_job(launch);
     add_cluster_size(launch);
@@ -117,24 +119,30 @@ class Program {
 
   void declare_worker() {
     app_.name("worker")->description(
-        "Trains as part of a Flotilla cluster, or with no cluster variables runs a whole job alone.");
+        "Trains as part of a Flotilla cluster, or with no cluster variables runs a whole job "
+        "alone.");
     CLI::App& preview = add_command("preview", "Print the first training rows as they are parsed",
                                     [this] { roles::preview(job_, rows_); });
     add_job(preview);
-    preview.add_option("--rows", rows_, "How many; default: 10")->transform(whole_number(1, INT64_MAX));
+    preview.add_option("--rows", rows_, "How many; default: 10")
+        ->transform(whole_number(1, INT64_MAX));
 
     CLI::App& predict = add_command("predict", "Print a score for each row of some files",
                                     [this] { roles::predict(path_, inputs_); });
     predict.add_option("MODEL_DIR", path_, "The model folder of a run")->required();
-    predict.add_option("FILE", inputs_, "Rows with or without labels; - is standard input")->required();
+    predict.add_option("FILE", inputs_, "Rows with or without labels; - is standard input")
+        ->required();
 
     CLI::App& generate = add_command("generate", "Write a synthetic click log in Criteo's layout",
                                      [this] { data::write_synthetic_log(path_, log_); });
     generate.add_option("FILE", path_, "The file to write")->required();
-    generate.add_option("--rows", log_.rows, "How many rows")->required()->transform(whole_number(0, INT64_MAX));
+    generate.add_option("--rows", log_.rows, "How many rows")
+        ->required()
+        ->transform(whole_number(0, INT64_MAX));
     generate.add_option("--seed", log_.seed, "Another seed gives other rows with the same signal")
         ->transform(whole_number(0, INT64_MAX));
-    generate.add_option("--vocabulary", log_.vocabulary, "Values a category can take; default: 1e6")
+    generate
+        .add_option("--vocabulary", log_.vocabulary, "Values a category can take; default: 1e6")
         ->transform(whole_number(1, 100'000'000));
   }
 

@@ -23,9 +23,8 @@ class Team {
   // Calls `work(member)` for every member and waits for all. Rethrows the first exception.
   template <class Work>
   void run(const Work& work) {
-    run(&work, [](const void* erased, size_t member) {
-      (*static_cast<const Work*>(erased))(member);
-    });
+    run(&work,
+        [](const void* erased, size_t member) { (*static_cast<const Work*>(erased))(member); });
   }
 
  private:

@@ -69,7 +69,8 @@ void save_blocks(table::Store& store, const Path& path, WeightSink& sink) {
   TensorWriter file(path, tensors);
   for (size_t b = 0; b < store.blocks().size(); ++b) {
     const table::Block& block = store.blocks()[b];
-    sink.write(file, store.layout().parameters[block.parameter], block.offset, store.block_weights(b));
+    sink.write(file, store.layout().parameters[block.parameter], block.offset,
+               store.block_weights(b));
   }
   file.finish();
 }
@@ -198,7 +199,8 @@ void commit_model(const Path& staging, const Path& folder, const Layout& layout,
   }
   Json parameters = Json::array();
   for (const Parameter& p : layout.parameters) {
-    parameters.push_back({{"name", p.name}, {"kind", p.sparse ? "sparse" : "dense"}, {"shape", p.shape}});
+    parameters.push_back(
+        {{"name", p.name}, {"kind", p.sparse ? "sparse" : "dense"}, {"shape", p.shape}});
     if (p.sparse) parameters.back()["table"] = layout.tables[p.table].name;
   }
   const Json manifest{{"format", kFormat},        {"version", kModelVersion},
@@ -210,13 +212,15 @@ void commit_model(const Path& staging, const Path& folder, const Layout& layout,
 
 SavedModel::SavedModel(Path folder, Pulse& pulse) : folder_(std::move(folder)) {
   std::error_code ignored;
-  if (!fs::exists(folder_ / kManifest, ignored) && fs::exists(folder_ / "model" / kManifest, ignored)) {
+  if (!fs::exists(folder_ / kManifest, ignored) &&
+      fs::exists(folder_ / "model" / kManifest, ignored)) {
     folder_ /= "model";
   }
   const Path path = folder_ / kManifest;
   if (!fs::exists(path, ignored)) {
-    throw InputError("{} holds no model, as it has no {}; give the `model` folder of a finished run",
-                     folder_.string(), kManifest);
+    throw InputError(
+        "{} holds no model, as it has no {}; give the `model` folder of a finished run",
+        folder_.string(), kManifest);
   }
   try {
     const Json manifest = Json::parse(read_file(path, kMaxManifestBytes));
@@ -232,8 +236,10 @@ SavedModel::SavedModel(Path folder, Pulse& pulse) : folder_(std::move(folder)) {
       const std::string name = Path(entry.at("name").get<std::string>()).filename();
       const FileSum sum = sum_file(folder_ / name, pulse);
       if (entry.at("bytes") != sum.bytes || entry.at("xxh3") != sum.checksum) {
-        throw InputError("{} is damaged or was edited: it does not match its checksum in {}; copy "
-                         "the model again", (folder_ / name).string(), kManifest);
+        throw InputError(
+            "{} is damaged or was edited: it does not match its checksum in {}; copy "
+            "the model again",
+            (folder_ / name).string(), kManifest);
       }
       if (name.starts_with("tables-")) table_files_.push_back(name);
     }
@@ -252,8 +258,10 @@ void SavedModel::check_parameters(const Layout& layout) const {
     for (const Parameter& p : these) {
       const auto same = [&](const Parameter& q) { return p.name == q.name && p.shape == q.shape; };
       if (std::none_of(among.begin(), among.end(), same)) {
-        throw InputError("only {} has the parameter {} of shape {}; give the job the features and "
-                         "layers in {}", owner, quote(p.name), p.shape, job_file().string());
+        throw InputError(
+            "only {} has the parameter {} of shape {}; give the job the features and "
+            "layers in {}",
+            owner, quote(p.name), p.shape, job_file().string());
       }
     }
   };

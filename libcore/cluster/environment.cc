@@ -71,7 +71,8 @@ size_t Variables::number(const char* name, const char* meaning, size_t least, si
   const std::string text = require(name, meaning);
   const int64_t value = parse_integer(text).value_or(-1);
   if (std::cmp_less(value, least) || std::cmp_greater(value, most)) {
-    throw InputError("{} is {}; set it to {}, from {} to {}", name, quote(text), meaning, least, most);
+    throw InputError("{} is {}; set it to {}, from {} to {}", name, quote(text), meaning, least,
+                     most);
   }
   return static_cast<size_t>(value);
 }

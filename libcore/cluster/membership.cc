@@ -28,7 +28,9 @@ bool Membership::has_name(const std::string& name) const {
 }
 
 Member& Membership::add(net::ConnectionId connection, wire::JoinT join, double now) {
-  const auto numbered = [&](const auto& n) { return fmt::format("{}-{}", role_name(join.role), n); };
+  const auto numbered = [&](const auto& n) {
+    return fmt::format("{}-{}", role_name(join.role), n);
+  };
   std::string name = join.node_id;
   if (parse_integer(name)) name = numbered(name);
   for (const Member& other : members_) {
@@ -80,9 +82,9 @@ std::string Membership::missing() const {
   std::vector<std::string> parts;
   for (const wire::Role role : {wire::Role::Worker, wire::Role::Server}) {
     if (vacancies(role) > 0) {
-      parts.push_back(fmt::format("{} of {}", vacancies(role),
-                                  counted(role == wire::Role::Worker ? workers_ : servers_,
-                                          role_name(role))));
+      parts.push_back(
+          fmt::format("{} of {}", vacancies(role),
+                      counted(role == wire::Role::Worker ? workers_ : servers_, role_name(role))));
     }
   }
   if (!parts.empty()) return join(parts, " and ");
@@ -119,7 +121,8 @@ std::optional<Fault> Membership::find_stuck(double now) {
     if (!member.has_task && !member.busy) continue;
     if (now - member.advanced_at > options_.progress_timeout) overdue = &member;
     // What a silent node last said of its waiting is out of date.
-    const bool waits = member.waiting_for >= 0 && now - member.heard_at < 2 * options_.beat_interval();
+    const bool waits =
+        member.waiting_for >= 0 && now - member.heard_at < 2 * options_.beat_interval();
     if (!waits && now - member.advanced_at > options_.progress_timeout / 2 &&
         (culprit == nullptr || member.advanced_at < culprit->advanced_at)) {
       culprit = &member;

@@ -73,9 +73,9 @@ struct Converter {
       return convert(documents.empty() ? YAML::Node() : documents[0], key, 0, 0);
     } catch (const YAML::Exception& error) {
       const bool has_tabs = text.find("\n\t") != std::string::npos;
-      throw InputError("{}: this is not valid YAML ({}); {}", place(error.mark.line), error.msg,
-                       has_tabs ? "indent with spaces, not tabs"
-                                : "check the indentation, brackets and quotes");
+      throw InputError(
+          "{}: this is not valid YAML ({}); {}", place(error.mark.line), error.msg,
+          has_tabs ? "indent with spaces, not tabs" : "check the indentation, brackets and quotes");
     }
   }
 

@@ -38,7 +38,8 @@ class CsvReader final : public Reader {
     const bool well_formed = splitter_.split(scanner_.record(), separator_);
     const std::vector<std::string_view>& cells = splitter_.cells();
     if (!well_formed && cells.size() <= names_.size()) {
-      refuse(cells.size() - 1, "text follows the closing quote; write a quote inside quotes as \"\"");
+      refuse(cells.size() - 1,
+             "text follows the closing quote; write a quote inside quotes as \"\"");
     }
     if (cells.size() != names_.size()) {
       refuse(std::min(cells.size(), names_.size() - 1),
@@ -75,7 +76,8 @@ class CsvReader final : public Reader {
   bool is_blank(std::string_view record) const {
     const bool separators_count = labels_ == Labels::kIgnored;
     return std::all_of(record.begin(), record.end(), [&](char c) {
-      if (c == separator_ || (separator_ == '\0' && c != ' ' && candidates_.find(c) != std::string::npos)) {
+      if (c == separator_ ||
+          (separator_ == '\0' && c != ' ' && candidates_.find(c) != std::string::npos)) {
         return !separators_count;
       }
       return c == ' ' || c == '\t';

@@ -27,8 +27,10 @@ std::vector<DataFile> find_files(const std::vector<std::string>& patterns, const
       const auto status = std::filesystem::status(path, error);
       if (error) throw_file_error("read", path, error.value());
       if (!std::filesystem::is_regular_file(status)) {
-        throw InputError("{}: {} is not a regular file; rows are read more than once, so save "
-                         "them to a file", key, path.string());
+        throw InputError(
+            "{}: {} is not a regular file; rows are read more than once, so save "
+            "them to a file",
+            key, path.string());
       }
       files.push_back({path, File::open(path).size()});
     }
@@ -56,7 +58,9 @@ void Dataset::Cursor::read(uint64_t row, Examples& out) {
   const bool reopens = !reader_ || row < starts[file_] || row >= starts[file_ + 1];
   if (reopens) {
     invariant(row < dataset_.rows());
-    file_ = static_cast<size_t>(std::upper_bound(starts.begin(), starts.end(), row) - starts.begin()) - 1;
+    file_ =
+        static_cast<size_t>(std::upper_bound(starts.begin(), starts.end(), row) - starts.begin()) -
+        1;
     reader_ = open_reader(dataset_.files_[file_].path, options_, Labels::kRequired);
     next_ = 0;
   }

@@ -14,14 +14,16 @@ namespace {
 
 bool is_missing(const DataOptions& options, std::string_view cell) {
   const std::vector<std::string>& words = options.missing;
-  return cell.empty() || (!words.empty() && std::find(words.begin(), words.end(), cell) != words.end());
+  return cell.empty() ||
+         (!words.empty() && std::find(words.begin(), words.end(), cell) != words.end());
 }
 
 // Most dense cells are small counts, whose logarithms are worth keeping.
 std::optional<float> log_of_small_count(std::string_view cell) {
   static const auto logs = [] {
     std::array<float, 1000> table{};
-    for (size_t i = 0; i < table.size(); ++i) table[i] = static_cast<float>(std::log1p(static_cast<double>(i)));
+    for (size_t i = 0; i < table.size(); ++i)
+      table[i] = static_cast<float>(std::log1p(static_cast<double>(i)));
     return table;
   }();
   if (cell.size() > 3) return std::nullopt;
@@ -64,13 +66,15 @@ std::optional<float> parse_label(const LabelOptions& label, std::string_view cel
   const auto number = parse_number(cell);
   if (!number) return std::nullopt;
   if (label.at_least) return *number >= *label.at_least ? 1 : 0;
-  if (label.kind == LabelOptions::Kind::kBinary && *number != 0 && *number != 1) return std::nullopt;
+  if (label.kind == LabelOptions::Kind::kBinary && *number != 0 && *number != 1)
+    return std::nullopt;
   return to_float(number);
 }
 
 std::string label_problem(const LabelOptions& label, std::string_view cell) {
-  const char* problem = "is not 0 or 1; say what it means with data.label's positive and negative, "
-                        "at_least or classes";
+  const char* problem =
+      "is not 0 or 1; say what it means with data.label's positive and negative, "
+      "at_least or classes";
   if (label.kind == LabelOptions::Kind::kClass) {
     problem = "is not in data.label.classes; add it there";
   } else if (!label.positive.empty()) {

@@ -24,7 +24,8 @@ void refuse_repeats(const std::vector<std::string>& names, const config::Value& 
 
 void resolve_label(LabelOptions& label, const config::Value& source) {
   const bool has_words = !label.positive.empty() || !label.negative.empty();
-  const int forms = (has_words ? 1 : 0) + (label.at_least ? 1 : 0) + (label.classes.empty() ? 0 : 1);
+  const int forms =
+      (has_words ? 1 : 0) + (label.at_least ? 1 : 0) + (label.classes.empty() ? 0 : 1);
   if (forms > 1) source.fail("give only one of positive and negative, at_least, or classes");
   for (const std::string& word : label.positive) {
     if (std::find(label.negative.begin(), label.negative.end(), word) != label.negative.end()) {
@@ -87,8 +88,10 @@ void DataOptions::declare(config::Section& section) {
       "key its cells must be 0 or 1, or any number for regression.",
       "column");
   inner.add("column", label.column, "Its name.");
-  inner.add("positive", label.positive, "Cells that mean 1. With no `negative`, all others mean 0.");
-  inner.add("negative", label.negative, "Cells that mean 0. With no `positive`, all others mean 1.");
+  inner.add("positive", label.positive,
+            "Cells that mean 1. With no `negative`, all others mean 0.");
+  inner.add("negative", label.negative,
+            "Cells that mean 0. With no `positive`, all others mean 1.");
   inner.add("at_least", label.at_least, "Numbers from this one up mean 1, and smaller ones 0.");
   inner.add("classes", label.classes, "The classes' names, or a number n for 0 to n-1.");
 }
@@ -123,7 +126,8 @@ void DataOptions::resolve(const config::Value& source) {
     refuse_repeats(*names, source[key]);
     for (const std::string& name : *names) require_column(name, source[key]);
     if (find_name(*names, label.column)) {
-      source[key].fail(fmt::format("{} is the label, so it cannot be a feature", quote(label.column)));
+      source[key].fail(
+          fmt::format("{} is the label, so it cannot be a feature", quote(label.column)));
     }
   }
 }

@@ -34,8 +34,8 @@ bool Split::contains(uint64_t row) const {
   const uint64_t first = row / kBlockRows * kBlockRows;
   const uint64_t end = std::min(first + kBlockRows, rows_);
   const uint64_t held = held_before(end) - held_before(first);
-  const bool is_held =
-      held > 0 && permute(draw(draw(seed_, kHoldoutStream), first), end - first, row - first) < held;
+  const bool is_held = held > 0 && permute(draw(draw(seed_, kHoldoutStream), first), end - first,
+                                           row - first) < held;
   return is_held == (side_ == Side::kHeld);
 }
 

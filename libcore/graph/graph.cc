@@ -92,7 +92,8 @@ size_t Graph::find_input(const config::Value& spec, const std::string& name) con
     if (node.name == name) return names.size();
     names.push_back(node.name);
   }
-  spec["input"].fail(fmt::format("no earlier layer is called {}{}", quote(name), suggest(name, names)));
+  spec["input"].fail(
+      fmt::format("no earlier layer is called {}{}", quote(name), suggest(name, names)));
 }
 
 void Graph::check_output(const config::Value& layers) const {

@@ -51,8 +51,9 @@ class PresetWriter {
       input = layer("features", "type: concat, input: [embedding, dense_input]");
     }
     for (size_t i = 0; i < options_.hidden.size(); ++i) {
-      input = layer(fmt::format("hidden{}", i + 1),
-                    "type: dense, input: {}, units: {}, activation: relu", input, options_.hidden[i]);
+      input =
+          layer(fmt::format("hidden{}", i + 1),
+                "type: dense, input: {}, units: {}, activation: relu", input, options_.hidden[i]);
     }
     terms_.push_back(layer("deep", "type: dense, input: {}, units: {}", input, outputs_));
   }
@@ -65,7 +66,8 @@ class PresetWriter {
  private:
   template <class... Args>
   std::string layer(const std::string& name, fmt::format_string<Args...> keys, Args&&... args) {
-    text_ += fmt::format("- {{name: {}, {}}}\n", name, fmt::format(keys, std::forward<Args>(args)...));
+    text_ +=
+        fmt::format("- {{name: {}, {}}}\n", name, fmt::format(keys, std::forward<Args>(args)...));
     return name;
   }
 

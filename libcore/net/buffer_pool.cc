@@ -16,9 +16,8 @@ BufferPool::Lease BufferPool::take(size_t bytes) {
       const size_t capacity = buffer->capacity();
       return capacity >= bytes ? std::pair(0, capacity) : std::pair(1, bytes - capacity);
     };
-    const auto best = std::min_element(free_.begin(), free_.end(), [&](auto& a, auto& b) {
-      return misfit(a) < misfit(b);
-    });
+    const auto best = std::min_element(free_.begin(), free_.end(),
+                                       [&](auto& a, auto& b) { return misfit(a) < misfit(b); });
     lease.reset(best->release());
     free_.erase(best);
   }

@@ -57,9 +57,9 @@ std::optional<flatbuffers::DetachedBuffer> Handshake::receive(std::span<const st
   succeeded_ = peer.proof.size() == expected.size() &&
                CRYPTO_memcmp(peer.proof.data(), expected.data(), expected.size()) == 0;
   if (!succeeded_) {
-    refusal_ = fmt::format("has {}; give every daemon the same MS_CLUSTER_TOKEN",
-                           token_.empty() ? "a token, and this process has none"
-                                          : "another token, or none");
+    refusal_ = fmt::format(
+        "has {}; give every daemon the same MS_CLUSTER_TOKEN",
+        token_.empty() ? "a token, and this process has none" : "another token, or none");
   }
   if (is_caller) return std::nullopt;
   return greeting(succeeded_ ? proof_of(Side::kListener) : std::vector<uint8_t>());

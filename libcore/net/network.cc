@@ -98,7 +98,8 @@ class Network::Engine {
     for (const Endpoint& endpoint : resolve(io_, address)) {
       const auto outcome = std::make_shared<std::promise<std::optional<Session::Ending>>>();
       auto future = outcome->get_future();
-      const ConnectionId id = call([&] { return dial(endpoint, receiver, timeout_seconds, outcome); });
+      const ConnectionId id =
+          call([&] { return dial(endpoint, receiver, timeout_seconds, outcome); });
       const auto failure = future.get();
       if (!failure) return id;
       if (failure->refused) throw InputError("{}", failure->reason);
@@ -175,16 +176,21 @@ class Network::Engine {
       if (!error) acceptor.bind(endpoint, error);
       if (!error) acceptor.listen(asio::socket_base::max_listen_connections, error);
       if (error == asio::error::address_in_use) {
-        throw Error("cannot listen on {}: the port is in use; stop what holds it, or choose "
-                    "another MS_SCHED_PORT", address.text());
+        throw Error(
+            "cannot listen on {}: the port is in use; stop what holds it, or choose "
+            "another MS_SCHED_PORT",
+            address.text());
       }
       if (error) continue;
       const Address bound = address_of(acceptor.local_endpoint());
-      accept(listeners_.emplace_back(Listener{std::move(acceptor), asio::steady_timer(io_), receiver}));
+      accept(listeners_.emplace_back(
+          Listener{std::move(acceptor), asio::steady_timer(io_), receiver}));
       return address.is_local_socket() ? address : bound;
     }
-    throw Error("cannot listen on {}: {}; if this host knows itself by another address, set "
-                "MS_BIND_HOST", address.text(), error.message());
+    throw Error(
+        "cannot listen on {}: {}; if this host knows itself by another address, set "
+        "MS_BIND_HOST",
+        address.text(), error.message());
   }
 
   void accept(Listener& listener) {

@@ -75,7 +75,8 @@ void Client::pull(Ticket& ticket, const KeyPlan& keys, const Pull& pull) {
     Pending pending{&ticket, server, {std::as_writable_bytes(rows_of(keys, server, pull.rows))}};
     for (const Run run : links_[server].dense) {
       if (pull.dense == nullptr) break;
-      pending.places.push_back(std::as_writable_bytes(std::span(pull.dense + run.offset, run.size)));
+      pending.places.push_back(
+          std::as_writable_bytes(std::span(pull.dense + run.offset, run.size)));
     }
     const table::Keys wanted = keys.keys(server);
     const wire::RequestT request{.verb = wire::Verb::Pull,

@@ -14,7 +14,8 @@ namespace flotilla::ps {
 // as it sends them. Their gradients have the same layout.
 class KeyPlan {
  public:
-  KeyPlan(const Layout& layout, const cluster::ShardMap& shards) : layout_(layout), shards_(shards) {}
+  KeyPlan(const Layout& layout, const cluster::ShardMap& shards)
+      : layout_(layout), shards_(shards) {}
 
   // `ids` and `present` have an entry for each example and sparse column.
   void build(size_t examples, const uint64_t* ids, const uint8_t* present);

@@ -99,7 +99,8 @@ void Server::push(net::Letter& letter, wire::RequestT& request) {
   Push push{.counts = std::move(request.counts),
             .dense_lanes = request.dense_lanes,
             .examples = request.examples};
-  const table::Keys pushed = keys(letter, push.counts, rows + (has_dense ? store_.dense_floats() : 0));
+  const table::Keys pushed =
+      keys(letter, push.counts, rows + (has_dense ? store_.dense_floats() : 0));
   push.payload = letter.payload ? std::move(letter.payload) : buffers_.take(sizeof(float));
   auto* floats = reinterpret_cast<float*>(push.payload->data() + pushed.ids.size_bytes());
   push.gradient = {request.lane, pushed, floats, has_dense ? floats + rows : nullptr};

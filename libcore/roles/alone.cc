@@ -9,8 +9,10 @@
 namespace flotilla::roles {
 
 Verdict run_alone(const JobArguments& arguments) {
-  const cluster::Environment environment{
-      .scheduler = {"@flotilla-" + random_hex(8)}, .workers = 1, .servers = 1, .token = random_hex(16)};
+  const cluster::Environment environment{.scheduler = {"@flotilla-" + random_hex(8)},
+                                         .workers = 1,
+                                         .servers = 1,
+                                         .token = random_hex(16)};
   const auto start = [&](wire::Role role) {
     return std::async(std::launch::async, [&, role] { run_node(role, {}, environment); });
   };

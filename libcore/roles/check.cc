@@ -39,9 +39,11 @@ std::vector<std::string> describe_parameters(const Job& job) {
   for (const Parameter& p : job.layout.parameters) width = std::max(width, p.name.size());
   for (size_t i = 0; i < job.layout.parameters.size(); ++i) {
     const Parameter& p = job.layout.parameters[i];
-    const std::string shape = fmt::format("{}{}", p.sparse ? "ids x " : "", fmt::join(p.shape, " x "));
+    const std::string shape =
+        fmt::format("{}{}", p.sparse ? "ids x " : "", fmt::join(p.shape, " x "));
     lines.push_back(fmt::format("  {:<{}}  {:<6}  {:<11}  {}", p.name, width,
-                                p.sparse ? "sparse" : "dense", shape, job.optimizers[i].describe()));
+                                p.sparse ? "sparse" : "dense", shape,
+                                job.optimizers[i].describe()));
   }
   return lines;
 }
@@ -73,7 +75,8 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
 
   std::string text;
   if (job.model.layers.is_null()) {
-    text = fmt::format("# model.layers spells out the preset {}.\n", job.write()["model"]["preset"].text);
+    text = fmt::format("# model.layers spells out the preset {}.\n",
+                       job.write()["model"]["preset"].text);
   }
   text += config::to_yaml(job.write_layers()) + "\n";
   for (const std::string& line : plan) text += fmt::format("# {}\n", printable(line));

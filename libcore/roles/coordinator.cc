@@ -65,14 +65,14 @@ void Coordinator::admit(net::ConnectionId from, const wire::JoinT& join, double 
 }
 
 void Coordinator::welcome(const Member& member) {
-  effects_.send(member.connection,
-                cluster::message(wire::WelcomeT{.name = member.name,
-                                                .spare = member.spare,
-                                                .job_id = options_.job_id,
-                                                .job = config::to_yaml(job_.write()),
-                                                .output = options_.output,
-                                                .workers = static_cast<uint32_t>(options_.workers),
-                                                .servers = static_cast<uint32_t>(options_.servers)}));
+  effects_.send(member.connection, cluster::message(wire::WelcomeT{
+                                       .name = member.name,
+                                       .spare = member.spare,
+                                       .job_id = options_.job_id,
+                                       .job = config::to_yaml(job_.write()),
+                                       .output = options_.output,
+                                       .workers = static_cast<uint32_t>(options_.workers),
+                                       .servers = static_cast<uint32_t>(options_.servers)}));
 }
 
 void Coordinator::hear(Member& member, const cluster::Message& message, double now) {
@@ -215,7 +215,8 @@ wire::StatusT Coordinator::status(double now) const {
                            .examples = member.progress.examples,
                            .table_rows = member.progress.table_rows,
                            .silent_seconds = now - member.heard_at};
-    if (member.ready.port != 0) node.address = net::Address{member.ready.host, member.ready.port}.text();
+    if (member.ready.port != 0)
+      node.address = net::Address{member.ready.host, member.ready.port}.text();
     if (member.spare) {
       node.state = "spare";
     } else if (agenda_) {

@@ -93,7 +93,8 @@ Job::Job(const Value& source) {
 
 Job Job::load(const JobArguments& arguments) {
   if (arguments.files.empty() && arguments.assignments.empty()) {
-    throw InputError("there is no job; name a YAML file on the command line or in MS_STRATEGY_FILE");
+    throw InputError(
+        "there is no job; name a YAML file on the command line or in MS_STRATEGY_FILE");
   }
   return Job(arguments.load());
 }
@@ -121,7 +122,8 @@ std::string Job::hash() const {
 
 std::optional<config::Difference> Job::difference(const Job& other, Scope scope) const {
   const auto real = config::first_difference(canonical(*this, scope), canonical(other, scope));
-  if (!real || !(real->key.starts_with("model") || real->key.starts_with("parameters"))) return real;
+  if (!real || !(real->key.starts_with("model") || real->key.starts_with("parameters")))
+    return real;
   // Users know the model and its optimizers by the keys that they wrote.
   const Value own = write(scope);
   const Value others = other.write(scope);

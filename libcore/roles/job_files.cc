@@ -5,7 +5,8 @@ namespace flotilla::roles {
 JobFiles::JobFiles(const data::DataOptions& options)
     : all(data::find_files(options.train, "data.train")), train_files(all.size()) {
   if (options.train.empty()) {
-    throw InputError("data.train is not set; name the data in the job, or add --set data.train=PATH");
+    throw InputError(
+        "data.train is not set; name the data in the job, or add --set data.train=PATH");
   }
   const std::vector<data::DataFile> eval = data::find_files(options.eval, "data.eval");
   all.insert(all.end(), eval.begin(), eval.end());

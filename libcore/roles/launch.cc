@@ -37,7 +37,8 @@ std::vector<std::string> common_environment(uint16_t port, size_t workers, size_
       fmt::format("MS_WORKER_NUM={}", workers), fmt::format("MS_SERVER_NUM={}", servers)};
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
-    if (!text.starts_with("MS_") || text.starts_with("MS_CLUSTER_TOKEN")) environment.emplace_back(text);
+    if (!text.starts_with("MS_") || text.starts_with("MS_CLUSTER_TOKEN"))
+      environment.emplace_back(text);
   }
   return environment;
 }
@@ -78,14 +79,16 @@ class LocalCluster {
     while (!is_ending()) std::this_thread::sleep_for(std::chrono::milliseconds(20));
     if (caught_signal() != 0) scheduler_.send_signal(caught_signal());
     wait_until(kSchedulerGraceSeconds, [&] { return scheduler_.has_ended(); });
-    wait_until(kNodeGraceSeconds, [&] { return std::all_of(nodes_.begin(), nodes_.end(), has_ended); });
+    wait_until(kNodeGraceSeconds,
+               [&] { return std::all_of(nodes_.begin(), nodes_.end(), has_ended); });
     return verdict();
   }
 
  private:
   static std::vector<std::string> scheduler_arguments(const JobArguments& job) {
     std::vector<std::string> arguments{"--output", job.output};
-    for (const std::string& text : job.assignments) arguments.insert(arguments.end(), {"--set", text});
+    for (const std::string& text : job.assignments)
+      arguments.insert(arguments.end(), {"--set", text});
     for (const std::string& file : job.files) arguments.push_back(Path(".") / file);
     return arguments;
   }

@@ -89,9 +89,10 @@ class Node : public std::enable_shared_from_this<Node> {
       } catch (const Error& error) {
         const double now = monotonic_seconds();
         if (now - start > limits_.join_timeout) {
-          throw Error("gave up after {} s of waiting for the scheduler at {}: {}; start ms-sched "
-                      "there, or correct MS_SCHED_HOST and MS_SCHED_PORT",
-                      limits_.join_timeout, where, error.what());
+          throw Error(
+              "gave up after {} s of waiting for the scheduler at {}: {}; start ms-sched "
+              "there, or correct MS_SCHED_HOST and MS_SCHED_PORT",
+              limits_.join_timeout, where, error.what());
         }
         if (now > remind_at && speaks()) {
           log::info("waiting for the scheduler at {} ({})", where, error.what());
@@ -154,9 +155,10 @@ class Node : public std::enable_shared_from_this<Node> {
   void agree(const wire::WelcomeT& welcome) {
     if (welcome.workers != environment_.workers || welcome.servers != environment_.servers) {
       throw InputError(
-          "MS_WORKER_NUM and MS_SERVER_NUM are {} and {} here, but {} and {} on the scheduler; give "
-          "every daemon the same", environment_.workers, environment_.servers, welcome.workers,
-          welcome.servers);
+          "MS_WORKER_NUM and MS_SERVER_NUM are {} and {} here, but {} and {} on the scheduler; "
+          "give "
+          "every daemon the same",
+          environment_.workers, environment_.servers, welcome.workers, welcome.servers);
     }
     Job job = own_job_.agree_with(welcome.job);
     limits_ = job.cluster;
@@ -165,7 +167,7 @@ class Node : public std::enable_shared_from_this<Node> {
       output = OutputPaths::choose(own_output_, job);
     }
     assignment_ = std::make_unique<Assignment>(std::move(job), welcome.job_id, environment_,
-                                     network_.local_host(connection_), output);
+                                               network_.local_host(connection_), output);
     if (!speaks()) return;
     log::set_name(welcome.name);
     try {
@@ -179,7 +181,8 @@ class Node : public std::enable_shared_from_this<Node> {
   // Quickly while training advances, so that the scheduler's figures are fresh.
   void beat(double now) {
     const uint64_t batches = assignment_->tally.read().batches;
-    if (now - beat_at_ < (batches == beat_batches_ ? limits_.beat_interval() : kTickSeconds / 2)) return;
+    if (now - beat_at_ < (batches == beat_batches_ ? limits_.beat_interval() : kTickSeconds / 2))
+      return;
     beat_at_ = now;
     beat_batches_ = batches;
     wire::BeatT beat;

@@ -54,8 +54,10 @@ EarlierRun find_earlier_run(const OutputPaths& paths, Job job) {
   const std::optional<Summary> summary = Summary::read(paths.summary());
   const bool has_model = fs::exists(paths.model());
   if (has_model && (!stored || !summary || summary->model_digest.empty())) {
-    throw InputError("{} is there already, and no run of this folder made it; choose another "
-                     "--output", paths.model().string());
+    throw InputError(
+        "{} is there already, and no run of this folder made it; choose another "
+        "--output",
+        paths.model().string());
   }
   if (!stored) return {};
 

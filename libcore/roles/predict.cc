@@ -34,7 +34,8 @@ class Scorer {
   ConstMatrix score(const data::Examples& examples) {
     keys_.build(examples.size, examples.ids.data(), examples.present.data());
     rows_.reset_to_zeros(keys_.row_floats());
-    store_.read_rows(keys_.keys(0), table::Store::Unknown::kZeros, rows_.data() + keys_.rows_start(0));
+    store_.read_rows(keys_.keys(0), table::Store::Unknown::kZeros,
+                     rows_.data() + keys_.rows_start(0));
     return executor_.predict({.examples = examples.size,
                               .dense_input = examples.dense.data(),
                               .places = keys_.places(),

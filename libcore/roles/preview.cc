@@ -16,8 +16,9 @@ std::string describe_row(const data::DataOptions& options, const data::Reader& r
   }
   for (size_t i = 0; i < options.sparse.size(); ++i) {
     line += fmt::format("  {}=", options.sparse[i]);
-    line += row.present[i] == 0 ? "(missing)"
-                                : fmt::format("{}#{:016x}", quote(reader.sparse_text(i)), row.ids[i]);
+    line += row.present[i] == 0
+                ? "(missing)"
+                : fmt::format("{}#{:016x}", quote(reader.sparse_text(i)), row.ids[i]);
   }
   return printable(line) + "\n";
 }

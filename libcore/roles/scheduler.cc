@@ -99,7 +99,8 @@ class Commit {
     const double now = monotonic_seconds();
     if (std::exchange(beats_, pulse_->beats()) != pulse_->beats()) advanced_at_ = now;
     if (now - advanced_at_ > patience) {
-      throw Error("the scheduler is stuck: writing the model has made no progress for {} s", patience);
+      throw Error("the scheduler is stuck: writing the model has made no progress for {} s",
+                  patience);
     }
     return false;
   }
@@ -146,7 +147,8 @@ class Run final : Effects {
         },
         [&](net::ConnectionId from, const std::string& why) { coordinator_.closed(from, why); });
     try {
-      if (coordinator_.verdict() || !commit_ || !commit_->is_done(job_.cluster.progress_timeout)) return;
+      if (coordinator_.verdict() || !commit_ || !commit_->is_done(job_.cluster.progress_timeout))
+        return;
       commit_.reset();
       coordinator_.committed(monotonic_seconds());
     } catch (const std::exception& error) {
@@ -202,12 +204,14 @@ Verdict run_job(const Job& job, const std::string& output_pattern,
   if (earlier.finished && earlier.trained) {
     print_result(*earlier.trained, paths);
     return {.message = fmt::format("the job in {} is finished already; to train it again, choose "
-                                   "another --output", paths.folder.string())};
+                                   "another --output",
+                                   paths.folder.string())};
   }
   log::copy_to(paths.log(kScheduler));
   log::info("writing to {}", paths.folder.string());
   Run run(job, output,
-          {environment.workers, environment.servers, job_id, absolute(paths.folder), earlier}, port);
+          {environment.workers, environment.servers, job_id, absolute(paths.folder), earlier},
+          port);
   const Coordinator& coordinator = run.to_the_end();
   absent = coordinator.absent();
   log::set_footer("");
@@ -219,7 +223,8 @@ Verdict run_job(const Job& job, const std::string& output_pattern,
 
 }  // namespace
 
-Verdict run_scheduler(const JobArguments& arguments, const cluster::Environment& environment, const std::function<void()>& on_listening) {
+Verdict run_scheduler(const JobArguments& arguments, const cluster::Environment& environment,
+                      const std::function<void()>& on_listening) {
   std::optional<Job> job;
   std::optional<Switchboard> port;
   size_t absent = environment.workers + environment.servers;

@@ -18,8 +18,8 @@ class ServerWork final : public Work {
       : own_(assignment),
         job_(assignment.job),
         mailbox_(ps::max_request_header_bytes(job_.layout),
-                 ps::max_request_payload_bytes(job_.layout,
-                                               job_.trainer.lane_batch(job_.trainer.choose_lanes(1)))),
+                 ps::max_request_payload_bytes(
+                     job_.layout, job_.trainer.lane_batch(job_.trainer.choose_lanes(1)))),
         network_(own_.environment.token, job_.cluster.trust_network) {}
 
   ~ServerWork() override {
@@ -55,11 +55,12 @@ class ServerWork final : public Work {
     } else if (task.AsSave() != nullptr && store_) {
       const checkpoint::Part part =
           checkpoint::save_part(*store_, own_.output.staging(), rank_, own_.pulse);
-      done.saved = std::make_unique<wire::SavedPartT>(wire::SavedPartT{.bytes = part.tables.bytes,
-                                                                       .checksum = part.tables.checksum,
-                                                                       .digest_low = part.digest.low,
-                                                                       .digest_high = part.digest.high,
-                                                                       .table_rows = part.table_rows});
+      done.saved =
+          std::make_unique<wire::SavedPartT>(wire::SavedPartT{.bytes = part.tables.bytes,
+                                                              .checksum = part.tables.checksum,
+                                                              .digest_low = part.digest.low,
+                                                              .digest_high = part.digest.high,
+                                                              .table_rows = part.table_rows});
     } else {
       throw Error("the scheduler sent a task that is not for a pserver");
     }
@@ -107,7 +108,8 @@ class ServerWork final : public Work {
   }
 
   void count_rows() {
-    own_.tally.update([&](wire::ProgressT& progress) { progress.table_rows = store_->row_count(); });
+    own_.tally.update(
+        [&](wire::ProgressT& progress) { progress.table_rows = store_->row_count(); });
   }
 
   Assignment& own_;

@@ -28,7 +28,8 @@ cluster::Message ask(const net::Address& address, const std::string& token) {
   } catch (const InputError& error) {
     throw InputError("cannot ask the scheduler at {}: {}", address.text(), error.what());
   } catch (const Error& error) {
-    throw Error("cannot ask the scheduler at {}: {}; is the job running?", address.text(), error.what());
+    throw Error("cannot ask the scheduler at {}: {}; is the job running?", address.text(),
+                error.what());
   }
 }
 

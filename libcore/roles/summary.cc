@@ -98,8 +98,8 @@ std::string Summary::text() const {
     }
     text += '\n';
   }
-  return text + fmt::format("model      {}, digest {}\n", counted(table_rows, "table row"),
-                            model_digest);
+  return text +
+         fmt::format("model      {}, digest {}\n", counted(table_rows, "table row"), model_digest);
 }
 
 }  // namespace flotilla::roles

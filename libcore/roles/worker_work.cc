@@ -1,8 +1,8 @@
 // A worker: it counts rows, trains its lanes and evaluates them.
+#include "roles/work.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "roles/job_files.h"
-#include "roles/work.h"
 #include "train/loop.h"
 
 namespace flotilla::roles {
@@ -40,7 +40,8 @@ class WorkerWork final : public Work {
     data::DataFile& file = files_.all.at(number);
     data::count_rows(file, job_.data, own_.pulse);
     wire::FileCountT count{.file = number, .rows = file.rows};
-    for (const data::Mark mark : file.marks) count.marks.insert(count.marks.end(), {mark.offset, mark.line});
+    for (const data::Mark mark : file.marks)
+      count.marks.insert(count.marks.end(), {mark.offset, mark.line});
     return std::make_unique<wire::FileCountT>(std::move(count));
   }
 
@@ -64,10 +65,16 @@ class WorkerWork final : public Work {
       options.servers.push_back({server->name, {server->host, server->port}});
     }
     client_ = std::make_unique<ps::Client>(job_.layout, std::move(options), own_.pulse);
-    workplace_ = std::make_unique<train::Workplace>(
-        train::Workplace{*job_.graph, backend::cpu_device(), *client_, own_.pulse, own_.tally,
-                         start.lanes, {start.first_lane, start.end_lane}, start.threads,
-                         job_.strategy.sync});
+    workplace_ =
+        std::make_unique<train::Workplace>(train::Workplace{*job_.graph,
+                                                            backend::cpu_device(),
+                                                            *client_,
+                                                            own_.pulse,
+                                                            own_.tally,
+                                                            start.lanes,
+                                                            {start.first_lane, start.end_lane},
+                                                            start.threads,
+                                                            job_.strategy.sync});
   }
 
   void train(const wire::StartT& start) {

@@ -18,7 +18,8 @@ std::byte* Arena::take(size_t bytes, size_t alignment) {
   if (fresh_.size() < bytes + alignment) {
     // Chunks double from 1 MiB to 64 MiB. Pages cost nothing until they are touched.
     const size_t size = std::max(bytes, size_t{1} << (20 + std::min<size_t>(chunks_.size(), 6)));
-    void* memory = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void* memory =
+        ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) {
       throw Error("the tables cannot grow: {}; add pservers or memory", system_message(errno));
     }

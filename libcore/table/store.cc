@@ -129,7 +129,8 @@ void Store::find_rows(size_t member, size_t table, std::span<const uint64_t> ids
     const size_t position = mine[i - 2 * kAhead];
     const uint64_t id = ids[position];
     float* found = index(id).find(id);
-    visit(position, found == nullptr && unknown == Unknown::kCreate ? create_row(table, id) : found);
+    visit(position,
+          found == nullptr && unknown == Unknown::kCreate ? create_row(table, id) : found);
   }
 }
 

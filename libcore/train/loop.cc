@@ -48,13 +48,15 @@ class Crew {
         lanes.push_back(options.lanes[i]);
       }
       const size_t held = options.lockstep ? lanes.size() : rounds_.size();
-      feeders_.emplace_back(pass, std::move(lanes), held, layout_, work_.client.shards(), work_.pulse);
+      feeders_.emplace_back(pass, std::move(lanes), held, layout_, work_.client.shards(),
+                            work_.pulse);
       executors_.emplace_back(work_.graph, work_.device);
     }
     for (Round& round : rounds_) {
       round.weights.reset_to_zeros(layout_.dense_size);
       round.tasks.resize(tasks);
-      for (Task& task : round.tasks) task.d_weights.reset_to_zeros(trains() ? layout_.dense_size : 0);
+      for (Task& task : round.tasks)
+        task.d_weights.reset_to_zeros(trains() ? layout_.dense_size : 0);
     }
   }
 
@@ -140,9 +142,9 @@ class Crew {
   void compute(Task& task, const float* weights, graph::Executor& executor) {
     const data::Examples& examples = task.batch->examples;
     task.d_rows.reset_to_zeros(trains() ? task.rows.size() : 0);
-    const graph::Feed feed{examples.size,          examples.dense.data(), task.batch->keys.places(),
-                           examples.labels.data(), weights,               task.rows.data(),
-                           task.d_weights.data(),  task.d_rows.data()};
+    const graph::Feed feed{
+        examples.size, examples.dense.data(), task.batch->keys.places(), examples.labels.data(),
+        weights,       task.rows.data(),      task.d_weights.data(),     task.d_rows.data()};
     if (options_.evaluates_at) {
       double loss = 0;
       const ConstMatrix scores = executor.evaluate(feed, loss);
@@ -162,9 +164,10 @@ class Crew {
       rest = rest.subspan(subtree.size());
       if (subtree.size() > 1) sum_dense(subtree);
       for (const Task& task : subtree) {
-        work_.client.push(round.ticket, task.batch->keys,
-                          {task.batch->step, task.lane, task.batch->examples.size, task.d_rows.data(),
-                           task.d_weights.data(), &task == subtree.data() ? subtree.size() : 0});
+        work_.client.push(
+            round.ticket, task.batch->keys,
+            {task.batch->step, task.lane, task.batch->examples.size, task.d_rows.data(),
+             task.d_weights.data(), &task == subtree.data() ? subtree.size() : 0});
       }
     }
   }

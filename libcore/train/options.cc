@@ -14,7 +14,8 @@ constexpr double kMaxBatch = 1 << 24;
 
 void TrainerOptions::declare(config::Section& section) {
   section.add("epochs", epochs, "Passes over the training data.").range(1, 1e6);
-  section.add("batch_size", batch_size, "Rows in one lane's batch. Unset: 256.").range(1, kMaxBatch);
+  section.add("batch_size", batch_size, "Rows in one lane's batch. Unset: 256.")
+      .range(1, kMaxBatch);
   section
       .add("global_batch_size", global_batch_size,
            "Rows in one step of all the lanes together, in place of `batch_size`.")

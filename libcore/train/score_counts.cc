@@ -14,7 +14,8 @@ ScoreCounts::ScoreCounts(uint32_t shift, const std::vector<uint64_t>& words)
 
 // The bits of floats that are not negative are in the same order as the floats.
 void ScoreCounts::add(float score, bool positive) {
-  buckets_.push_back({std::bit_cast<uint32_t>(score) >> shift_, positive ? 1U : 0U, positive ? 0U : 1U});
+  buckets_.push_back(
+      {std::bit_cast<uint32_t>(score) >> shift_, positive ? 1U : 0U, positive ? 0U : 1U});
   if (buckets_.size() >= 2 * kMaxBuckets) compact();
 }
 

@@ -28,7 +28,8 @@ class Concat final : public Op {
     size_t column = 0;
     for (size_t i = 0; i < frame.inputs.size(); ++i) {
       const size_t width = frame.inputs[i].columns;
-      if (Gradient* dx = frame.d_inputs[i]) dx->add(frame.device, frame.d_output.slice(column, width));
+      if (Gradient* dx = frame.d_inputs[i])
+        dx->add(frame.device, frame.d_output.slice(column, width));
       column += width;
     }
   }

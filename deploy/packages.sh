@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# Sourced by the scripts that need Debian packages.
+
+build_packages=(
+  g++ cmake ninja-build ccache pkg-config catch2 flatbuffers-compiler libboost-dev libcli11-dev
+  libdnnl-dev libfast-float-dev libflatbuffers-dev libhwy-dev libspdlog-dev libssl-dev
+  libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev
+  ocl-icd-opencl-dev # oneDNN's CMake package asks for it.
+)
+
+# Installs those of the named packages that are missing. Without apt it lists them all.
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "There is no apt here. Make sure that you have your system's equivalents of: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null) =~ (^|$'\n')installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "There is no sudo here. As root, run: apt-get install ${missing[*]}" >&2
+      return 1
+    fi
+    as_root=(sudo)
+  fi
+  echo "Installing ${missing[*]}" >&2
+  local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq
+    -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3)
+  "${apt[@]}" update >&2 || echo "Going on with the package lists that are there." >&2
+  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >&2
+}
+
+install_build_packages() {
+  install_packages "${build_packages[@]}"
+}
+
+# configure FOLDER [CMAKE_OPTION...]. A folder that is configured already keeps its generator.
+configure() {
+  if command -v ninja >/dev/null; then export CMAKE_GENERATOR=Ninja; fi
+  cmake -S . -B "$@" --log-level=WARNING >&2
+}
