@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/log.h"
 #include "base/text.h"
 #include "train/tally.h"
 
@@ -51,7 +50,7 @@ Agenda::Agenda(const Job& job, const EarlierRun& earlier, cluster::Membership& m
   effects_.store_summary(summary_);
   effects_.store_job(lanes_);
 
-  for (const std::string& line : describe_batches_and_promises(job, lanes_)) log::info("{}", line);
+  for (const std::string& line : describe_batches_and_promises(job, lanes_)) effects_.note(line);
   for (Member* server : servers_) assign(*server, cluster::message(start_task(*server)), now);
   count_files(now);
 }
@@ -185,8 +184,8 @@ void Agenda::train(double now) {
   for (size_t file = 0; file < counts_.size(); ++file) {
     (file < files_.train_files ? rows.train : rows.eval) += counts_[file].rows;
   }
-  log::info("{}", plan_.emplace(job_, lanes_, rows).describe());
-  if (was_trained_) log::info("the model is trained already, so it is only evaluated");
+  effects_.note(plan_.emplace(job_, lanes_, rows).describe());
+  if (was_trained_) effects_.note("the model is trained already, so it is only evaluated");
   phase_ = Phase::kTraining;
   training_since_ = now;
   for (Member* worker : workers_) assign(*worker, cluster::message(start_task(*worker)), now);
@@ -202,7 +201,7 @@ void Agenda::save(double now) {
 }
 
 void Agenda::committed(double now) {
-  log::info("the model is saved");
+  effects_.note("the model is saved");
   evaluate(now);
 }
 

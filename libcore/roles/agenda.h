@@ -18,6 +18,7 @@ class Effects {
   virtual ~Effects() = default;
   virtual void send(net::ConnectionId to, cluster::Message message) = 0;
   virtual void close(net::ConnectionId connection) = 0;
+  virtual void note(const std::string& line) = 0;
   virtual void store_job(size_t lanes) = 0;
   virtual void store_summary(const Summary& summary) = 0;
   // Starts to make one model of the parts. `Agenda::committed` is to be called once it has.

@@ -3,7 +3,6 @@
 #include <array>
 #include <utility>
 
-#include "base/log.h"
 #include "base/text.h"
 #include "config/yaml.h"
 #include "net/address.h"
@@ -55,10 +54,11 @@ void Coordinator::receive(net::ConnectionId from, const cluster::Message& messag
 void Coordinator::admit(net::ConnectionId from, const wire::JoinT& join, double now) {
   try {
     const Member& member = members_.add(from, join, now);
-    log::info("{} joined{}", member.describe(), member.spare ? ", and waits as a spare" : "");
+    effects_.note(fmt::format("{} joined{}", member.describe(),
+                              member.spare ? ", and waits as a spare" : ""));
     welcome(member);
   } catch (const InputError& error) {
-    log::warning("refused a {}: {}", cluster::role_name(join.role), error.what());
+    effects_.note(fmt::format("refused a {}: {}", cluster::role_name(join.role), error.what()));
     effects_.send(from, cluster::message(Verdict::of(error).stop()));
     effects_.close(from);
   }
@@ -94,7 +94,7 @@ void Coordinator::hear(Member& member, const cluster::Message& message, double n
     agenda_->done(member, *done, now);
     if (before == agenda_->phase()) return;
     if (agenda_->phase() == Agenda::Phase::kTraining) meter_.record({}, now);
-    if (agenda_->phase() == Agenda::Phase::kSaving) log::info("{}", progress_line(status(now)));
+    if (agenda_->phase() == Agenda::Phase::kSaving) effects_.note(progress_line(status(now)));
   } else if (const wire::FailureT* failure = message.AsFailure()) {
     conclude({failure->outcome == Outcome::BadInput ? Outcome::BadInput : Outcome::Failed,
               fmt::format("{}: {}", member.name, failure->message),
@@ -121,10 +121,10 @@ void Coordinator::closed(net::ConnectionId connection, const std::string& reason
 void Coordinator::lose(Member& member, const std::string& reason) {
   const std::string message = fmt::format("lost {}: {}", member.describe(), reason);
   if (agenda_ && !member.spare) return conclude({Outcome::Failed, message, member.name});
-  log::warning("{}", message);
+  effects_.note(message);
   effects_.close(member.connection);
   if (const Member* spare = members_.remove(member.connection)) {
-    log::info("{} takes its place", spare->describe());
+    effects_.note(fmt::format("{} takes its place", spare->describe()));
     welcome(*spare);
   }
 }
@@ -163,7 +163,7 @@ void Coordinator::await_members(double now) {
                      kScheduler});
   }
   if (now - reminded_at_ > (missing == last_missing_ ? kReminderSeconds : 0.5)) {
-    log::info("waiting for {}", missing);
+    effects_.note(fmt::format("waiting for {}", missing));
     reminded_at_ = now;
     last_missing_ = missing;
   }
@@ -178,7 +178,7 @@ void Coordinator::conclude(Verdict verdict) {
     if (verdict.finished()) {
       verdict_ = verdict = Verdict::of(error, kScheduler);
     } else {
-      log::warning("{}", error.what());
+      effects_.note(error.what());
     }
   }
   for (const Member& member : members_.all()) {

@@ -175,6 +175,7 @@ class Run final : Effects {
     port_.send(to, std::move(message));
   }
   void close(net::ConnectionId connection) override { port_.close(connection); }
+  void note(const std::string& line) override { log::info("{}", line); }
   void store_job(size_t lanes) override { output_.store_job(job_, lanes); }
   void store_summary(const Summary& summary) override { summary.write(output_.paths().summary()); }
   void commit(std::vector<checkpoint::Part> parts) override {

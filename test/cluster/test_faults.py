@@ -1,0 +1,95 @@
+"""Processes are killed, frozen and made to stick. Every other one must end, and name the cause."""
+
+import ctypes
+import os
+import resource
+import signal
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from harness import ENDLESS, sets
+
+pytestmark = pytest.mark.concurrent
+SOON = 20  # Less than the default time-outs would take.
+
+
+def training_cluster(host, *arguments, **cluster):
+    daemons = host.cluster(host.write_job(cluster=cluster), *ENDLESS, *arguments)
+    host.await_training()
+    return daemons
+
+
+@pytest.mark.parametrize("name", ["worker-1", "pserver-0", "scheduler"])
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM], ids=str)
+def test_a_lost_daemon_ends_the_job_everywhere(host, name, blow):
+    mode = sets(f"strategy.sync={name != 'pserver-0'}")
+    daemons = training_cluster(host, *mode, node_timeout=4)
+    victim = daemons.pop(name)
+    victim.popen.send_signal(blow)
+    for daemon in daemons.values():
+        last_line = daemon.ends(1, within=SOON).log.splitlines()[-1]
+        assert name in last_line.partition("error:")[2]
+    if name != "scheduler" or blow == signal.SIGTERM:
+        assert (host.summary()["status"], host.summary()["node"]) == ("failed", name)
+    assert not (host.folder / "out/model").exists()
+
+    victim.popen.send_signal(signal.SIGCONT)
+    victim.ends(1 if blow == signal.SIGSTOP else -blow, within=SOON)
+
+
+@contextmanager
+def stuck_work(pid):
+    """Stops the one thread of our child that does its work. Its heartbeats go on."""
+    seize, interrupt, detach, all_threads = 0x4206, 0x4207, 17, 0x40000000
+    ptrace = ctypes.CDLL(None).ptrace
+    ptrace.argtypes = [ctypes.c_long] * 4
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    thread = next(int(task.name) for task in tasks if (task / "comm").read_text() == "work\n")
+    if ptrace(seize, thread, 0, 0) != 0:
+        pytest.skip("this host does not allow ptrace")
+    ptrace(interrupt, thread, 0, 0)
+    os.waitpid(thread, all_threads)
+    try:
+        yield
+    finally:
+        if ptrace(detach, thread, 0, 0) != 0:
+            os.waitpid(thread, all_threads)
+
+
+@pytest.mark.parametrize("name", ["worker-1", "pserver-1"])
+@pytest.mark.parametrize("sync", [True, False])
+def test_a_daemon_that_beats_but_is_stuck_is_named(host, name, sync):
+    """An asynchronous worker that sticks holds nobody else up."""
+    mode = sets(f"strategy.sync={sync}", "trainer.thread_num=1")
+    daemons = training_cluster(host, *mode, progress_timeout=3)
+    victim = daemons.pop(name)
+    with stuck_work(victim.pid):
+        for daemon in daemons.values():
+            daemon.ends(1, f"error: {name} (pid {victim.pid}", within=SOON)
+    victim.ends(1, "is stuck", within=SOON)
+    assert host.summary()["node"] == name
+
+
+@pytest.mark.parametrize("sync", [True, False])
+def test_a_loss_that_turns_nan_names_the_step(host, sync):
+    job = host.write_job(strategy={"sync": sync}, optimizer={"type": "sgd", "learning_rate": 1e30})
+    for daemon in host.cluster(job).values():
+        daemon.ends(2, "NaN or infinite at step")
+    assert "NaN" in host.summary()["error"]
+    assert not (host.folder / "out/model").exists()
+
+
+def test_a_storage_error_is_named_and_may_pass(host):
+    job = host.write_job(model={"embedding_dim": 256})
+    scheduler, worker = host.daemon("ms-sched", job, "--output", "out"), host.daemon("worker")
+    server = host.start(
+        "pserver",
+        variables={"MS_ROLE": "MS_PSERVER", **host.variables},
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)),
+    )
+    for daemon in (scheduler, worker, server):
+        daemon.ends(1, "safetensors: File too large")
+    assert not (host.folder / "out/model").exists()
+    host.run("worker", job, "--output", "out")
+    assert host.summary()["status"] == "finished"

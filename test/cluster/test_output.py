@@ -1,0 +1,79 @@
+"""The output folder: what a second run does with it, and that stored formats still open."""
+
+import shutil
+
+import numpy as np
+from harness import ENDLESS, ROOT, clicks, sets
+
+GOLDEN = ROOT / "test/golden"
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
+
+
+def test_with_no_output_each_run_gets_a_folder(host):
+    job = host.write_job()
+    folders = {host.run("worker", job).split()[-1] for _ in range(2)}
+    assert len(folders) == 2
+    for folder in folders:
+        assert folder.startswith("runs/")
+        assert host.summary(folder)["status"] == "finished"
+
+
+def test_a_finished_job_says_so_and_a_changed_one_is_refused(host):
+    job = host.write_job(trainer={"lanes": None})
+    host.run("worker", job, "--output", "out", *sets("trainer.thread_num=3"))
+    before = contents(host.folder / "out")
+    for daemon in host.cluster(job, *sets("cluster.node_timeout=9")).values():
+        daemon.ends(0, "finished already")
+    changed = host.start("worker", job, "--output", "out", *sets("model.hidden=[8]"))
+    changed.ends(2, "model.hidden is [8] here, and was [64, 32]")
+    assert contents(host.folder / "out") == before
+
+
+def test_job_hash_gives_a_changed_job_another_folder(host):
+    job = host.write_job()
+    for change in ("trainer.seed=0", "trainer.thread_num=1", "trainer.seed=1"):
+        host.run("worker", job, "--output", "out/{job_hash}", *sets(change))
+    assert len(list((host.folder / "out").iterdir())) == 2
+
+
+def test_a_foreign_model_is_not_touched(host):
+    (host.folder / "out/model").mkdir(parents=True)
+    host.start("worker", host.write_job(), "--output", "out").ends(2, "is there already")
+
+
+def test_two_runs_cannot_share_a_folder(host):
+    job = host.write_job()
+    host.start("worker", job, *ENDLESS, "--output", "out").says("data:")
+    host.start("worker", job, "--output", "out").ends(1, "another run is writing to out")
+
+
+def test_bad_evaluation_data_does_not_cost_the_training(host):
+    job = host.write_job()
+    expected = host.train(job)
+    host.write_rows("test.csv", [["?"]])
+    host.start("worker", job, "--output", "out").ends(2, "test.csv:2")
+    model = contents(host.folder / "out/model")
+
+    host.write_rows("test.csv", clicks(501, seed=1))
+    for daemon in host.cluster(job).values():
+        daemon.ends()
+    assert contents(host.folder / "out/model") == model
+    for key in ("status", "examples", "steps", "eval", "model_digest"):
+        assert host.summary()[key] == expected[key]
+
+    host.run("worker", job, "--output", "out", *sets("data.eval=train.csv"))
+    assert host.summary()["eval"]["examples"] == 2000
+
+
+def test_a_model_of_format_1_gives_its_scores(host):
+    lines = host.run("worker", "predict", GOLDEN / "run-1/model", GOLDEN / "rows.csv").splitlines()
+    np.testing.assert_allclose(np.loadtxt(lines), np.loadtxt(GOLDEN / "scores-1.txt"), atol=1e-6)
+
+
+def test_a_run_of_format_1_is_recognised(host):
+    shutil.copytree(GOLDEN / "run-1", host.folder / "out")
+    again = host.start("worker", "out/resolved-job.yaml", "--output", "out")
+    assert host.summary()["model_digest"] in again.ends(0, "finished already").out

@@ -1,0 +1,130 @@
+// The Highway kernels against scalar loops, on every instruction set that this processor has.
+#include <hwy/targets.h>
+
+#include <limits>
+
+#include "backend/device.h"
+#include "testing.h"
+
+namespace flotilla::testing {
+namespace {
+
+using backend::Activation;
+using optim::Rule;
+
+template <class Check>
+void on_every_target(const Check& check) {
+  for (const auto target : hwy::SupportedAndGeneratedTargets()) {
+    CAPTURE(hwy::TargetName(target));
+    hwy::SetSupportedTargetsForTest(target);
+    for (const size_t width : {1, 3, 4, 16, 17, 45}) check(backend::cpu_device(), width);
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+struct ScalarWeight {
+  void step(const optim::Optimizer& o, double g, int t) {
+    if (o.rule == Rule::kSgd) w -= o.learning_rate * g;
+    if (o.rule == Rule::kMomentum) {
+      first = o.momentum * first + g;
+      w -= o.learning_rate * (o.nesterov ? g + o.momentum * first : first);
+    }
+    if (o.rule == Rule::kAdagrad) {
+      first += g * g;
+      w -= o.learning_rate * g / (std::sqrt(first) + o.epsilon.value_or(1e-6));
+    }
+    if (o.rule == Rule::kAdam) {
+      first = o.beta1 * first + (1 - o.beta1) * g;
+      second = o.beta2 * second + (1 - o.beta2) * g * g;
+      w -= o.learning_rate * first / (1 - std::pow(o.beta1, t)) /
+           (std::sqrt(second / (1 - std::pow(o.beta2, t))) + o.epsilon.value_or(1e-8));
+    }
+  }
+  double w = 0;
+  double first = 0;
+  double second = 0;
+};
+
+const std::vector<optim::Optimizer> kOptimizers{
+    {.rule = Rule::kSgd, .learning_rate = 0.1},
+    {.rule = Rule::kMomentum, .learning_rate = 0.1, .momentum = 0.7},
+    {.rule = Rule::kMomentum, .learning_rate = 0.1, .nesterov = true},
+    {.rule = Rule::kAdagrad, .learning_rate = 0.1},
+    {.rule = Rule::kAdagrad, .learning_rate = 0.1, .epsilon = 0.5},
+    {.rule = Rule::kAdam, .learning_rate = 0.1},
+    {.rule = Rule::kAdam, .learning_rate = 0.1, .beta1 = 0.5, .beta2 = 0.6, .epsilon = 0.25},
+};
+
+}  // namespace
+
+TEST_CASE("optimizers follow their formulas") {
+  on_every_target([](const backend::Device& device, size_t width) {
+    for (const optim::Optimizer& optimizer : kOptimizers) {
+      std::vector<float> row(3 * width);
+      std::vector<ScalarWeight> expected(width);
+      for (int t = 1; t <= 5; ++t) {
+        const std::vector<float> sums = random_floats(t, width);
+        const backend::RowPair pair{row.data(), sums.data()};
+        device.update(optimizer.update(t, 4), {0, width, width}, {&pair, 1});
+        for (size_t i = 0; i < width; ++i) expected[i].step(optimizer, sums[i] / 4.0, t);
+      }
+      for (size_t i = 0; i < width; ++i) REQUIRE(near(row[i], expected[i].w));
+    }
+  });
+}
+
+TEST_CASE("an update treats its tail as it treats its body") {
+  on_every_target([](const backend::Device& device, size_t width) {
+    for (const optim::Optimizer& optimizer : kOptimizers) {
+      std::vector<float> row(3 * width, 0.3F);
+      const std::vector<float> gradient(width, 0.7F);
+      const backend::RowPair pair{row.data(), gradient.data()};
+      device.update(optimizer.update(3, 7), {0, width, width}, {&pair, 1});
+      REQUIRE(row[0] == row[width - 1]);
+    }
+  });
+}
+
+TEST_CASE("activations match their definitions") {
+  on_every_target([](const backend::Device& device, size_t width) {
+    const std::vector<float> x = random_floats(1, 2 * width);
+    const std::vector<float> bias = random_floats(2, width);
+    for (const Activation kind : {Activation::kRelu, Activation::kSigmoid, Activation::kTanh}) {
+      std::vector<float> y = x;
+      device.activate(kind, bias.data(), {y.data(), 2, width});
+      for (size_t i = 0; i < y.size(); ++i) {
+        const double z = x[i] + bias[i % width];
+        const double smooth = kind == Activation::kTanh ? std::tanh(z) : 1 / (1 + std::exp(-z));
+        REQUIRE(near(y[i], kind == Activation::kRelu ? std::max(z, 0.0) : smooth));
+      }
+    }
+  });
+}
+
+TEST_CASE("pair products are the sum over all pairs of fields") {
+  on_every_target([](const backend::Device& device, size_t dim) {
+    constexpr size_t kFields = 4;
+    const std::vector<float> x = random_floats(3, kFields * dim);
+    double expected = 0;
+    for (size_t i = 0; i < x.size(); ++i) {
+      for (size_t j = i + dim; j < x.size(); j += dim) expected += x[i] * x[j];
+    }
+    float actual = 0;
+    device.pair_products({x.data(), 1, x.size()}, dim, {&actual, 1, 1});
+    REQUIRE(near(actual, expected));
+  });
+}
+
+TEST_CASE("a NaN or an infinity is found wherever it is") {
+  on_every_target([](const backend::Device& device, size_t width) {
+    using Limits = std::numeric_limits<float>;
+    REQUIRE(device.all_finite(std::vector<float>(width, Limits::max())));
+    for (size_t i = 0; i < width; ++i) {
+      std::vector<float> values(width);
+      values[i] = i % 2 == 0 ? Limits::quiet_NaN() : -Limits::infinity();
+      REQUIRE(!device.all_finite(values));
+    }
+  });
+}
+
+}  // namespace flotilla::testing

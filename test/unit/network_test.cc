@@ -1,0 +1,97 @@
+#include "net/network.h"
+
+#include "net/handshake.h"
+#include "net/mailbox.h"
+#include "schemas/parameters_generated.h"
+#include "testing.h"
+
+namespace flotilla::testing {
+namespace {
+
+using net::Handshake;
+using Side = Handshake::Side;
+
+// Plays both sides to the end, and returns every byte that they exchanged.
+std::string shake(Handshake& caller, Handshake& listener) {
+  std::string heard;
+  std::optional<flatbuffers::DetachedBuffer> message = caller.open();
+  for (bool to_listener = true; message; to_listener = !to_listener) {
+    const std::span bytes(message->data(), message->size());
+    heard.append(bytes.begin(), bytes.end());
+    message = (to_listener ? listener : caller).receive(std::as_bytes(bytes));
+  }
+  return heard;
+}
+
+net::Letter next_letter(net::Mailbox& mailbox) {
+  auto letter = mailbox.letters().pop_within(60);
+  if (!letter) throw Error("no letter came");
+  return std::move(*letter);
+}
+
+}  // namespace
+
+TEST_CASE("the token is proved and never sent") {
+  Handshake caller(Side::kCaller, "open sesame");
+  Handshake listener(Side::kListener, "open sesame");
+  CHECK(shake(caller, listener).find("sesame") == std::string::npos);
+  CHECK(caller.succeeded());
+  CHECK(listener.succeeded());
+}
+
+TEST_CASE("both sides learn of another token or version") {
+  const auto refusals = [](Handshake caller, Handshake listener) {
+    shake(caller, listener);
+    CHECK(!caller.succeeded());
+    CHECK(!listener.succeeded());
+    return caller.refusal() + " | " + listener.refusal();
+  };
+  CHECK(has(refusals({Side::kCaller, "a"}, {Side::kListener, "b"}), "TOKEN | has another token"));
+  CHECK(has(refusals({Side::kCaller, ""}, {Side::kListener, "b"}), "this process has none"));
+  const std::string versions = refusals({Side::kCaller, "", 2}, {Side::kListener, "", 1});
+  CHECK(has(versions, "version 1, not 2"));
+  CHECK(has(versions, "version 2, not 1"));
+}
+
+TEST_CASE("a recorded proof does not open another connection") {
+  Handshake caller(Side::kCaller, "secret");
+  Handshake first(Side::kListener, "secret");
+  Handshake second(Side::kListener, "secret");
+  const auto pass = [](const flatbuffers::DetachedBuffer& message, Handshake& to) {
+    return to.receive(std::as_bytes(std::span(message.data(), message.size())))
+        .value_or(flatbuffers::DetachedBuffer());
+  };
+  const auto proof = pass(pass(caller.open(), first), caller);
+  pass(caller.open(), second);
+  pass(proof, second);
+  pass(proof, first);
+  CHECK(first.succeeded());
+  CHECK(!second.succeeded());
+}
+
+TEST_CASE("messages arrive whole and in order, until one is over the limit") {
+  constexpr size_t kFloats = 1 << 18;
+  const std::vector<float> tensor = random_floats(1, kFloats + 1);
+  net::Mailbox inbox(256, kFloats * sizeof(float));
+  net::Mailbox replies(256, 0);
+  net::Network server("token");
+  net::Network client("token");
+  const auto connection = client.connect(server.listen({"127.0.0.1"}, inbox), replies, 60);
+  const auto send = [&](size_t floats) {
+    const auto bytes = std::as_bytes(std::span(tensor).first(floats));
+    client.send(connection,
+                {net::packed(wire::ReplyT{.number = floats}), {bytes.first(3), bytes.subspan(3)}});
+  };
+  for (const size_t floats : {kFloats, size_t{1}, kFloats / 3, kFloats + 1}) send(floats);
+  for (const size_t floats : {kFloats, size_t{1}, kFloats / 3}) {
+    const net::Letter letter = next_letter(inbox);
+    CHECK(net::verified<wire::Reply>(letter.header.span()).number() == floats);
+    REQUIRE(letter.payload->size() == floats * sizeof(float));
+    CHECK(
+        std::ranges::equal(letter.payload->span(), std::as_bytes(std::span(tensor).first(floats))));
+  }
+  CHECK(has(next_letter(inbox).closed.value_or(""), "over the limit"));
+  CHECK(next_letter(replies).closed);
+}
+
+}  // namespace flotilla::testing

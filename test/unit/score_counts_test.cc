@@ -1,0 +1,58 @@
+#include "train/score_counts.h"
+
+#include <algorithm>
+
+#include "testing.h"
+
+namespace flotilla::testing {
+namespace {
+
+using Scored = std::pair<float, bool>;
+
+// By the ranks of the positives, with ties sharing theirs.
+double exact_auc(std::vector<Scored> rows) {
+  std::sort(rows.begin(), rows.end());
+  double ranks = 0;
+  double positives = 0;
+  for (size_t first = 0, end = 0; first < rows.size(); first = end) {
+    while (end < rows.size() && rows[end].first == rows[first].first) ++end;
+    for (size_t i = first; i < end; ++i) {
+      ranks += rows[i].second ? static_cast<double>(first + end + 1) / 2 : 0;
+      positives += rows[i].second ? 1 : 0;
+    }
+  }
+  const double negatives = static_cast<double>(rows.size()) - positives;
+  return (ranks - positives * (positives + 1) / 2) / (positives * negatives);
+}
+
+double merged_auc(const std::vector<Scored>& rows, size_t parts) {
+  std::vector<train::ScoreCounts> counts(parts);
+  for (size_t i = 0; i < rows.size(); ++i) counts[i % parts].add(rows[i].first, rows[i].second);
+  train::ScoreCounts total;
+  for (train::ScoreCounts& part : counts) {
+    const std::vector<uint64_t> words = part.words();
+    total.merge({part.shift(), words});
+  }
+  return total.auc().value_or(-1);
+}
+
+}  // namespace
+
+TEST_CASE("merged AUC is within 1e-4 of exact, wherever the scores crowd") {
+  for (const auto& [base, span] : {std::pair{0.0, 1.0}, {0.0, 1e-6}, {0.5, 1e-5}, {0.9999, 1e-4}}) {
+    std::vector<Scored> rows;
+    for (uint64_t i = 0; i < 400'000; ++i) {
+      const double u = unit_interval(draw(1, i));
+      rows.emplace_back(static_cast<float>(base + span * u), unit_interval(draw(2, i)) < u * u);
+    }
+    const double whole = merged_auc(rows, 1);
+    CHECK(near(whole, exact_auc(rows), 1e-4));
+    CHECK(merged_auc(rows, 3) == whole);
+  }
+}
+
+TEST_CASE("there is no AUC with one class") {
+  CHECK(merged_auc({{0.1F, true}, {0.2F, true}}, 1) == -1);
+}
+
+}  // namespace flotilla::testing
