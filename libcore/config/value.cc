@@ -60,9 +60,9 @@ Value Value::map() {
 }
 
 const Value& Value::operator[](std::string_view name) const {
-  static const Value kAbsent;
+  static const Value absent;
   const auto found = std::find(names.begin(), names.end(), name);
-  return found == names.end() ? kAbsent : items[static_cast<size_t>(found - names.begin())];
+  return found == names.end() ? absent : items[static_cast<size_t>(found - names.begin())];
 }
 
 Value& Value::entry(const std::string& name) {

@@ -37,14 +37,12 @@ void KeyPlan::build(size_t examples, const uint64_t* ids, const uint8_t* present
 
   id_starts_.assign(1, 0);
   row_starts_.assign(1, layout_.widest_row());
-  group_ids_.clear();
-  group_rows_.clear();
+  groups_.clear();
   for (size_t server = 0; server < shards_.servers; ++server) {
     size_t id = id_starts_.back();
     size_t row = row_starts_.back();
     for (size_t table = 0; table < tables; ++table) {
-      group_ids_.push_back(id);
-      group_rows_.push_back(row);
+      groups_.push_back({id, row, layout_.tables[table].width});
       id += counts_[server * tables + table];
       row += counts_[server * tables + table] * layout_.tables[table].width;
     }
@@ -55,9 +53,9 @@ void KeyPlan::build(size_t examples, const uint64_t* ids, const uint8_t* present
   ids_.resize(distinct_.size());
   place_of_.assign(1, 0);
   for (const auto& [id, group, rank] : distinct_) {
-    ids_[group_ids_[group] + rank] = id;
-    const size_t width = layout_.tables[group % tables].width;
-    place_of_.push_back(static_cast<uint32_t>(group_rows_[group] + rank * width));
+    const GroupStart& start = groups_[group];
+    ids_[start.id + rank] = id;
+    place_of_.push_back(static_cast<uint32_t>(start.row + rank * start.width));
   }
   for (uint32_t& place : places_) place = place_of_[place];
 }

@@ -32,6 +32,11 @@ class KeyPlan {
     uint32_t group;  // server * tables + table
     uint32_t rank;   // Within the group.
   };
+  struct GroupStart {
+    size_t id;
+    size_t row;
+    size_t width;
+  };
   void find_distinct(size_t table, size_t examples, const uint64_t* ids, const uint8_t* present);
 
   const Layout& layout_;
@@ -44,8 +49,7 @@ class KeyPlan {
 
   std::vector<Distinct> distinct_;
   std::vector<uint32_t> slots_;  // A hash table of positions in `distinct_`, counted from 1.
-  std::vector<size_t> group_ids_;
-  std::vector<size_t> group_rows_;
+  std::vector<GroupStart> groups_;
   std::vector<uint32_t> place_of_;
 };
 

@@ -151,7 +151,7 @@ void Agenda::count_files(double now) {
 }
 
 void Agenda::done(Member& member, const wire::DoneT& done, double now) {
-  if (!std::exchange(member.has_task, false)) throw net::BadMessage("it had no task");
+  member.has_task = false;
   for (const auto& count : done.files) counts_.at(count->file) = *count;
   if (done.metrics && metrics_) metrics_->merge(*done.metrics);
   if (const wire::SavedPartT* saved = done.saved.get()) {

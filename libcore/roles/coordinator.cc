@@ -81,14 +81,14 @@ void Coordinator::hear(Member& member, const cluster::Message& message, double n
     take_progress(member, beat->progress.get(), now);
   } else if (const wire::LeaveT* leave = message.AsLeave()) {
     lose(member, leave->reason);
-  } else if (member.spare) {
-    lose(member, "it spoke out of turn");
-  } else if (const wire::ReadyT* ready = message.AsReady(); ready != nullptr && !agenda_) {
+  } else if (const wire::ReadyT* ready = message.AsReady();
+             ready != nullptr && !agenda_ && !member.spare) {
     member.ready = *ready;
     member.is_ready = true;
     if (!members_.missing().empty()) return;
     blaming(kScheduler, [&] { agenda_.emplace(job_, options_.earlier, members_, effects_, now); });
-  } else if (const wire::DoneT* done = message.AsDone(); done != nullptr && agenda_) {
+  } else if (const wire::DoneT* done = message.AsDone();
+             done != nullptr && agenda_ && member.has_task) {
     take_progress(member, done->progress.get(), now);
     const Agenda::Phase before = agenda_->phase();
     agenda_->done(member, *done, now);

@@ -121,7 +121,7 @@ std::string Job::hash() const {
 }
 
 std::optional<config::Difference> Job::difference(const Job& other, Scope scope) const {
-  const auto real = config::first_difference(canonical(*this, scope), canonical(other, scope));
+  auto real = config::first_difference(canonical(*this, scope), canonical(other, scope));
   if (!real || !(real->key.starts_with("model") || real->key.starts_with("parameters")))
     return real;
   // Users know the model and its optimizers by the keys that they wrote.

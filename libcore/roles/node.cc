@@ -17,8 +17,6 @@
 namespace flotilla::roles {
 namespace {
 
-using wire::Outcome;
-
 constexpr double kTickSeconds = 0.04;  // The scheduler's step is at most this old.
 constexpr double kAttemptSeconds = 2;
 constexpr double kReminderSeconds = 10;

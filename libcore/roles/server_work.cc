@@ -72,16 +72,7 @@ class ServerWork final : public Work {
     if (!server_) return false;
     const double end = monotonic_seconds() + kServingSeconds;
     while (auto letter = mailbox_.letters().pop_within(kServingSeconds)) {
-      own_.pulse.busy = true;
-      const net::ConnectionId from = letter->from;
-      try {
-        server_->handle(std::move(*letter));
-      } catch (const net::BadMessage& error) {
-        log::warning("dropped a connection: {}", error.what());
-        network_.close(from);
-      }
-      own_.pulse.busy = false;
-      own_.pulse.beat();
+      handle(std::move(*letter));
       if (monotonic_seconds() > end) break;
     }
     count_rows();
@@ -89,6 +80,19 @@ class ServerWork final : public Work {
   }
 
  private:
+  void handle(net::Letter letter) {
+    own_.pulse.busy = true;
+    const net::ConnectionId from = letter.from;
+    try {
+      server_->handle(std::move(letter));
+    } catch (const net::BadMessage& error) {
+      log::warning("dropped a connection: {}", error.what());
+      network_.close(from);
+    }
+    own_.pulse.busy = false;
+    own_.pulse.beat();
+  }
+
   void set_up(const wire::StartT& start) {
     rank_ = start.rank;
     const cluster::ShardMap map{start.servers.size(), start.server_of_shard};

@@ -11,14 +11,19 @@ namespace {
 using net::Handshake;
 using Side = Handshake::Side;
 
+// The answer, which is empty if there is none.
+flatbuffers::DetachedBuffer pass(const flatbuffers::DetachedBuffer& message, Handshake& to) {
+  return to.receive(std::as_bytes(std::span(message.data(), message.size())))
+      .value_or(flatbuffers::DetachedBuffer());
+}
+
 // Plays both sides to the end, and returns every byte that they exchanged.
 std::string shake(Handshake& caller, Handshake& listener) {
   std::string heard;
-  std::optional<flatbuffers::DetachedBuffer> message = caller.open();
-  for (bool to_listener = true; message; to_listener = !to_listener) {
-    const std::span bytes(message->data(), message->size());
-    heard.append(bytes.begin(), bytes.end());
-    message = (to_listener ? listener : caller).receive(std::as_bytes(bytes));
+  flatbuffers::DetachedBuffer message = caller.open();
+  for (bool to_listener = true; message.size() > 0; to_listener = !to_listener) {
+    heard.append(message.data(), message.data() + message.size());
+    message = pass(message, to_listener ? listener : caller);
   }
   return heard;
 }
@@ -57,10 +62,6 @@ TEST_CASE("a recorded proof does not open another connection") {
   Handshake caller(Side::kCaller, "secret");
   Handshake first(Side::kListener, "secret");
   Handshake second(Side::kListener, "secret");
-  const auto pass = [](const flatbuffers::DetachedBuffer& message, Handshake& to) {
-    return to.receive(std::as_bytes(std::span(message.data(), message.size())))
-        .value_or(flatbuffers::DetachedBuffer());
-  };
   const auto proof = pass(pass(caller.open(), first), caller);
   pass(caller.open(), second);
   pass(proof, second);
