@@ -64,6 +64,13 @@ class Program {
     } catch (const CLI::ParseError& error) {
       throw InputError("{}; see {} --help", error.what(), app_.get_name());
     }
+    for (const CLI::App* command : app_.get_subcommands()) {
+      for (const char* option : {"JOB", "--set", "--output"}) {
+        if (app_.count(option) == 0) continue;
+        throw InputError("put {} first; see {} {} --help", command->get_name(), app_.get_name(),
+                         command->get_name());
+      }
+    }
     const auto named = variables_.get("MS_STRATEGY_FILE");
     if (job_.files.empty() && named) job_.files = {*named};
     if (!action_) return run_daemon();

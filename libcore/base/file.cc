@@ -118,6 +118,10 @@ void File::write(std::span<const std::byte> bytes) {
   }
 }
 
+void File::start_sync() {
+  ::sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE);
+}
+
 void File::sync() {
   if (::fsync(descriptor_) != 0 && errno != EINVAL) throw_file_error("write", path_, errno);
 }

@@ -30,6 +30,8 @@ class File {
   // Fills `into`, or throws.
   void read_at(uint64_t offset, std::span<std::byte> into) const;
   void write(std::span<const std::byte> bytes);
+  // Starts what has been written on its way to the disk, so that `sync` has less to wait for.
+  void start_sync();
   void sync();
   // Takes a lock that lasts as long as this object. False if another process has it.
   bool try_lock();

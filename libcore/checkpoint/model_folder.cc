@@ -44,14 +44,19 @@ class WeightSink {
   WeightSink(const backend::Device& device, Digest& digest, Pulse& pulse)
       : device_(device), digest_(digest), pulse_(pulse) {}
 
-  void write(TensorWriter& file, const Parameter& parameter, uint64_t id,
-             std::span<const float> weights) {
-    if (!device_.all_finite(weights)) {
+  // `runs` holds a run of weights for each of `ids`, all of one length.
+  void write(TensorWriter& file, const Parameter& parameter, std::span<const uint64_t> ids,
+             std::span<const float> runs) {
+    if (!device_.all_finite(runs)) {
       throw InputError("the last step left NaN or infinity in {}; lower optimizer.learning_rate",
                        quote(parameter.name));
     }
-    digest_.add(draw(hash_text(parameter.name), id), std::as_bytes(weights));
-    file.append(std::as_bytes(weights));
+    const uint64_t name = hash_text(parameter.name);
+    const size_t length = runs.size() / ids.size();
+    for (size_t i = 0; i < ids.size(); ++i) {
+      digest_.add(draw(name, ids[i]), std::as_bytes(runs.subspan(i * length, length)));
+    }
+    file.append(std::as_bytes(runs));
     pulse_.beat();
   }
 
@@ -69,10 +74,30 @@ void save_blocks(table::Store& store, const Path& path, WeightSink& sink) {
   TensorWriter file(path, tensors);
   for (size_t b = 0; b < store.blocks().size(); ++b) {
     const table::Block& block = store.blocks()[b];
-    sink.write(file, store.layout().parameters[block.parameter], block.offset,
-               store.block_weights(b));
+    const uint64_t id = block.offset;
+    sink.write(file, store.layout().parameters[block.parameter], {&id, 1}, store.block_weights(b));
   }
   file.finish();
+}
+
+void save_rows(TensorWriter& file, const Parameter& parameter, std::span<const float* const> rows,
+               WeightSink& sink) {
+  constexpr size_t kAhead = 32;
+  const size_t width = parameter.shape[0];
+  std::vector<uint64_t> ids;
+  std::vector<float> weights;
+  for (size_t first = 0; first < rows.size(); first += kRowsAtOnce) {
+    ids.resize(std::min(kRowsAtOnce, rows.size() - first));
+    weights.resize(ids.size() * width);
+    for (size_t i = 0; i < ids.size(); ++i) {
+      const float* later = rows[std::min(first + i + kAhead, rows.size() - 1)];
+      prefetch(later - 1);
+      prefetch(later + parameter.offset + width - 1);
+      ids[i] = table::RowIndex::id_of(rows[first + i]);
+      std::copy_n(rows[first + i] + parameter.offset, width, &weights[i * width]);
+    }
+    sink.write(file, parameter, ids, weights);
+  }
 }
 
 // All the ids come first, which keeps every tensor aligned.
@@ -90,8 +115,7 @@ FileSum save_tables(table::Store& store, const Path& path, WeightSink& sink, Pul
   for (size_t t = 0; t < layout.tables.size(); ++t) {
     rows[t].reserve(store.row_count(t));
     for (size_t shard = 0; shard < table::kShards; ++shard) {
-      for (const float* row : store.sorted_rows(t, shard)) {
-        const uint64_t id = table::RowIndex::id_of(row);
+      for (const auto& [id, row] : store.sorted_rows(t, shard)) {
         file.append(std::as_bytes(std::span(&id, 1)));
         rows[t].push_back(row);
       }
@@ -99,13 +123,7 @@ FileSum save_tables(table::Store& store, const Path& path, WeightSink& sink, Pul
     }
   }
   for (const Parameter& p : layout.parameters) {
-    if (!p.sparse) continue;
-    constexpr size_t kAhead = 8;
-    const std::vector<const float*>& all = rows[p.table];
-    for (size_t i = 0; i < all.size(); ++i) {
-      if (i + kAhead < all.size()) prefetch(all[i + kAhead]);
-      sink.write(file, p, table::RowIndex::id_of(all[i]), {all[i] + p.offset, p.shape[0]});
-    }
+    if (p.sparse) save_rows(file, p, rows[p.table], sink);
   }
   return file.finish();
 }

@@ -35,12 +35,12 @@ class SavedModel {
 
   Path job_file() const;
 
-  // Sets the weights of the store's shards. The two must have the same parameters.
+  // Throws InputError unless the two have the same parameters.
+  void check_parameters(const Layout& layout) const;
+  // Checks that, and sets the weights of the store's shards.
   void load(table::Store& store, Pulse& pulse) const;
 
  private:
-  void check_parameters(const Layout& layout) const;
-
   Path folder_;
   std::vector<Parameter> parameters_;
   std::vector<std::string> table_files_;

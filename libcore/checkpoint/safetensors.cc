@@ -44,6 +44,7 @@ void TensorWriter::append(std::span<const std::byte> bytes) {
 
 void TensorWriter::flush() {
   file_.write(pending_);
+  file_.start_sync();
   checksum_.add(pending_);
   written_ += pending_.size();
   pending_.clear();

@@ -116,6 +116,11 @@ std::string Variables::token() const {
 
 Environment Variables::environment(Daemon daemon) const {
   const RoleName& own = kRoles[static_cast<size_t>(daemon)];
+  if (daemon == Daemon::kWorker && !get("MS_ROLE")) {
+    throw InputError(
+        "MS_ROLE is not set, though other MS_* variables are; set it to MS_WORKER to join a "
+        "cluster, or unset them to train alone");
+  }
   check_role(require("MS_ROLE", own.value), own);
   Environment result{scheduler(),
                      number("MS_WORKER_NUM", "the number of workers", 1, kMaxWorkers),

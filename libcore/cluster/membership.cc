@@ -7,6 +7,16 @@
 
 namespace flotilla::cluster {
 
+namespace {
+
+// Empty for a node with no id.
+std::string wanted_name(const wire::JoinT& join) {
+  if (!parse_integer(join.node_id)) return join.node_id;
+  return fmt::format("{}-{}", role_name(join.role), join.node_id);
+}
+
+}  // namespace
+
 const char* role_name(wire::Role role) {
   return role == wire::Role::Worker ? "worker" : "pserver";
 }
@@ -28,18 +38,16 @@ bool Membership::has_name(const std::string& name) const {
 }
 
 Member& Membership::add(net::ConnectionId connection, wire::JoinT join, double now) {
-  const auto numbered = [&](const auto& n) {
-    return fmt::format("{}-{}", role_name(join.role), n);
-  };
-  std::string name = join.node_id;
-  if (parse_integer(name)) name = numbered(name);
+  std::string name = wanted_name(join);
   for (const Member& other : members_) {
-    if (other.name == name && !other.join.node_id.empty()) {
+    if (!name.empty() && wanted_name(other.join) == name) {
       throw InputError("MS_NODE_ID {} is in use by {}; give each node its own", quote(join.node_id),
                        other.describe());
     }
   }
-  for (size_t n = 0; name.empty() || has_name(name); ++n) name = numbered(n);
+  // A node that came earlier with no id may have been given this very name.
+  const std::string stem = name.empty() ? role_name(join.role) : name;
+  for (size_t n = 0; name.empty() || has_name(name); ++n) name = fmt::format("{}-{}", stem, n);
   const bool spare = vacancies(join.role) == 0;
   return members_.emplace_back(Member{.connection = connection,
                                       .join = std::move(join),

@@ -1,6 +1,8 @@
 // The `cluster` section of a job.
 #pragma once
 
+#include <algorithm>
+
 #include "config/section.h"
 
 namespace flotilla::cluster {
@@ -10,7 +12,7 @@ struct ClusterOptions {
 
   // Silence is judged before `node_timeout` is up, to leave every daemon time to hear and end.
   double silence_limit() const { return 0.7 * node_timeout; }
-  double beat_interval() const { return node_timeout < 10 ? node_timeout / 10 : 1; }
+  double beat_interval() const { return std::min({node_timeout, progress_timeout, 10.0}) / 10; }
   // A loop that was away for this long was itself suspended, and cannot judge others' silence.
   double suspension_limit() const { return 0.35 * node_timeout; }
 

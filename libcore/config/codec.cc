@@ -13,6 +13,7 @@ namespace {
 constexpr int64_t kMaxRange = 100'000;
 
 [[noreturn]] void expected(const Value& value, std::string_view what) {
+  if (value.is_null()) value.fail(fmt::format("expected {}, not null", what));
   value.fail(fmt::format("expected {}, not {}", what,
                          quote(value.is_scalar() ? value.text : to_line(value))));
 }

@@ -24,6 +24,11 @@ Option& Option::keeps_model() {
   return *this;
 }
 
+Option& Option::no_default() {
+  has_default_ = false;
+  return *this;
+}
+
 Option& Option::not_built(std::vector<std::string> choices) {
   unbuilt_choices_ = std::move(choices);
   return *this;
@@ -101,6 +106,17 @@ void Section::refuse_unknown(const std::string& name, const Value& value) const 
   value.fail("unknown key" + suggest(name, known));
 }
 
+void Section::expand(Value& map) const {
+  if (map.is_scalar() && !shorthand_.empty()) {
+    map = Value{.place = map.place, .key = map.key}.set(shorthand_, map);
+  }
+  for (const Option& option : options_) {
+    if (option.section_ && !map[option.name_].is_null()) {
+      option.section_->expand(map.entry(option.name_));
+    }
+  }
+}
+
 void Section::read(const Value& map) const {
   if (map.is_null()) return;
   if (map.is_scalar() && !shorthand_.empty()) return read(Value::map().set(shorthand_, map));
@@ -148,7 +164,8 @@ std::string Section::reference(const std::string& prefix) const {
       continue;
     }
     const Value standard = option.encode_();
-    const bool has_default = !standard.is_null() && !(standard.is_list() && standard.items.empty());
+    const bool has_default = option.has_default_ && !standard.is_null() &&
+                             !(standard.is_list() && standard.items.empty());
     std::string help = option.help_;
     if (option.applies_) help += fmt::format(" Only with {}.", option.condition_);
     if (option.reserved_) help += " **Not built yet:** only the default is accepted.";

@@ -32,6 +32,8 @@ class Option {
   Option& per_host();
   // It does not affect the trained model.
   Option& keeps_model();
+  // Its variable's first value is no default, so the reference shows none.
+  Option& no_default();
   // These further choices are known, and refused.
   Option& not_built(std::vector<std::string> choices);
   // It is refused, and not written, unless `applies` once the whole section has been read.
@@ -56,6 +58,7 @@ class Option {
   std::function<bool()> applies_;
   bool per_host_ = false;
   bool keeps_model_ = false;
+  bool has_default_ = true;
   std::shared_ptr<void> reserved_;  // The variable of an option that is not built.
 };
 
@@ -100,6 +103,8 @@ class Section {
   // A map inside this one. If `shorthand` names one of its options, a lone value sets that.
   Section& section(std::string name, std::string help, std::string shorthand = "");
 
+  // Spells out the shorthands in `map`, so that merging it with another loses nothing.
+  void expand(Value& map) const;
   // Sets the variables from `map`. Unknown keys and bad values throw InputError.
   void read(const Value& map) const;
   Value write(Scope scope = Scope::kAll) const;

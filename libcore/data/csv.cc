@@ -14,7 +14,10 @@ namespace {
 class CsvReader final : public Reader {
  public:
   CsvReader(const Path& path, const DataOptions& options, Labels labels)
-      : options_(options), labels_(labels), scanner_(path, options.comment.value_or("")) {
+      : options_(options),
+        labels_(labels),
+        scanner_(path, options.comment.value_or(""), options.quotes.value_or(true)),
+        splitter_(options.quotes.value_or(true)) {
     if (options.format == DataOptions::Format::kTsv) candidates_ = "\t";
     if (options.separator) candidates_ = *options.separator;
     if (candidates_.size() == 1) scanner_.set_separator(candidates_[0]);
@@ -35,6 +38,12 @@ class CsvReader final : public Reader {
   }
 
   void parse(Examples& out) override {
+    if (!options_.quotes && swallows_rows()) {
+      throw BadRow(
+          "{}:{}: a quote here runs on over lines that look like rows; set data.quotes to false if "
+          "it is plain text, or to true if it is meant",
+          scanner_.path().string(), scanner_.mark().line);
+    }
     const bool well_formed = splitter_.split(scanner_.record(), separator_);
     const std::vector<std::string_view>& cells = splitter_.cells();
     if (!well_formed && cells.size() <= names_.size()) {
@@ -69,6 +78,19 @@ class CsvReader final : public Reader {
   [[noreturn]] void refuse(size_t cell, std::string_view problem) const {
     throw BadRow("{}:{}: column {} ({}): {}", scanner_.path().string(), scanner_.mark().line,
                  cell + 1, printable(names_[cell]), problem);
+  }
+
+  // Whether the record's first two lines each have the separators of a whole row.
+  bool swallows_rows() const {
+    const std::string_view record = scanner_.record();
+    const size_t end = record.find('\n');
+    if (end == std::string_view::npos || names_.size() < 2) return false;
+    const auto is_whole = [&](std::string_view text) {
+      text = text.substr(0, text.find('\n'));
+      return static_cast<size_t>(std::count(text.begin(), text.end(), separator_)) + 1 ==
+             names_.size();
+    };
+    return is_whole(record) && is_whole(record.substr(end + 1));
   }
 
   // Spreadsheets write an empty row as separators alone. In a file that is to be scored, that is a
@@ -158,7 +180,8 @@ class CsvReader final : public Reader {
                      names_any ? suggest(name, names_)
                                : fmt::format("; the line reads {}. If the file has no header, list "
                                              "its columns in data.columns; if lines come before "
-                                             "it, remove them or set data.comment",
+                                             "it, remove them or set data.comment; if its cells "
+                                             "were not told apart, set data.separator",
                                              quote(scanner_.record())));
   }
 

@@ -74,8 +74,10 @@ std::optional<float> parse_label(const LabelOptions& label, std::string_view cel
 std::string label_problem(const LabelOptions& label, std::string_view cell) {
   const char* problem =
       "is not 0 or 1; say what it means with data.label's positive and negative, "
-      "at_least or classes";
-  if (label.kind == LabelOptions::Kind::kClass) {
+      "at_least or classes, or set model.loss: regression";
+  if (equal_ignoring_case(cell, label.column)) {
+    problem = "is the column's name; if this line is a second header, remove it";
+  } else if (label.kind == LabelOptions::Kind::kClass) {
     problem = "is not in data.label.classes; add it there";
   } else if (!label.positive.empty()) {
     problem = "is in neither data.label.positive nor data.label.negative; add it to one";

@@ -62,6 +62,9 @@ void DataOptions::declare(config::Section& section) {
   section.add("columns", columns, "The names of all columns, for files without a header.");
   section.add("separator", separator, "One character, or `tab`. Unset: told from the file.")
       .keeps_model();
+  section.add("quotes", quotes,
+              "Whether `\"` can quote a cell, or is plain text. Unset: it can, but a row is bad if "
+              "its quotes seem to swallow other rows.");
   section.add("comment", comment, "Lines that start with this text are skipped.");
   section.add("missing", missing, "Cells that stand for no value, as an empty one does.");
   section.add("dense", dense, "Columns of numbers. A missing one is 0.");

@@ -40,6 +40,7 @@ struct DataOptions {
   double holdout = 0;
   config::Names columns;
   std::optional<std::string> separator;
+  std::optional<bool> quotes;
   std::optional<std::string> comment;
   std::vector<std::string> missing;
   LabelOptions label;

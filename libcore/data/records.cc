@@ -43,8 +43,8 @@ bool is_padding(char c, char separator) {
 
 }  // namespace
 
-RecordScanner::RecordScanner(const Path& path, std::string comment)
-    : file_(File::open(path)), comment_(std::move(comment)), buffer_(kReadBytes) {
+RecordScanner::RecordScanner(const Path& path, std::string comment, bool quotes)
+    : file_(File::open(path)), comment_(std::move(comment)), quotes_(quotes), buffer_(kReadBytes) {
   while (end_ < 8 && fill()) {
   }
   refuse_other_formats(path, unread());
@@ -64,8 +64,9 @@ bool RecordScanner::fill() {
 
 void RecordScanner::refuse_unended(bool at_end) const {
   if (at_end || unread().substr(0, kMaxRecordBytes).find('\n') != kNowhere) {
-    throw InputError("{}:{}: a quote opens here and is not closed; close it, or remove it",
-                     path().string(), next_.line);
+    throw InputError(
+        "{}:{}: a quote opens here and is not closed; close it, or set data.quotes: false",
+        path().string(), next_.line);
   }
   throw InputError("{}:{}: the line is longer than the limit of 1 MiB; check its line ends",
                    path().string(), next_.line);
@@ -75,7 +76,8 @@ void RecordScanner::refuse_unended(bool at_end) const {
 size_t RecordScanner::find_record_end(bool is_comment) const {
   const std::string_view text = unread();
   const size_t line_end = text.find('\n');
-  if (line_end == kNowhere || is_comment || text.substr(0, line_end).find('"') == kNowhere) {
+  if (line_end == kNowhere || is_comment || !quotes_ ||
+      text.substr(0, line_end).find('"') == kNowhere) {
     return line_end;
   }
   bool at_cell_start = true;
@@ -152,7 +154,7 @@ bool CellSplitter::split(std::string_view record, char separator) {
   const size_t size = record.size();
   for (size_t at = 0; at <= size; ++at) {
     while (at < size && is_padding(record[at], separator)) ++at;
-    if (at < size && record[at] == '"') {
+    if (at < size && record[at] == '"' && quotes_) {
       at = take_quoted(record, at);
       while (at < size && is_padding(record[at], separator)) ++at;
       if (at < size && record[at] != separator) return false;

@@ -17,7 +17,7 @@ inline constexpr size_t kMaxRecordBytes = size_t{1} << 20;
 class RecordScanner {
  public:
   // Refuses a file that is compressed, binary, or UTF-16.
-  RecordScanner(const Path& path, std::string comment);
+  RecordScanner(const Path& path, std::string comment, bool quotes);
 
   // Until this is called, any of the usual separators starts a cell.
   void set_separator(char separator) { separators_ = separator; }
@@ -38,6 +38,7 @@ class RecordScanner {
 
   File file_;
   std::string comment_;
+  bool quotes_;
   std::string separators_ = ",\t;|";
   std::vector<char> buffer_;
   size_t begin_ = 0;
@@ -50,6 +51,8 @@ class RecordScanner {
 // Splits records into cells, without their quotes and the spaces around them.
 class CellSplitter {
  public:
+  explicit CellSplitter(bool quotes) : quotes_(quotes) {}
+
   // False if text follows a closing quote; the last cell is then the faulty one.
   bool split(std::string_view record, char separator);
   // They last until the next `split`, and no longer than its record.
@@ -58,6 +61,7 @@ class CellSplitter {
  private:
   size_t take_quoted(std::string_view record, size_t at);
 
+  bool quotes_;
   std::vector<std::string_view> cells_;
   std::string unquoted_;
 };

@@ -16,7 +16,7 @@ struct LayerOptions {
     std::vector<std::string> types;
     for (const OpType& known : op_types()) types.push_back(known.name);
     section.add("name", name, "Letters, digits, `_` and `-`. Unset: its type and its number.");
-    section.choice("type", type, types, "The op. Every layer must give it.");
+    section.choice("type", type, types, "The op. Every layer must give it.").no_default();
     section.add("input", inputs,
                 "Earlier layers, or `dense_input` for the dense columns. Unset: the layer before.");
   }

@@ -115,6 +115,11 @@ config::Value ModelOptions::layer_list(const Signature& signature) const {
         "model.preset: fm and deepfm need columns in data.sparse; list some, or choose the preset "
         "lr or dnn");
   }
+  if (preset == Preset::kFm && signature.sparse_columns.size() == 1) {
+    throw InputError(
+        "model.preset: fm needs two columns in data.sparse to make a pair; list another, or choose "
+        "the preset lr");
+  }
   // A lone column makes no pairs, which leaves the other terms.
   const bool uses_pairs = has_pairs && signature.sparse_columns.size() > 1;
   PresetWriter writer(*this, signature);

@@ -1,7 +1,6 @@
 #include "roles/agenda.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/text.h"
 #include "train/tally.h"
@@ -22,9 +21,8 @@ size_t count_on_same_cores(const Member& member, const std::vector<Member*>& amo
 }
 
 std::string describe_files(const Member& worker) {
-  const std::vector<uint64_t>& bytes = worker.ready.file_bytes;
-  return fmt::format("{} sees {} of {}", worker.describe(), counted(bytes.size(), "file"),
-                     counted(std::accumulate(bytes.begin(), bytes.end(), uint64_t{0}), "byte"));
+  return fmt::format("{} sees {}", worker.describe(),
+                     DataSize::of(worker.ready.file_bytes).describe());
 }
 
 }  // namespace
@@ -41,6 +39,10 @@ Agenda::Agenda(const Job& job, const EarlierRun& earlier, cluster::Membership& m
       parts_(servers_.size()),
       summary_(earlier.trained.value_or(Summary())) {
   check_same_files();
+  const std::span<const uint64_t> bytes(files_.file_bytes);
+  if (was_trained_) summary_.check_trained_on(DataSize::of(bytes.first(files_.train_files)));
+  summary_.training_data = DataSize::of(bytes.first(files_.train_files));
+  summary_.evaluation_data = DataSize::of(bytes.subspan(files_.train_files));
   size_t all_threads = 0;
   for (const Member* worker : workers_) all_threads += threads(*worker);
   lanes_ = earlier.lanes.value_or(job.trainer.choose_lanes(all_threads));
@@ -175,6 +177,10 @@ void Agenda::advance(double now) {
     return effects_.commit(parts_);
   }
   if (metrics_) summary_.evaluation = metrics_->evaluation();
+  if (job_.graph->signature().loss == backend::Loss::kBinary && summary_.evaluation.examples > 0 &&
+      !summary_.evaluation.auc) {
+    effects_.note("all evaluated rows have one label, so there is no AUC; check data.label");
+  }
   summary_.bad_evaluation_rows = totals().bad_rows - bad_rows_at_evaluation_;
   phase_ = Phase::kFinished;
 }

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "config/yaml.h"
 #include "roles/commands.h"
+#include "roles/first_model.h"
 #include "roles/job_files.h"
 #include "train/tally.h"
 
@@ -69,6 +70,10 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
     plan.emplace_back("data: not checked, as data.train is not set");
   } else {
     plan.push_back(options.skips_data ? "data: not checked" : check_data(job, lanes));
+  }
+  if (!options.skips_data && !job.trainer.init_from.empty()) {
+    Pulse pulse;
+    open_first_model(job, pulse);
   }
   plan.push_back("job_hash: " + job.hash());
   for (std::string& line : describe_parameters(job)) plan.push_back(std::move(line));

@@ -38,14 +38,21 @@ Value without_defaults(const Value& value, const Value& defaults) {
 }  // namespace
 
 Value JobArguments::load() const {
+  JobOptions options;
+  config::Section section;
+  options.declare(section);
   Value job = Value::map();
+  const auto add = [&](Value part) {
+    section.expand(part);
+    config::merge(job, part);
+  };
   for (const std::string& file : files) {
     const Value part = config::load_yaml(file);
     if (part.is_null()) continue;
     if (!part.is_map()) part.fail("this is not a job; expected sections such as 'data:'");
-    config::merge(job, part);
+    add(part);
   }
-  for (const std::string& text : assignments) config::merge(job, config::parse_assignment(text));
+  for (const std::string& text : assignments) add(config::parse_assignment(text));
   return job;
 }
 
@@ -80,6 +87,7 @@ Job::Job(const Value& source) {
   trainer.check(source["trainer"]);
   const graph::Signature signature = resolve_signature(data, model, source);
   graph = std::make_shared<graph::Graph>(model.layer_list(signature), signature);
+  check_model(*graph, source);
   layout = graph->layout();
   optimizers = apply_rules(parameters, optimizer, layout);
 

@@ -130,6 +130,13 @@ class LocalCluster {
 
 Verdict launch(const JobArguments& arguments, size_t workers, size_t servers,
                const cluster::Variables& variables) {
+  for (const std::string& file : arguments.files) {
+    std::error_code ignored;
+    if (std::filesystem::is_other(file, ignored)) {
+      throw InputError("{} is not a regular file; launch reads the job twice, so save it to one",
+                       file);
+    }
+  }
   const Job job = Job::load(arguments);
   job.strategy.check_cluster(servers);
   variables.token();

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "config/yaml.h"
+#include "data/dataset.h"
 
 namespace flotilla::roles {
 namespace {
@@ -49,6 +50,17 @@ std::optional<Job> read_stored_job(const OutputPaths& paths) {
   return Job(config::load_yaml(paths.job()));
 }
 
+// Unset where the scheduler cannot see the data, which only workers need to.
+std::optional<DataSize> visible_size(const config::Paths& patterns) {
+  std::vector<uint64_t> bytes;
+  try {
+    for (const data::DataFile& file : data::find_files(patterns, "")) bytes.push_back(file.bytes);
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+  return DataSize::of(bytes);
+}
+
 EarlierRun find_earlier_run(const OutputPaths& paths, Job job) {
   const std::optional<Job> stored = read_stored_job(paths);
   const std::optional<Summary> summary = Summary::read(paths.summary());
@@ -72,8 +84,10 @@ EarlierRun find_earlier_run(const OutputPaths& paths, Job job) {
   EarlierRun earlier{stored->trainer.choose_lanes(1)};
   if (has_model && summary) {
     earlier.trained = summary;
-    earlier.finished =
-        summary->verdict && summary->verdict->finished() && job.data.eval == stored->data.eval;
+    summary->check_trained_on(visible_size(job.data.train).value_or(summary->training_data));
+    const DataSize evaluated = summary->evaluation_data;
+    earlier.finished = earlier.was_finished() && job.data.eval == stored->data.eval &&
+                       visible_size(job.data.eval).value_or(evaluated) == evaluated;
   }
   return earlier;
 }

@@ -29,6 +29,8 @@ struct OutputPaths {
 
 // What a job finds of an earlier run of itself.
 struct EarlierRun {
+  bool was_finished() const { return trained && trained->verdict && trained->verdict->finished(); }
+
   std::optional<size_t> lanes;
   std::optional<Summary> trained;  // Set if its model is there.
   bool finished = false;           // If so, nothing is left to do.

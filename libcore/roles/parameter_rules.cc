@@ -11,12 +11,15 @@ namespace flotilla::roles {
 namespace {
 
 void declare_initializer(config::Section& section, Initializer& initializer) {
-  section.choice("type", initializer.type, {"uniform", "normal", "constant"},
-                 "How they are drawn. Unset: as the layer draws them.");
+  section
+      .choice("type", initializer.type, {"uniform", "normal", "constant"},
+              "How they are drawn. Unset: as the layer draws them.")
+      .no_default();
   section
       .add("scale", initializer.scale,
            "The bound, the standard deviation or the constant. Unset: the layer's own.")
-      .range(-1e30, 1e30);
+      .range(-1e30, 1e30)
+      .no_default();
 }
 
 struct Rule {
@@ -65,6 +68,12 @@ void apply_rule(const config::Value& source, Layout& layout,
     config::Section initializer;
     declare_initializer(initializer, parameter.initializer);
     initializer.read(source["initializer"]);
+    if (parameter.initializer.type != Initializer::Type::kConstant &&
+        parameter.initializer.scale == 0) {
+      source["initializer"].fail(fmt::format(
+          "the scale of {} is 0, so nothing would be drawn; give a scale, or type constant",
+          quote(parameter.name)));
+    }
   }
   if (passed_over.size() == layout.parameters.size()) {
     source.fail("it selects no parameter of the model" +

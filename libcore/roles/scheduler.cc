@@ -176,8 +176,17 @@ class Run final : Effects {
   }
   void close(net::ConnectionId connection) override { port_.close(connection); }
   void note(const std::string& line) override { log::info("{}", line); }
-  void store_job(size_t lanes) override { output_.store_job(job_, lanes); }
-  void store_summary(const Summary& summary) override { summary.write(output_.paths().summary()); }
+  // A finished run keeps its record until another evaluation of it has finished too.
+  void store_job(size_t lanes) override {
+    lanes_ = lanes;
+    if (!output_.earlier().was_finished()) output_.store_job(job_, lanes);
+  }
+  void store_summary(const Summary& summary) override {
+    const bool replaces = output_.earlier().was_finished();
+    if (replaces && !(summary.verdict && summary.verdict->finished())) return;
+    summary.write(output_.paths().summary());
+    if (replaces) output_.store_job(job_, lanes_);
+  }
   void commit(std::vector<checkpoint::Part> parts) override {
     commit_.emplace(job_, output_.paths(), std::move(parts));
   }
@@ -187,6 +196,7 @@ class Run final : Effects {
   Switchboard& port_;
   Coordinator coordinator_;
   std::optional<Commit> commit_;
+  size_t lanes_ = 0;
   double shown_at_ = 0;
   double logged_at_ = 0;
 };

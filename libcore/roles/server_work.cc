@@ -5,6 +5,7 @@
 #include "cluster/placement.h"
 #include "net/network.h"
 #include "ps/server.h"
+#include "roles/first_model.h"
 #include "roles/work.h"
 
 namespace flotilla::roles {
@@ -71,10 +72,11 @@ class ServerWork final : public Work {
   bool serve() override {
     if (!server_) return false;
     const double end = monotonic_seconds() + kServingSeconds;
-    while (auto letter = mailbox_.letters().pop_within(kServingSeconds)) {
+    do {
+      std::optional<net::Letter> letter = mailbox_.letters().pop_within(kServingSeconds);
+      if (!letter.has_value()) break;
       handle(std::move(*letter));
-      if (monotonic_seconds() > end) break;
-    }
+    } while (monotonic_seconds() < end);
     count_rows();
     return true;
   }
@@ -101,9 +103,10 @@ class ServerWork final : public Work {
         table::Store::Options{map.shards_of(rank_), job_.optimizers,
                               static_cast<uint64_t>(job_.trainer.seed), start.threads},
         backend::cpu_device());
-    if (start.trained || !job_.trainer.init_from.empty()) {
-      const Path folder = start.trained ? own_.output.model() : Path(job_.trainer.init_from[0]);
-      checkpoint::SavedModel(folder, own_.pulse).load(*store_, own_.pulse);
+    if (start.trained) {
+      checkpoint::SavedModel(own_.output.model(), own_.pulse).load(*store_, own_.pulse);
+    } else if (!job_.trainer.init_from.empty()) {
+      open_first_model(job_, own_.pulse).load(*store_, own_.pulse);
     }
     server_ = std::make_unique<ps::Server>(
         *store_, ps::Server::Options{own_.job_id, start.lanes, job_.strategy.sync},

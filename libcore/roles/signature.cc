@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/text.h"
 
 namespace flotilla::roles {
@@ -62,6 +64,31 @@ graph::Signature resolve_signature(data::DataOptions& data, graph::ModelOptions&
     signature.loss = backend::Loss::kRegression;
   }
   return signature;
+}
+
+void check_model(const graph::Graph& graph, const config::Value& source) {
+  const graph::Signature& signature = graph.signature();
+  std::vector<bool> is_read(signature.sparse_columns.size());
+  for (const TableLayout& table : graph.layout().tables) {
+    for (const size_t column : table.columns) is_read[column] = true;
+  }
+  for (size_t column = 0; column < is_read.size(); ++column) {
+    if (is_read[column]) continue;
+    source["data"]["sparse"].fail(fmt::format("no layer reads {}; embed it, or remove it here",
+                                              quote(signature.sparse_columns[column])));
+  }
+  const auto reads_dense = [](const graph::Graph::Node& node) {
+    return std::count(node.inputs.begin(), node.inputs.end(), 0) > 0;
+  };
+  if (signature.dense_width > 0 &&
+      std::none_of(graph.nodes().begin(), graph.nodes().end(), reads_dense)) {
+    source["data"]["dense"].fail("no layer has dense_input as an input; add it, or remove this");
+  }
+  if (signature.loss != backend::Loss::kRegression &&
+      graph.layers().items.back()["activation"].text == "sigmoid") {
+    source["model"]["layers"].items.back()["activation"].fail(
+        "the last layer gives logits, to which the loss applies its own sigmoid; remove this");
+  }
 }
 
 }  // namespace flotilla::roles

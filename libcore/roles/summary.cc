@@ -2,6 +2,7 @@
 
 #include <array>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -23,7 +24,9 @@ constexpr std::array<std::pair<const char*, std::optional<double> Evaluation::*>
 
 Summary from_json(const Json& json) {
   const Json& eval = json.at("eval");
-  Summary summary{.steps = json.at("steps"),
+  Summary summary{.training_data = {json.at("files"), json.at("bytes")},
+                  .evaluation_data = {eval.at("files"), eval.at("bytes")},
+                  .steps = json.at("steps"),
                   .examples = json.at("examples"),
                   .bad_training_rows = json.at("bad_rows"),
                   .bad_evaluation_rows = eval.at("bad_rows"),
@@ -43,6 +46,22 @@ Summary from_json(const Json& json) {
 }
 
 }  // namespace
+
+DataSize DataSize::of(std::span<const uint64_t> file_bytes) {
+  return {file_bytes.size(), std::accumulate(file_bytes.begin(), file_bytes.end(), uint64_t{0})};
+}
+
+std::string DataSize::describe() const {
+  return fmt::format("{} of {}", counted(files, "file"), counted(bytes, "byte"));
+}
+
+void Summary::check_trained_on(DataSize now) const {
+  if (now == training_data) return;
+  throw InputError(
+      "data.train is {}, but the model in the output folder was trained on {}; choose another "
+      "--output, or restore the data and skip its bad rows with data.max_bad_rows",
+      now.describe(), training_data.describe());
+}
 
 std::optional<Summary> Summary::read(const Path& file) {
   std::error_code ignored;
@@ -67,12 +86,17 @@ void Summary::write(const Path& file) const {
     json["error"] = printable(verdict->message);
     json["node"] = printable(verdict->node);
   }
-  Json eval{{"examples", evaluation.examples}, {"bad_rows", bad_evaluation_rows}};
+  Json eval{{"files", evaluation_data.files},
+            {"bytes", evaluation_data.bytes},
+            {"examples", evaluation.examples},
+            {"bad_rows", bad_evaluation_rows}};
   for (const auto& [name, figure] : kFigures) {
     const std::optional<double>& value = evaluation.*figure;
     eval[name] = value ? Json(*value) : Json();
   }
-  json.update({{"steps", steps},
+  json.update({{"files", training_data.files},
+               {"bytes", training_data.bytes},
+               {"steps", steps},
                {"examples", examples},
                {"bad_rows", bad_training_rows + bad_evaluation_rows},
                {"examples_per_second", examples_per_second},
@@ -89,7 +113,8 @@ std::string Summary::text() const {
       fmt::format("trained    {} in {}, {} a second\n", counted(examples, "example"),
                   counted(steps, "step"), with_commas(static_cast<uint64_t>(examples_per_second)));
   if (const uint64_t bad = bad_training_rows + bad_evaluation_rows; bad > 0) {
-    text += fmt::format("skipped    {}\n", counted(bad, "bad row"));
+    text += fmt::format("skipped    {}; the logs in the output folder name the first\n",
+                        counted(bad, "bad row"));
   }
   if (evaluation.examples > 0) {
     text += "evaluated  " + counted(evaluation.examples, "example");

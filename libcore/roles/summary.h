@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "base/file.h"
@@ -13,7 +14,21 @@ namespace flotilla::roles {
 
 inline constexpr int kSummaryVersion = 1;
 
+// The size of some data files, by which a later run notices that they have changed.
+struct DataSize {
+  static DataSize of(std::span<const uint64_t> file_bytes);
+  // "2 files of 1,024 bytes"
+  std::string describe() const;
+  bool operator==(const DataSize&) const = default;
+
+  uint64_t files = 0;
+  uint64_t bytes = 0;
+};
+
 struct Summary {
+  // Throws InputError if the model was trained on other data.
+  void check_trained_on(DataSize now) const;
+
   // Unset if there is no such file.
   static std::optional<Summary> read(const Path& file);
   void write(const Path& file) const;
@@ -22,6 +37,8 @@ struct Summary {
   std::string text() const;
 
   std::optional<Verdict> verdict;  // Unset while the run is under way.
+  DataSize training_data;
+  DataSize evaluation_data;
   uint64_t steps = 0;
   uint64_t examples = 0;
   uint64_t bad_training_rows = 0;

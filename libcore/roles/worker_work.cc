@@ -81,7 +81,7 @@ class WorkerWork final : public Work {
     take_counts(start);
     plan_ = std::make_unique<Plan>(job_, start.lanes, files_.rows());
     const size_t lanes = start.end_lane - start.first_lane;
-    if (lanes == 0) return log::info("the job has too few lanes for this worker, so it is a spare");
+    if (lanes == 0) return log::info("the job has too few lanes for this worker, so it stays idle");
     connect(start);
     if (start.trained) return;
     if (!own_.environment.scheduler.is_local_socket()) {

@@ -98,13 +98,15 @@ size_t Store::row_count() const {
   return count;
 }
 
-std::vector<const float*> Store::sorted_rows(size_t table, size_t shard) const {
-  std::vector<std::pair<uint64_t, const float*>> found;
-  tables_[table].shards[shard].for_each(
-      [&](const float* row) { found.emplace_back(RowIndex::id_of(row), row); });
-  std::sort(found.begin(), found.end());
-  std::vector<const float*> rows(found.size());
-  std::transform(found.begin(), found.end(), rows.begin(), [](auto entry) { return entry.second; });
+std::vector<std::pair<uint64_t, const float*>> Store::sorted_rows(size_t table,
+                                                                  size_t shard) const {
+  const RowIndex& index = tables_[table].shards[shard];
+  std::vector<std::pair<uint64_t, const float*>> rows;
+  rows.reserve(index.size());
+  // Reading the ids in a loop of their own lets the cache misses overlap.
+  index.for_each([&](const float* row) { rows.emplace_back(0, row); });
+  for (auto& [id, row] : rows) id = RowIndex::id_of(row);
+  std::sort(rows.begin(), rows.end());
   return rows;
 }
 

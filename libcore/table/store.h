@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "backend/device.h"
@@ -58,7 +59,7 @@ class Store {
   size_t row_count(size_t table) const;
   size_t row_count() const;
   // A table's rows in one shard, by rising id.
-  std::vector<const float*> sorted_rows(size_t table, size_t shard) const;
+  std::vector<std::pair<uint64_t, const float*>> sorted_rows(size_t table, size_t shard) const;
 
   // Sums the gradients, whose lanes rise, in tree order, and says whether the sum is finite. No
   // weight changes. The gradients must last until `commit`.

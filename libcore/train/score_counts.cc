@@ -5,6 +5,17 @@
 
 namespace flotilla::train {
 
+namespace {
+
+// A number that rises with the score, and is as fine near 1 as near 0. The bits of floats that are
+// not negative are in the same order as the floats, and 1 - score is exact from 0.5 up.
+uint32_t key_of(float score) {
+  const auto bits = [](float value) { return std::bit_cast<uint32_t>(value); };
+  return score <= 0.5F ? bits(score) : 2 * bits(0.5F) - bits(1 - score);
+}
+
+}  // namespace
+
 ScoreCounts::ScoreCounts(uint32_t shift, const std::vector<uint64_t>& words)
     : shift_(std::min(shift, 31U)) {
   for (size_t i = 0; i + 2 < words.size(); i += 3) {
@@ -12,10 +23,8 @@ ScoreCounts::ScoreCounts(uint32_t shift, const std::vector<uint64_t>& words)
   }
 }
 
-// The bits of floats that are not negative are in the same order as the floats.
 void ScoreCounts::add(float score, bool positive) {
-  buckets_.push_back(
-      {std::bit_cast<uint32_t>(score) >> shift_, positive ? 1U : 0U, positive ? 0U : 1U});
+  buckets_.push_back({key_of(score) >> shift_, positive ? 1U : 0U, positive ? 0U : 1U});
   if (buckets_.size() >= 2 * kMaxBuckets) compact();
 }
 

@@ -63,6 +63,8 @@ def test_a_missing_variable(host, program, name):
         (["worker", "job.yaml", "--set", "epochs"], "key.path=value"),
         (["worker", "generate", "f", "--rows", "-1"], "not a whole number"),
         (["ms-sched", "launch", "job.yaml", "--servers", "0"], "needs a pserver"),
+        (["ms-sched", "launch", "job.yaml", "/dev/stdin"], "not a regular file"),
+        (["worker", "--output", "x", "predict", "a", "b"], "put predict first"),
         (["pserver", "--bogus"], "--help"),
     ],
 )

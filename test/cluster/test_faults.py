@@ -71,6 +71,12 @@ def test_a_daemon_that_beats_but_is_stuck_is_named(host, name, sync):
     assert host.summary()["node"] == name
 
 
+@pytest.mark.unsanitized
+def test_a_long_evaluation_is_not_taken_for_a_stuck_one(host):
+    job = host.write_job(data={"eval": ["train.csv"] * 150}, cluster={"progress_timeout": 0.95})
+    assert host.train(job, workers=1)["eval"]["examples"] == 300_000
+
+
 @pytest.mark.parametrize("sync", [True, False])
 def test_a_loss_that_turns_nan_names_the_step(host, sync):
     job = host.write_job(strategy={"sync": sync}, optimizer={"type": "sgd", "learning_rate": 1e30})

@@ -68,6 +68,22 @@ def test_bad_evaluation_data_does_not_cost_the_training(host):
     assert host.summary()["eval"]["examples"] == 2000
 
 
+def test_changed_data_is_noticed(host):
+    """Rows that shift would move trained ones into a holdout."""
+    job = host.write_job()
+    host.run("worker", job, "--output", "out")
+    host.write_rows("test.csv", clicks(77))
+    host.run("worker", job, "--output", "out")
+    assert host.summary()["eval"]["examples"] == 77
+
+    before = host.summary()
+    host.start("worker", job, "--output", "out", *sets("data.eval=typo.csv")).ends(2, "typo.csv")
+    host.start("worker", job, "--output", "out").ends(0, "finished already")
+    host.write_rows("train.csv", clicks(1999))
+    host.start("worker", job, "--output", "out").ends(2, "was trained on 1 file of")
+    assert host.summary() == before
+
+
 def test_a_model_of_format_1_gives_its_scores(host):
     lines = host.run("worker", "predict", GOLDEN / "run-1/model", GOLDEN / "rows.csv").splitlines()
     np.testing.assert_allclose(np.loadtxt(lines), np.loadtxt(GOLDEN / "scores-1.txt"), atol=1e-6)

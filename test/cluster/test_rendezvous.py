@@ -116,6 +116,13 @@ def test_a_node_that_does_not_belong_is_turned_away_and_the_job_goes_on(host):
     end(scheduler, server, worker)
 
 
+def test_distinct_ids_do_not_clash_with_given_names(host):
+    host.size(3, 1)
+    daemons = [host.daemon("ms-sched", host.write_job(), "--output", "out")]
+    daemons += [host.daemon("worker", MS_NODE_ID=id).says("joined") for id in (None, 0, 1)]
+    end(*daemons, host.daemon("pserver"))
+
+
 def test_only_workers_need_the_data(host):
     job = host.write_job()
     scheduler = host.daemon("ms-sched", job, *sets("data.train=/nowhere"), "--output", "out")

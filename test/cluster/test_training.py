@@ -150,6 +150,14 @@ def test_init_from_loads_a_model_onto_any_cluster(host):
     )
 
 
+@pytest.mark.parametrize("change", ["data.sparse=[item, user]", "data.dense_transform=none"])
+def test_init_from_refuses_inputs_that_mean_something_else(host, change):
+    job = host.write_job()
+    arguments = sets(f"trainer.init_from={host.train(job)['model']}", change)
+    host.start("worker", job, *arguments).ends(2, change.partition("=")[0])
+    host.start("ms-sched", "check", job, *arguments).ends(2, "trainer.init_from")
+
+
 def test_adult(host):
     job, test = shared("jobs/adult.yaml"), shared("data/adult/adult.test")
     result = host.train(job, workers=2, servers=2)

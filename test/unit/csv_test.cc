@@ -54,6 +54,13 @@ TEST_CASE("quotes hold separators, quotes and line ends") {
   CHECK(parse("y,x,c\n1,1,\"a,\"\"b\"\"\nc\"\n0,2,5\" disk\n") == "1,1,a,\"b\"\nc;0,2,5\" disk;");
 }
 
+TEST_CASE("stray quotes do not swallow rows unless they are meant") {
+  const std::string text = "y\tx\tc\n1\t1\t\"a\n0\t2\t5\"\n";
+  CHECK(has(error_of([&] { parse(text); }), "f.csv:2: a quote here runs on"));
+  CHECK(parse(text, "quotes: false") == "1,1,\"a;0,2,5\";");
+  CHECK(parse(text, "quotes: true") == "1,1,a\n0\t2\t5;");
+}
+
 TEST_CASE("the data's options have their effect") {
   CHECK(parse("1,2,a\n", "columns: [y, x, c]") == "1,2,a;");
   CHECK(parse("y,x,c\n1,2,a\n", "columns: [y, x, c]") == "1,2,a;");

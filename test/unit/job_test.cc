@@ -153,4 +153,27 @@ TEST_CASE("a node's job may differ only in what belongs to its host") {
   CHECK(has(error_of([&] { agree("trainer.init_from=/m"); }), "trainer.init_from"));
 }
 
+TEST_CASE("an override keeps what a shorthand said") {
+  const roles::Job job =
+      roles::Job::load({{},
+                        {"data={sparse: [a], label: y}", "optimizer=sgd",
+                         "optimizer.learning_rate=0.5", "data.label.at_least=4"}});
+  CHECK(job.optimizer.rule == optim::Rule::kSgd);
+  CHECK(job.data.label.column == "y");
+}
+
+TEST_CASE("a setting that would do nothing, or harm, is refused") {
+  for (const auto& [assignment, cause] : std::vector<std::pair<std::string, std::string>>{
+           {"model.preset=fm", "fm needs two columns"},
+           {"model.layers=[{type: dense, input: dense_input}]", "no layer reads 'a'"},
+           {"model.layers=[{type: embedding, dim: 1}]", "no layer has dense_input"},
+           {"model.layers=[{name: e, type: embedding}, {type: concat, input: [e, dense_input]}, "
+            "{type: dense, activation: sigmoid}]",
+            "gives logits"},
+           {"parameters=[{kind: dense, initializer: {scale: 0}}]", "nothing would be drawn"}}) {
+    const roles::JobArguments arguments{{}, {"data={dense: [x], sparse: [a]}", assignment}};
+    CHECK(has(error_of([&] { roles::Job::load(arguments); }), cause));
+  }
+}
+
 }  // namespace flotilla::testing

@@ -51,6 +51,17 @@ TEST_CASE("merged AUC is within 1e-4 of exact, wherever the scores crowd") {
   }
 }
 
+TEST_CASE("merged AUC is within 1e-4 of exact for an overconfident model") {
+  std::vector<Scored> rows;
+  for (uint64_t i = 0; i < 800'000; ++i) {
+    const bool positive = i % 2 == 0;
+    const double logit = 60 * (unit_interval(draw(1, i)) - unit_interval(draw(2, i)));
+    rows.emplace_back(static_cast<float>(1 / (1 + std::exp(-logit - (positive ? 12 : 0)))),
+                      positive);
+  }
+  CHECK(near(merged_auc(rows, 2), exact_auc(rows), 1e-5));
+}
+
 TEST_CASE("there is no AUC with one class") {
   CHECK(merged_auc({{0.1F, true}, {0.2F, true}}, 1) == -1);
 }
