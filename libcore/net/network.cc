@@ -61,6 +61,15 @@ std::vector<Endpoint> resolve(asio::io_context& io, const Address& address) {
 void prepare(Socket& socket) {
   ErrorCode ignored;
   socket.set_option(Tcp::no_delay(true), ignored);
+  // Within one host nothing is congested, and an algorithm that paces, such as BBR, only costs
+  // time.
+  const auto peer = as_tcp(socket.remote_endpoint(ignored));
+  const auto own = as_tcp(socket.local_endpoint(ignored));
+  if (peer && own && (peer->address().is_loopback() || peer->address() == own->address())) {
+    constexpr std::string_view kUnpaced = "reno";
+    ::setsockopt(socket.native_handle(), IPPROTO_TCP, TCP_CONGESTION, kUnpaced.data(),
+                 kUnpaced.size());
+  }
   ::fcntl(socket.native_handle(), F_SETFD, FD_CLOEXEC);
 }
 

@@ -156,10 +156,27 @@ class Session : public std::enable_shared_from_this<Session> {
     incoming_.clear();
     for (const auto place : places_) incoming_.emplace_back(place.data(), place.size());
     invariant(asio::buffer_size(incoming_) == prefix_.payload_bytes);
-    asio::async_read(socket_, incoming_, until_done, then(&Session::deliver));
+    const auto until_whole = [this](const ErrorCode& error, size_t done) {
+      wake_after(prefix_.payload_bytes - done);
+      return until_done(error, done);
+    };
+    asio::async_read(socket_, incoming_, until_whole, then(&Session::deliver));
+  }
+
+  // Lets a large payload gather before this thread is woken, which would otherwise happen for
+  // each packet.
+  void wake_after(uint64_t expected_bytes) {
+    constexpr uint64_t kLeast = 64 << 10;
+    constexpr uint64_t kMost = 1 << 20;
+    const int bytes =
+        expected_bytes < kLeast ? 1 : static_cast<int>(std::min(expected_bytes, kMost));
+    if (std::exchange(wake_bytes_, bytes) == bytes) return;
+    ErrorCode ignored;
+    socket_.set_option(asio::socket_base::receive_low_watermark(bytes), ignored);
   }
 
   void deliver() {
+    wake_after(0);
     receiver_.received(id_, header_);
     read_prefix();
   }
@@ -199,6 +216,7 @@ class Session : public std::enable_shared_from_this<Session> {
   bool closing_ = false;
   bool ended_ = false;
 
+  int wake_bytes_ = 1;
   Prefix prefix_;
   Buffer<std::byte> header_;
   std::vector<std::span<std::byte>> places_;

@@ -82,6 +82,7 @@ void Client::pull(Ticket& ticket, const KeyPlan& keys, const Pull& pull) {
     const wire::RequestT request{.verb = wire::Verb::Pull,
                                  .number = expect(std::move(pending)),
                                  .step = pull.step,
+                                 .lane = static_cast<uint32_t>(pull.lane),
                                  .counts = {wanted.counts.begin(), wanted.counts.end()},
                                  .wants_dense = pull.dense != nullptr,
                                  .creates_rows = pull.creates_rows};

@@ -51,6 +51,7 @@ class Client final : net::Receiver {
     bool creates_rows = false;
     float* rows = nullptr;
     float* dense = nullptr;  // Null if it is not wanted.
+    size_t lane = 0;
   };
   struct Push {
     uint64_t step = 0;

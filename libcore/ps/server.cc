@@ -1,5 +1,6 @@
 #include "ps/server.h"
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
@@ -23,6 +24,7 @@ Server::Server(table::Store& store, Options options, net::BufferPool& buffers, S
       buffers_(buffers),
       send_(std::move(send)),
       next_step_(options_.lanes),
+      pulled_(2 * options_.lanes),
       pushes_(options_.lanes) {}
 
 void Server::handle(net::Letter letter) {
@@ -69,6 +71,12 @@ table::Keys Server::keys(const net::Letter& letter, const std::vector<uint32_t>&
   return {counts, ids};
 }
 
+// A lane pulls for at most one step beyond the one that it has yet to push.
+Server::Pulled& Server::pulled(const wire::RequestT& request) {
+  if (request.lane >= options_.lanes) throw net::BadMessage("a request is for no lane of this job");
+  return pulled_[2 * request.lane + (options_.synchronous ? 0 : request.step % 2)];
+}
+
 void Server::pull(const net::Letter& letter, const wire::RequestT& request) {
   const size_t rows = row_floats(request.counts);
   const table::Keys wanted = keys(letter, request.counts, 0);
@@ -85,7 +93,15 @@ void Server::pull(const net::Letter& letter, const wire::RequestT& request) {
   reply.payload = {reply.lease->span()};
   auto* floats = reinterpret_cast<float*>(reply.lease->data());
   using Unknown = table::Store::Unknown;
-  store_.read_rows(wanted, request.creates_rows ? Unknown::kCreate : Unknown::kZeros, floats);
+  if (request.creates_rows) {
+    Pulled& kept = pulled(request);
+    kept.counts = request.counts;
+    kept.ids.assign(wanted.ids.begin(), wanted.ids.end());
+    kept.rows.resize(wanted.ids.size());
+    store_.read_rows(wanted, Unknown::kCreate, floats, kept.rows.data());
+  } else {
+    store_.read_rows(wanted, Unknown::kZeros, floats);
+  }
   if (request.wants_dense) store_.read_dense(floats + rows);
   send_(letter.from, std::move(reply));
 }
@@ -104,6 +120,10 @@ void Server::push(net::Letter& letter, wire::RequestT& request) {
   push.payload = letter.payload ? std::move(letter.payload) : buffers_.take(sizeof(float));
   auto* floats = reinterpret_cast<float*>(push.payload->data() + pushed.ids.size_bytes());
   push.gradient = {request.lane, pushed, floats, has_dense ? floats + rows : nullptr};
+
+  const Pulled& kept = pulled(request);
+  if (kept.counts == push.counts && std::ranges::equal(kept.ids, pushed.ids)) push.rows = kept.rows;
+  if (!push.rows.empty()) push.gradient.found = push.rows.data();
 
   const Caller caller{letter.from, request.number};
   const bool repeated = request.step < next_step_[request.lane];

@@ -39,9 +39,16 @@ class Server {
   struct Push {
     net::BufferPool::Lease payload;
     std::vector<uint32_t> counts;
+    std::vector<float*> rows;
     table::LaneGradient gradient;
     size_t dense_lanes = 0;
     uint64_t examples = 0;
+  };
+  // The rows that a lane has pulled, for the push that will follow.
+  struct Pulled {
+    std::vector<uint32_t> counts;
+    std::vector<uint64_t> ids;
+    std::vector<float*> rows;
   };
   struct Caller {
     net::ConnectionId connection;
@@ -51,6 +58,7 @@ class Server {
   size_t row_floats(const std::vector<uint32_t>& counts) const;
   table::Keys keys(const net::Letter& letter, const std::vector<uint32_t>& counts,
                    size_t trailing_floats) const;
+  Pulled& pulled(const wire::RequestT& request);
   void pull(const net::Letter& letter, const wire::RequestT& request);
   void push(net::Letter& letter, wire::RequestT& request);
   void stage_step();
@@ -63,6 +71,7 @@ class Server {
   const Send send_;
   std::set<net::ConnectionId> attached_;
   std::vector<uint64_t> next_step_;  // For each lane, the first step that has not been pushed.
+  std::vector<Pulled> pulled_;
 
   // The open synchronous step.
   enum class Phase { kCollecting, kStaged, kNotFinite };

@@ -136,16 +136,17 @@ void Store::find_rows(size_t member, size_t table, std::span<const uint64_t> ids
   }
 }
 
-void Store::read_rows(const Keys& keys, Unknown unknown, float* out) {
+void Store::read_rows(const Keys& keys, Unknown unknown, float* out, float** found) {
   team_.run([&](size_t member) {
     std::span<const uint64_t> ids = keys.ids;
     float* rows = out;
     for (size_t table = 0; table < tables_.size(); ++table) {
       const size_t width = layout_.tables[table].width;
       find_rows(member, table, ids.first(keys.counts[table]), unknown,
-                [&](size_t position, const float* found) {
+                [&](size_t position, float* row) {
                   float* to = rows + position * width;
-                  found != nullptr ? std::copy_n(found, width, to) : std::fill_n(to, width, 0.0F);
+                  row != nullptr ? std::copy_n(row, width, to) : std::fill_n(to, width, 0.0F);
+                  if (found != nullptr) found[keys.ids.size() - ids.size() + position] = row;
                 });
       ids = ids.subspan(keys.counts[table]);
       rows += keys.counts[table] * width;
@@ -178,10 +179,15 @@ void Store::stage_table(size_t member, size_t table, std::span<const LaneGradien
     const LaneGradient& gradient = gradients[g];
     const size_t count = gradient.keys.counts[table];
     float* rows = gradient.rows + own.floats_done[g];
-    find_rows(member, table, gradient.keys.ids.subspan(own.ids_done[g], count), Unknown::kCreate,
-              [&](size_t position, float* found) {
-                own.terms.push_back({gradient.lane, rows + position * width, found});
-              });
+    const std::span<const uint64_t> ids = gradient.keys.ids.subspan(own.ids_done[g], count);
+    const auto add_term = [&](size_t position, float* found) {
+      own.terms.push_back({gradient.lane, rows + position * width, found});
+    };
+    if (gradient.found == nullptr) find_rows(member, table, ids, Unknown::kCreate, add_term);
+    for (size_t i = 0; gradient.found != nullptr && i < count; ++i) {
+      if (member_of_shard_[shard_of(ids[i])] == member)
+        add_term(i, gradient.found[own.ids_done[g] + i]);
+    }
     own.ids_done[g] += count;
     own.floats_done[g] += count * width;
   }

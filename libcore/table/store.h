@@ -26,6 +26,7 @@ struct LaneGradient {
   Keys keys;
   float* rows = nullptr;
   float* dense = nullptr;  // The store's blocks in order, or null if an earlier lane's has them.
+  float* const* found = nullptr;  // If not null, what `read_rows` found for these very keys.
 };
 
 // The parameters in a set of shards, with their optimizers' state.
@@ -53,7 +54,8 @@ class Store {
   size_t dense_floats() const { return block_starts_.back(); }
   void read_dense(float* out);
 
-  void read_rows(const Keys& keys, Unknown unknown, float* out);
+  // Unless `found` is null it gets each id's row, which spares `stage` a second search.
+  void read_rows(const Keys& keys, Unknown unknown, float* out, float** found = nullptr);
   // The weights of a row, which is created if there is none.
   float* row(size_t table, uint64_t id);
   size_t row_count(size_t table) const;

@@ -122,9 +122,10 @@ class Crew {
       task.rows.reset(task.batch->keys.row_floats());
       std::fill_n(task.rows.data(), task.batch->keys.rows_start(0), 0.0F);
       const bool wants_dense = i == 0 && (trains() || !round.has_weights);
-      work_.client.pull(round.ticket, task.batch->keys,
-                        {options_.evaluates_at.value_or(task.batch->step), trains(),
-                         task.rows.data(), wants_dense ? round.weights.data() : nullptr});
+      work_.client.pull(
+          round.ticket, task.batch->keys,
+          {options_.evaluates_at.value_or(task.batch->step), trains(), task.rows.data(),
+           wants_dense ? round.weights.data() : nullptr, task.lane});
     }
     round.has_weights = true;
     return true;

@@ -23,7 +23,7 @@ struct Arithmetic {
 template <class Formula>
 HWY_FLATTEN void apply(const optim::Update u, const Segment segment,
                        std::span<const RowPair> rows) {
-  constexpr size_t kAhead = 8;
+  constexpr size_t kAhead = 16;
   for (size_t r = 0; r < rows.size(); ++r) {
     if (r + kAhead < rows.size()) {
       const float* later = rows[r + kAhead].target;
