@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(Flotilla VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FLOTILLA_TESTS "Build the tests" ON)
+option(FLOTILLA_CUDA "Build the CUDA plug-in if the toolkit is found" ON)
 option(FLOTILLA_WERROR "Treat compiler warnings as errors" OFF)
 set(FLOTILLA_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 
@@ -21,19 +22,35 @@ if(CCACHE)
 endif()
 
 # Without contraction the compiler cannot round a loop's tail differently from its body.
-add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers
-                    -ffp-contract=off)
+set(options -Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # GCC 12 warns of overlaps inside std::string that cannot happen, and of fences inside Asio.
-  add_compile_options(-Wno-restrict -Wno-tsan)
+  list(APPEND options -Wno-restrict -Wno-tsan)
 endif()
 if(FLOTILLA_WERROR)
-  add_compile_options(-Werror)
+  list(APPEND options -Werror)
 endif()
 if(FLOTILLA_SANITIZE)
-  add_compile_options(-fsanitize=${FLOTILLA_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer -g1 -O1)
+  list(APPEND options -fsanitize=${FLOTILLA_SANITIZE} -fno-sanitize-recover=all
+       -fno-omit-frame-pointer -g1 -O1)
   add_link_options(-fsanitize=${FLOTILLA_SANITIZE})
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${options}>")
+
+if(FLOTILLA_CUDA)
+  find_package(CUDAToolkit 12 QUIET)
+endif()
+if(CUDAToolkit_FOUND)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "nvcc")
+  set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "The GPUs to compile for")
+  set(CMAKE_CUDA_COMPILER_LAUNCHER "${CMAKE_CXX_COMPILER_LAUNCHER}")
+  enable_language(CUDA)
+  # CMake before 3.25.2 does not know how to ask nvcc for C++20.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA_STANDARD 20)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${CUDAToolkit_LIBRARY_DIR})
 endif()
 
 find_package(Threads REQUIRED)

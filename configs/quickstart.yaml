@@ -21,5 +21,6 @@ parameters:
     optimizer: {type: adagrad, learning_rate: 0.02}
 
 trainer:
+  device: cpu  # So that every cluster gives the same digest. The default takes a GPU if it can.
   lanes: 4  # Fixed, so that every cluster gives the same model.
   batch_size: 128

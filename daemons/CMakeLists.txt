@@ -7,3 +7,8 @@ foreach(program ms-sched pserver worker)
   target_link_libraries(${program} PRIVATE flotilla_command_lines)
   set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 endforeach()
+
+add_custom_target(programs DEPENDS ms-sched pserver worker)
+if(TARGET flotilla_cuda)
+  add_dependencies(programs flotilla_cuda)
+endif()

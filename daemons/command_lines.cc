@@ -95,9 +95,11 @@ class Program {
   }
 
   void add_cluster_size(CLI::App& command) {
-    command.add_option("--workers", size_.workers, "The number of workers")
+    command.add_option("--workers", size_.workers, "The number of workers; default: 1")
         ->transform(whole_number(1, cluster::kMaxWorkers));
-    command.add_option("--servers", size_.servers, "The number of pservers")
+    command
+        .add_option("--servers", size_.servers,
+                    "The number of pservers; default: 1, or 0 in collective mode")
         ->transform(whole_number(0, table::kShards));
   }
 
@@ -105,8 +107,7 @@ class Program {
     app_.name("ms-sched")->description("Brings a Flotilla cluster together and leads its job.");
     CLI::App& launch = add_command("launch", "Run a job on a cluster of local processes", [this] {
       catch_stop_signals();
-      verdict_ =
-          roles::launch(job_, size_.workers.value_or(1), size_.servers.value_or(1), variables_);
+      verdict_ = roles::launch(job_, size_.workers.value_or(1), size_.servers, variables_);
     });
     add_job(launch);
     add_cluster_size(launch);

@@ -6,7 +6,7 @@ set(flotilla_layers
     "backend"
     "graph table data"
     "cluster checkpoint"
-    "ps"
+    "ps collective"
     "train"
     "roles")
 
@@ -22,6 +22,7 @@ function(flotilla_library folder)
   endforeach()
 
   file(GLOB_RECURSE files CONFIGURE_DEPENDS ${folder}/*.cc ${folder}/*.h)
+  list(FILTER files EXCLUDE REGEX "/backend/cuda/")  # The plug-in, which has its own target.
   foreach(file IN LISTS files)
     file(STRINGS ${file} includes REGEX "^#include \"[a-z]+/")
     list(TRANSFORM includes REPLACE "^#include \"([a-z]+)/.*" "\\1")
@@ -43,13 +44,19 @@ flotilla_library(config USES base PRIVATE yaml-cpp)
 flotilla_library(tensor USES base)
 flotilla_library(optim USES config)
 flotilla_library(net USES tensor schemas PRIVATE Boost::headers OpenSSL::Crypto)
-flotilla_library(backend USES optim tensor PRIVATE DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX)
+flotilla_library(backend USES optim tensor PRIVATE DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX
+                 ${CMAKE_DL_LIBS})
 flotilla_library(graph USES backend)
 flotilla_library(table USES backend)
 flotilla_library(data USES config)
 flotilla_library(cluster USES config net table)
 flotilla_library(checkpoint USES table PRIVATE nlohmann_json::nlohmann_json)
 flotilla_library(ps USES cluster)
-flotilla_library(train USES ps graph data)
+flotilla_library(collective USES cluster)
+flotilla_library(train USES ps collective graph data)
 flotilla_library(roles USES train checkpoint PRIVATE nlohmann_json::nlohmann_json)
-target_compile_definitions(flotilla_roles PUBLIC FLOTILLA_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(flotilla_base PUBLIC FLOTILLA_VERSION="${PROJECT_VERSION}")
+
+if(CUDAToolkit_FOUND)
+  add_subdirectory(backend/cuda)
+endif()

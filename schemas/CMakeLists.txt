@@ -1,5 +1,5 @@
 set(headers "")
-foreach(schema greeting control parameters)
+foreach(schema greeting control parameters collective)
   set(header ${CMAKE_CURRENT_BINARY_DIR}/${schema}_generated.h)
   add_custom_command(
     OUTPUT ${header}

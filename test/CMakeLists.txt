@@ -6,3 +6,22 @@ target_link_libraries(unit_tests PRIVATE flotilla_roles Catch2::Catch2WithMain h
 target_compile_options(unit_tests PRIVATE -O1)
 add_test(NAME unit_tests COMMAND unit_tests)
 set_tests_properties(unit_tests PROPERTIES TIMEOUT 1200)
+
+add_executable(communicator_checks ranks/communicator_checks.cc)
+target_link_libraries(communicator_checks PRIVATE flotilla_collective)
+foreach(ranks 1 3 4 7)
+  add_test(NAME mesh_${ranks} COMMAND communicator_checks mesh ${ranks})
+endforeach()
+
+# The plug-in's own sources, built for the CPU. The stand-in needs NVIDIA's headers.
+if(CUDAToolkit_FOUND AND NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
+  add_subdirectory(stand_in)
+  add_library(stand_in_plugin MODULE ${flotilla_cuda_sources})
+  set_source_files_properties(${flotilla_cuda_sources} PROPERTIES LANGUAGE CXX)
+  target_link_libraries(stand_in_plugin PRIVATE flotilla_tensor flotilla_stand_in)
+  foreach(ranks 1 3 4)
+    add_test(NAME nccl_${ranks} COMMAND communicator_checks nccl ${ranks})
+  endforeach()
+  set_tests_properties(unit_tests nccl_1 nccl_3 nccl_4 PROPERTIES
+                       ENVIRONMENT FLOTILLA_CUDA_PLUGIN=$<TARGET_FILE:stand_in_plugin>)
+endif()

@@ -3,8 +3,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 
+#include "backend/queue.h"
 #include "optim/optimizer.h"
 #include "tensor/matrix.h"
 
@@ -13,7 +15,8 @@ namespace flotilla::backend {
 enum class Activation { kNone, kRelu, kSigmoid, kTanh };
 enum class Loss { kBinary, kMulticlass, kRegression };
 
-// out = a * b, or out += a * b, with either side transposed first.
+// out = a * b, or out += a * b, with either side transposed first. A matrix whose stride is
+// `Device::padded` of its width must have zeros in that padding.
 struct Product {
   ConstMatrix a;
   bool transpose_a = false;
@@ -23,16 +26,27 @@ struct Product {
   bool accumulate = false;
 };
 
+// A batch's sparse cells, example after example.
+struct Cells {
+  static constexpr uint32_t kMissing = UINT32_MAX;
+
+  const uint32_t* places = nullptr;  // Where each cell's row starts, or 0 for the row of zeros.
+  // What a GPU needs to add gradients in a fixed order: the cells' numbers by rising place, and for
+  // each of those the position of the first with its place, or kMissing.
+  uint32_t* order = nullptr;
+  uint32_t* starts = nullptr;
+};
+
 // Which table rows an embedding reads. Example r's field f starts at
-// places[r * stride + fields[f].column] + fields[f].offset in the array of rows.
+// cells.places[r * stride + fields[f].column] + fields[f].offset in the array of rows.
 struct Lookup {
   struct Field {
     uint32_t column;
     uint32_t offset;
   };
-  const uint32_t* places = nullptr;
+  Cells cells;
   size_t stride = 0;
-  std::span<const Field> fields;
+  std::span<const Field> fields;  // On the host. No two have one column.
   size_t dim = 0;
   bool summed = false;  // Fields are added up, not laid side by side.
 };
@@ -51,19 +65,39 @@ struct Segment {
   size_t state_offset = 0;
 };
 
-// Any thread may call any kernel. The same inputs give the same bits, on one kind of processor.
-class Device {
+// Dense weights and their optimizer's state. State that the rule does not have may be null.
+struct Planes {
+  float* weights = nullptr;
+  float* first = nullptr;
+  float* second = nullptr;
+};
+
+struct DenseUpdate {
+  const optim::Update* update = nullptr;
+  const uint32_t* veto = nullptr;  // Nothing is written if it is there and is not zero.
+  const float* gradient = nullptr;
+  Planes from;
+  Planes to;  // It may be `from`.
+  size_t size = 0;
+};
+
+// A queue with kernels. Pointers are to the device's memory. The same inputs give the same bits, on
+// one kind of processor.
+class Device : public WorkQueue {
  public:
-  virtual ~Device() = default;
+  // Another queue on the same processor.
+  virtual std::unique_ptr<Device> make_queue() const = 0;
+  // The stride at which products are quickest.
+  virtual size_t padded(size_t width) const = 0;
 
   virtual void product(const Product& product) const = 0;
   virtual void zero(Matrix out) const = 0;
   virtual void copy(ConstMatrix from, Matrix out) const = 0;
   virtual void add(ConstMatrix from, Matrix out) const = 0;
-  virtual void add_rows(std::span<const RowPair> rows, size_t width) const = 0;
   // out += a * b, element by element.
   virtual void multiply_add(ConstMatrix a, ConstMatrix b, Matrix out) const = 0;
-  virtual bool all_finite(std::span<const float> values) const = 0;
+  // Sets `veto` to 1 if a value is NaN or infinite, and otherwise leaves it.
+  virtual void check_finite(std::span<const float> values, uint32_t* veto) const = 0;
 
   // y = activation(y + bias). The bias may be null.
   virtual void activate(Activation activation, const float* bias, Matrix y) const = 0;
@@ -71,8 +105,10 @@ class Device {
   virtual void activate_backward(Activation activation, ConstMatrix y, Matrix dy,
                                  float* d_bias) const = 0;
 
+  // Sets `order` and `starts`, where the device needs them.
+  virtual void sort_cells(const Cells& cells, size_t count) const = 0;
   virtual void gather(const Lookup& lookup, const float* rows, Matrix out) const = 0;
-  // Adds to `d_rows`, example by example.
+  // Adds to `d_rows` in a fixed order. What it leaves in the row of zeros means nothing.
   virtual void scatter(const Lookup& lookup, ConstMatrix d_out, float* d_rows) const = 0;
 
   // The products of all pairs of an example's fields, summed; each field has `dim` columns. `out`
@@ -81,18 +117,26 @@ class Device {
   virtual void pair_products_backward(ConstMatrix x, size_t dim, ConstMatrix d_out,
                                       Matrix dx) const = 0;
 
-  // The loss summed over the rows. Sets its gradient.
-  virtual double loss(Loss loss, ConstMatrix outputs, const float* labels,
-                      Matrix d_outputs) const = 0;
+  // Sets the loss summed over the rows, and its gradient.
+  virtual void loss(Loss loss, ConstMatrix outputs, const float* labels, double* sum,
+                    Matrix d_outputs) const = 0;
   // Outputs as probabilities, or unchanged for regression.
   virtual void scores(Loss loss, ConstMatrix outputs, Matrix scores) const = 0;
 
+  virtual void update(const DenseUpdate& update) const = 0;
+};
+
+// The CPU, with the kernels that a store of shards needs too.
+class HostDevice : public Device {
+ public:
+  virtual bool all_finite(std::span<const float> values) const = 0;
+  virtual void add_rows(std::span<const RowPair> rows, size_t width) const = 0;
   // Updates `segment` of each target from the same columns of its source, the gradient.
-  virtual void update(const optim::Update& update, const Segment& segment,
-                      std::span<const RowPair> rows) const = 0;
+  virtual void update_rows(const optim::Update& update, const Segment& segment,
+                           std::span<const RowPair> rows) const = 0;
 };
 
 // oneDNN for products and Highway for the rest, on the calling thread.
-const Device& cpu_device();
+const HostDevice& cpu_device();
 
 }  // namespace flotilla::backend

@@ -12,6 +12,7 @@ namespace flotilla {
 class Pulse {
  public:
   static constexpr int kNobody = -1;
+  static constexpr int kSomePeer = -2;
 
   // Both throw Cancelled after `cancel`.
   void beat() {
@@ -22,9 +23,11 @@ class Pulse {
     if (cancelled_) throw Cancelled();
   }
   void cancel() { cancelled_ = true; }
+  bool is_cancelled() const { return cancelled_; }
   uint64_t beats() const { return beats_.load(std::memory_order_relaxed); }
 
-  // Whether there is work in hand, and the rank of a pserver that it waits for.
+  // Whether there is work in hand, and the node that it waits for. Nodes are numbered by rank,
+  // pservers first.
   std::atomic<bool> busy{false};
   std::atomic<int> waiting_for{kNobody};
 

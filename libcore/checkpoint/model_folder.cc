@@ -41,7 +41,7 @@ std::string block_tensor(const Layout& layout, const table::Block& block) {
 // Writes runs of weights, and adds each to the part's digest.
 class WeightSink {
  public:
-  WeightSink(const backend::Device& device, Digest& digest, Pulse& pulse)
+  WeightSink(const backend::HostDevice& device, Digest& digest, Pulse& pulse)
       : device_(device), digest_(digest), pulse_(pulse) {}
 
   // `runs` holds a run of weights for each of `ids`, all of one length.
@@ -61,7 +61,7 @@ class WeightSink {
   }
 
  private:
-  const backend::Device& device_;
+  const backend::HostDevice& device_;
   Digest& digest_;
   Pulse& pulse_;
 };
@@ -137,7 +137,8 @@ FileSum join_blocks(const Path& staging, const Layout& layout, size_t parts, Pul
   }
   TensorWriter file(staging / kDense, tensors);
   std::vector<float> weights;
-  for (const table::Block& block : table::dense_blocks(layout, table::ShardSet().set())) {
+  for (const table::Block& block :
+       table::dense_blocks(layout, table::ShardSet().set(), std::nullopt)) {
     const std::string name = block_tensor(layout, block);
     const auto source = std::find_if(sources.begin(), sources.end(),
                                      [&](const TensorReader& reader) { return reader.has(name); });
@@ -194,7 +195,8 @@ Part save_part(table::Store& store, const Path& staging, size_t rank, Pulse& pul
   WeightSink sink(store.device(), part.digest, pulse);
   make_folder(staging);
   save_blocks(store, staging / blocks_file(rank), sink);
-  part.tables = save_tables(store, staging / tables_file(rank), sink, pulse);
+  if (store.has_tables())
+    part.tables = save_tables(store, staging / tables_file(rank), sink, pulse);
   part.table_rows = store.row_count();
   return part;
 }
@@ -211,7 +213,7 @@ void commit_model(const Path& staging, const Path& folder, const Layout& layout,
   Digest digest;
   uint64_t table_rows = 0;
   for (size_t rank = 0; rank < parts.size(); ++rank) {
-    list(tables_file(rank), parts[rank].tables);
+    if (parts[rank].tables.bytes > 0) list(tables_file(rank), parts[rank].tables);
     digest.add(parts[rank].digest);
     table_rows += parts[rank].table_rows;
   }
@@ -296,6 +298,7 @@ void SavedModel::load(table::Store& store, Pulse& pulse) const {
     dense.read(layout.parameters[block.parameter].name, block.offset, store.block_weights(b));
     pulse.beat();
   }
+  if (!store.has_tables()) return;
   for (const std::string& name : table_files_) {
     const TensorReader file(folder_ / name);
     for (size_t t = 0; t < layout.tables.size(); ++t) load_table(file, store, t, pulse);

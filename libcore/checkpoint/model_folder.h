@@ -1,7 +1,8 @@
 // The saved model. docs/model-format.md describes its files.
 //
-// Each pserver writes its part into a staging folder. One process then joins the dense blocks,
-// writes the manifest and renames the folder into place, so a model is whole or is not there.
+// Each holder of parameters writes its part into a staging folder. One process then joins the dense
+// blocks, writes the manifest and renames the folder into place, so a model is whole or is not
+// there.
 #pragma once
 
 #include <string>
@@ -16,7 +17,7 @@ namespace flotilla::checkpoint {
 inline constexpr int kModelVersion = 1;
 
 struct Part {
-  FileSum tables;
+  FileSum tables;  // Of no bytes if the part has none.
   Digest digest;
   uint64_t table_rows = 0;
 };

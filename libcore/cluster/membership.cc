@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/pulse.h"
 #include "base/text.h"
 
 namespace flotilla::cluster {
@@ -103,7 +104,7 @@ std::string Membership::missing() const {
 }
 
 void Membership::beat(Member& member, const wire::BeatT& beat, double now) {
-  if (beat.pulse != member.pulse || !(member.has_task || member.busy)) member.advanced_at = now;
+  if (beat.pulse != member.pulse || (member.tasks == 0 && !member.busy)) member.advanced_at = now;
   member.pulse = beat.pulse;
   member.busy = beat.busy;
   member.waiting_for = beat.waiting_for;
@@ -120,17 +121,17 @@ Member* Membership::find_silent(double now) {
   return nullptr;
 }
 
-// One stuck node soon stalls others, which then wait for a pserver. So the fault lies with a node
-// that stands still and waits for nobody, or failing that, with the pserver that does not answer.
+// One stuck node soon stalls others, which then wait for a node. So the fault lies with a node
+// that stands still and waits for nobody, or failing that, with the node that does not answer.
 std::optional<Fault> Membership::find_stuck(double now) {
   const Member* overdue = nullptr;
   const Member* culprit = nullptr;
   for (const Member& member : members_) {
-    if (!member.has_task && !member.busy) continue;
+    if (member.tasks == 0 && !member.busy) continue;
     if (now - member.advanced_at > options_.progress_timeout) overdue = &member;
     // What a silent node last said of its waiting is out of date.
-    const bool waits =
-        member.waiting_for >= 0 && now - member.heard_at < 2 * options_.beat_interval();
+    const bool waits = member.waiting_for != Pulse::kNobody &&
+                       now - member.heard_at < 2 * options_.beat_interval();
     if (!waits && now - member.advanced_at > options_.progress_timeout / 2 &&
         (culprit == nullptr || member.advanced_at < culprit->advanced_at)) {
       culprit = &member;
@@ -138,9 +139,10 @@ std::optional<Fault> Membership::find_stuck(double now) {
   }
   if (overdue == nullptr) return std::nullopt;
   std::string problem = "has made no progress";
-  const std::vector<Member*> servers = active(wire::Role::Server);
-  if (culprit == nullptr && static_cast<size_t>(overdue->waiting_for) < servers.size()) {
-    culprit = servers[static_cast<size_t>(overdue->waiting_for)];
+  std::vector<Member*> nodes = active(wire::Role::Server);
+  for (Member* worker : active(wire::Role::Worker)) nodes.push_back(worker);
+  if (culprit == nullptr && static_cast<size_t>(overdue->waiting_for) < nodes.size()) {
+    culprit = nodes[static_cast<size_t>(overdue->waiting_for)];
     problem = "has not answered " + overdue->name;
   }
   if (culprit == nullptr) culprit = overdue;

@@ -24,7 +24,7 @@ struct Member {
   double heard_at = 0;
   double advanced_at = 0;  // When its pulse last rose, or it last had nothing to do.
   uint64_t pulse = 0;
-  bool has_task = false;
+  size_t tasks = 0;  // That it has been given and has not done.
   bool busy = false;
   int waiting_for = -1;
   wire::ProgressT progress;

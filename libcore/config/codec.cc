@@ -87,8 +87,8 @@ void decode(const Value& value, Paths& into) {
   for (std::string& path : into) {
     if (path.empty()) expected(value, "a path");
     // The system resolves "..", since a folder before it may be a symbolic link.
-    std::filesystem::path whole = value.folder;
-    for (const auto& part : std::filesystem::path(path)) {
+    std::filesystem::path whole;
+    for (const auto& part : std::filesystem::path(value.folder) / path) {
       std::error_code error;
       if (part == ".." && std::filesystem::is_directory(whole, error)) {
         whole = std::filesystem::canonical(whole, error).parent_path();

@@ -125,7 +125,9 @@ void emit(YAML::Emitter& out, const Value& value, bool on_one_line) {
 }  // namespace
 
 Value load_yaml(const Path& file) {
-  const std::string text = read_file(file, kMaxFileBytes);
+  std::string text = read_file(file, kMaxFileBytes);
+  // YAML lets lines end in CR alone, and yaml-cpp does not.
+  if (text.find('\n') == std::string::npos) std::replace(text.begin(), text.end(), '\r', '\n');
   return parse_yaml(text, file, std::filesystem::absolute(file).parent_path());
 }
 

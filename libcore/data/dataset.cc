@@ -1,6 +1,9 @@
 #include "data/dataset.h"
 
 #include <algorithm>
+#include <atomic>
+#include <map>
+#include <mutex>
 #include <utility>
 
 namespace flotilla::data {
@@ -53,7 +56,45 @@ Dataset::Dataset(std::vector<DataFile> files) : files_(std::move(files)), starts
   for (const DataFile& file : files_) starts_.push_back(starts_.back() + file.rows);
 }
 
+struct Dataset::Kept {
+  std::atomic<bool> is_whole = false;  // And then it never changes.
+  std::mutex mutex;
+  std::optional<Examples> rows;  // With a blank for each bad one.
+  std::map<uint64_t, std::string> problems;
+};
+
+void Dataset::keep_in_memory() {
+  kept_ = std::make_shared<std::vector<Kept>>(rows() / kRowsPerMark + 1);
+}
+
+const Dataset::Kept& Dataset::Cursor::kept(uint64_t row) {
+  Kept& block = (*dataset_.kept_)[row / kRowsPerMark];
+  if (block.is_whole) return block;
+  const std::lock_guard lock(block.mutex);
+  if (block.is_whole) return block;
+  Examples& rows = block.rows.emplace(options_);
+  const uint64_t first = row / kRowsPerMark * kRowsPerMark;
+  for (uint64_t at = first; at < std::min(first + kRowsPerMark, dataset_.rows()); ++at) {
+    try {
+      parse(at, rows);
+    } catch (const BadRow& bad) {
+      block.problems[at] = bad.what();
+      rows.make_room();
+      ++rows.size;
+    }
+  }
+  block.is_whole = true;
+  return block;
+}
+
 void Dataset::Cursor::read(uint64_t row, Examples& out) {
+  if (!dataset_.kept_) return parse(row, out);
+  const Kept& block = kept(row);
+  if (block.problems.contains(row)) throw BadRow("{}", block.problems.at(row));
+  out.append(*block.rows, row % kRowsPerMark);
+}
+
+void Dataset::Cursor::parse(uint64_t row, Examples& out) {
   const std::vector<uint64_t>& starts = dataset_.starts_;
   const bool reopens = !reader_ || row < starts[file_] || row >= starts[file_ + 1];
   if (reopens) {

@@ -27,9 +27,13 @@ std::vector<DataFile> find_files(const std::vector<std::string>& patterns, const
 void count_rows(DataFile& file, const DataOptions& options, Pulse& pulse);
 
 class Dataset {
+  struct Kept;
+
  public:
   explicit Dataset(std::vector<DataFile> files);
   uint64_t rows() const { return starts_.back(); }
+  // From now on each row is parsed once, and then kept.
+  void keep_in_memory();
 
   // Reads rows by number, quickest when they rise. Each thread needs its own.
   class Cursor {
@@ -40,6 +44,9 @@ class Dataset {
     void read(uint64_t row, Examples& out);
 
    private:
+    void parse(uint64_t row, Examples& out);
+    const Kept& kept(uint64_t row);
+
     const Dataset& dataset_;
     const DataOptions& options_;
     std::unique_ptr<Reader> reader_;
@@ -49,7 +56,8 @@ class Dataset {
 
  private:
   std::vector<DataFile> files_;
-  std::vector<uint64_t> starts_;  // Each file's first row, and the total.
+  std::vector<uint64_t> starts_;             // Each file's first row, and the total.
+  std::shared_ptr<std::vector<Kept>> kept_;  // For every kRowsPerMark rows.
 };
 
 }  // namespace flotilla::data

@@ -18,7 +18,7 @@ class LaneStream {
   LaneStream(const Order& order, const DataOptions& options, uint64_t lane)
       : order_(order), lane_(lane), window_(options) {}
 
-  // Sets `batch` to the lane's rows in `step`, which counts across epochs. Bad rows are left out.
+  // Appends the lane's rows in `step`, which counts across epochs. Bad rows are left out.
   void read(uint64_t step, Dataset::Cursor& cursor, const OnBadRow& on_bad_row, Examples& batch);
 
  private:

@@ -83,6 +83,12 @@ void DataOptions::declare(config::Section& section) {
            "The same as a share of all rows. The larger limit holds.")
       .range(0, 1)
       .keeps_model();
+  section
+      .add("in_memory", in_memory,
+           "Keep parsed training rows for later epochs: 4 bytes a dense cell and 9 a sparse one, "
+           "in each worker.")
+      .per_host()
+      .keeps_model();
   section.reserve("stream", false, "Train without counting the rows first.");
 
   config::Section& inner = section.section(

@@ -47,6 +47,7 @@ struct DataOptions {
   config::Names dense;
   config::Names sparse;
   Transform dense_transform = Transform::kLog;
+  bool in_memory = false;
   int64_t max_bad_rows = 0;
   double max_bad_fraction = 0;
 };

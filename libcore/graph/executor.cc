@@ -1,5 +1,9 @@
 #include "graph/executor.h"
 
+#include <fmt/core.h>
+
+#include "base/text.h"
+
 namespace flotilla::graph {
 
 Executor::Executor(const Graph& graph, const backend::Device& device)
@@ -17,52 +21,56 @@ Frame Executor::frame(const Feed& feed, size_t node) {
   return {device_, feed, slot.inputs, slot.output, slot.d_inputs, slot.gradient.matrix};
 }
 
+void Executor::reserve(size_t examples) {
+  if (examples <= capacity_) return;
+  for (size_t number = 1; number < slots_.size(); ++number) {
+    const Graph::Node& node = graph_.nodes()[number];
+    const size_t size = examples * device_.padded(node.shape.width);
+    const std::string what =
+        fmt::format("the layer {} ({} rows of {})", quote(node.name), examples, node.shape.width);
+    slots_[number].values.reserve(device_, size, "the output of " + what);
+    slots_[number].gradients.reserve(device_, size, "the gradient of " + what);
+  }
+  capacity_ = examples;
+}
+
 void Executor::forward(const Feed& feed) {
+  reserve(feed.examples);
   const ConstMatrix dense_input{feed.dense_input, feed.examples, graph_.signature().dense_width};
   for (size_t number = 1; number < slots_.size(); ++number) {
     const Graph::Node& node = graph_.nodes()[number];
     Slot& slot = slots_[number];
-    slot.values.reset(feed.examples * node.shape.width);
-    slot.gradients.reset(slot.values.size());
-    slot.output = {slot.values.data(), feed.examples, node.shape.width};
-    slot.gradient = {{slot.gradients.data(), feed.examples, node.shape.width}};
+    const size_t stride = device_.padded(node.shape.width);
+    slot.output = {slot.values.data(), feed.examples, node.shape.width, stride};
+    slot.gradient = {{slot.gradients.data(), feed.examples, node.shape.width, stride}};
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       slot.inputs[i] = node.inputs[i] == 0 ? dense_input : slots_[node.inputs[i]].output;
     }
     if (feed.examples > 0) node.op->forward(frame(feed, number));
   }
-}
-
-double Executor::compute_loss(const Feed& feed) {
+  if (feed.loss == nullptr) return;
   const Slot& last = slots_.back();
-  return device_.loss(graph_.signature().loss, last.output, feed.labels, last.gradient.matrix);
+  device_.loss(graph_.signature().loss, last.output, feed.labels, feed.loss, last.gradient.matrix);
 }
 
-ConstMatrix Executor::predict(const Feed& feed) {
+void Executor::predict(const Feed& feed, float* scores) {
   forward(feed);
-  scores_.reset(slots_.back().values.size());
-  const Matrix scores{scores_.data(), feed.examples, graph_.signature().outputs};
-  device_.scores(graph_.signature().loss, slots_.back().output, scores);
-  return scores;
+  device_.scores(graph_.signature().loss, slots_.back().output,
+                 {scores, feed.examples, graph_.signature().outputs});
 }
 
-ConstMatrix Executor::evaluate(const Feed& feed, double& loss) {
-  const ConstMatrix scores = predict(feed);
-  loss += compute_loss(feed);
-  return scores;
-}
-
-double Executor::train(const Feed& feed) {
-  if (feed.examples == 0) {
-    device_.zero({feed.d_weights, 1, graph_.layout().dense_size});
-    return 0;
-  }
+void Executor::begin(const Feed& feed) {
   forward(feed);
-  const double loss = compute_loss(feed);
-  for (size_t node = slots_.size() - 1; node > 0; --node) {
-    graph_.nodes()[node].op->backward(frame(feed, node));
-  }
-  return loss;
+  if (feed.examples == 0) device_.zero({feed.d_weights, 1, graph_.layout().dense_size});
+}
+
+void Executor::backward(const Feed& feed, size_t node) {
+  if (feed.examples > 0) graph_.nodes()[node].op->backward(frame(feed, node));
+}
+
+void Executor::train(const Feed& feed) {
+  begin(feed);
+  for (size_t node = slots_.size() - 1; node > 0; --node) backward(feed, node);
 }
 
 }  // namespace flotilla::graph

@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "backend/array.h"
 #include "graph/graph.h"
-#include "tensor/buffer.h"
 
 namespace flotilla::graph {
 
@@ -12,20 +12,22 @@ class Executor {
  public:
   Executor(const Graph& graph, const backend::Device& device);
 
-  // The scores of each example. They last until the next call.
-  ConstMatrix predict(const Feed& feed);
+  // After this, no batch of up to `examples` rows makes the activations move.
+  void reserve(size_t examples);
 
-  // As `predict`, and adds the examples' losses to `loss`.
-  ConstMatrix evaluate(const Feed& feed, double& loss);
+  // Sets each example's scores, and `feed.loss` unless it is null.
+  void predict(const Feed& feed, float* scores);
 
-  // Returns the loss summed over the examples, whose gradient it writes to `feed.d_weights` and
-  // adds to `feed.d_rows`.
-  double train(const Feed& feed);
+  // Sets `feed.loss`, whose gradient it writes to `feed.d_weights` and adds to `feed.d_rows`.
+  void train(const Feed& feed);
+  // The same in parts: `begin`, and then `backward` through every node from the last to 1.
+  void begin(const Feed& feed);
+  void backward(const Feed& feed, size_t node);
 
  private:
   struct Slot {
-    Buffer<float> values;
-    Buffer<float> gradients;
+    backend::Array<float> values;
+    backend::Array<float> gradients;
     Matrix output;
     Gradient gradient;
     std::vector<ConstMatrix> inputs;
@@ -34,12 +36,11 @@ class Executor {
 
   Frame frame(const Feed& feed, size_t node);
   void forward(const Feed& feed);
-  double compute_loss(const Feed& feed);
 
   const Graph& graph_;
   const backend::Device& device_;
   std::vector<Slot> slots_;  // One for each node.
-  Buffer<float> scores_;
+  size_t capacity_ = 0;
 };
 
 }  // namespace flotilla::graph

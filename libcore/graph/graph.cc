@@ -80,7 +80,7 @@ void Graph::add_layer(const config::Value& spec) {
     spec.fail(fmt::format("its output is {} wide; the limit is {}", shape.width, kMaxWidth));
   }
   layers_.items.push_back(section.write());
-  nodes_.push_back({name, std::move(op), std::move(inputs), shape});
+  nodes_.push_back({name, std::move(op), std::move(inputs), shape, layout_.dense_size});
 }
 
 size_t Graph::find_input(const config::Value& spec, const std::string& name) const {

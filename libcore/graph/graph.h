@@ -19,6 +19,7 @@ class Graph {
     std::unique_ptr<Op> op;  // Null for node 0, the dense input.
     std::vector<size_t> inputs;
     Shape shape;
+    size_t dense_end = 0;  // Where its dense parameters end, and those of later nodes start.
   };
 
   // Throws InputError, pointing at the layer that is wrong.

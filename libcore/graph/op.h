@@ -42,16 +42,17 @@ struct Binding {
   Layout& layout;
 };
 
-// One batch and the parameters that it needs. Gradients have the layout of their weights.
+// One batch and the parameters that it needs, on the device. Gradients have their weights' layout.
 struct Feed {
   size_t examples = 0;
   const float* dense_input = nullptr;
-  const uint32_t* places = nullptr;  // For each example and sparse column, where its row starts.
+  backend::Cells cells;
   const float* labels = nullptr;
   const float* weights = nullptr;
   const float* rows = nullptr;
   float* d_weights = nullptr;
   float* d_rows = nullptr;
+  double* loss = nullptr;  // Summed over the examples.
 };
 
 // The gradient of a value, to which every op that reads the value contributes.

@@ -8,7 +8,7 @@ void Mailbox::place(ConnectionId from, std::span<const std::byte> /*header*/,
                     uint64_t payload_bytes, std::vector<std::span<std::byte>>& into) {
   if (payload_bytes > max_payload_bytes_) {
     throw BadMessage("a payload of {} bytes is over the limit of {}", payload_bytes,
-                     max_payload_bytes_);
+                     max_payload_bytes_.load());
   }
   if (payload_bytes == 0) return;
   arriving_[from] = buffers_.take(payload_bytes);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <optional>
 #include <string>
@@ -26,6 +27,7 @@ class Mailbox final : public Receiver {
 
   Queue<Letter>& letters() { return letters_; }
   BufferPool& buffers() { return buffers_; }
+  void set_max_payload_bytes(uint64_t bytes) { max_payload_bytes_ = bytes; }
 
   size_t max_header_bytes() const override { return max_header_bytes_; }
   void place(ConnectionId from, std::span<const std::byte> header, uint64_t payload_bytes,
@@ -35,7 +37,7 @@ class Mailbox final : public Receiver {
 
  private:
   const size_t max_header_bytes_;
-  const uint64_t max_payload_bytes_;
+  std::atomic<uint64_t> max_payload_bytes_;
   BufferPool buffers_;
   std::map<ConnectionId, BufferPool::Lease> arriving_;
   Queue<Letter> letters_{1024};

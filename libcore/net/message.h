@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -24,10 +25,11 @@ class BadMessage : public Error {
 
 struct Outgoing {
   flatbuffers::DetachedBuffer header;
-  // Sent from where it lies. Unless it lies in `lease`, it must last until the peer has answered
-  // or the network has been shut down.
+  // Sent from where it lies. Unless it lies in `lease`, it must last until the peer has answered,
+  // the receipt has been let go, or the network has been shut down.
   std::vector<std::span<const std::byte>> payload;
   BufferPool::Lease lease;
+  std::shared_ptr<void> receipt;  // Let go once the payload is no longer needed.
 };
 
 // Where a connection's messages go. All calls come from the network's thread, and an exception

@@ -1,9 +1,7 @@
 #include "ps/client.h"
 
-#include <thread>
 #include <utility>
 
-#include "base/host.h"
 #include "schemas/parameters_generated.h"
 
 namespace flotilla::ps {
@@ -21,9 +19,11 @@ std::span<Float> rows_of(const KeyPlan& keys, size_t server, Float* rows) {
 Client::Client(const Layout& layout, Options options, Pulse& pulse)
     : options_(std::move(options)), pulse_(pulse), network_(options_.token) {
   for (size_t server = 0; server < options_.servers.size(); ++server) {
-    Link link{connect(options_.servers[server])};
-    for (const table::Block& block : table::dense_blocks(layout, shards().shards_of(server))) {
-      const size_t offset = layout.parameters[block.parameter].offset + block.offset;
+    Link link{
+        cluster::dial(network_, options_.servers[server], *this, options_.connect_seconds, pulse_)};
+    for (const table::Block& block :
+         table::dense_blocks(layout, shards().shards_of(server), Home::kShards)) {
+      const size_t offset = block.start(layout);
       if (link.dense.empty() || link.dense.back().offset + link.dense.back().size != offset) {
         link.dense.push_back({offset, 0});
       }
@@ -39,24 +39,6 @@ Client::~Client() {
   network_.shut_down();
 }
 
-net::ConnectionId Client::connect(const Server& server) {
-  const double deadline = monotonic_seconds() + options_.connect_seconds;
-  while (true) {
-    pulse_.beat();
-    try {
-      return network_.connect(server.address, *this, options_.connect_seconds);
-    } catch (const Error& error) {
-      if (monotonic_seconds() > deadline) {
-        throw ServerLost(server.name,
-                         fmt::format("cannot reach {} at {}: {}; if workers know that host by "
-                                     "another address, set MS_ADVERTISE_HOST on it",
-                                     server.name, server.address.text(), error.what()));
-      }
-    }
-    std::this_thread::sleep_for(kPollInterval);
-  }
-}
-
 uint64_t Client::expect(Pending pending) {
   const std::lock_guard lock(mutex_);
   ++pending.ticket->pending_;
@@ -67,7 +49,7 @@ uint64_t Client::expect(Pending pending) {
 
 void Client::show_waiting() {
   pulse_.waiting_for =
-      pending_.empty() ? Pulse::kNobody : static_cast<int>(pending_.begin()->second.server);
+      pending_.empty() ? Pulse::kNobody : options_.servers[pending_.begin()->second.server].number;
 }
 
 void Client::pull(Ticket& ticket, const KeyPlan& keys, const Pull& pull) {
@@ -99,7 +81,8 @@ void Client::push(Ticket& ticket, const KeyPlan& keys, const Push& push) {
                                  .lane = static_cast<uint32_t>(push.lane),
                                  .counts = {pushed.counts.begin(), pushed.counts.end()},
                                  .examples = static_cast<uint32_t>(push.examples),
-                                 .dense_lanes = static_cast<uint32_t>(push.dense_lanes)};
+                                 .dense_lanes = static_cast<uint32_t>(push.dense_lanes),
+                                 .lanes = static_cast<uint32_t>(push.lanes)};
     net::Outgoing message{
         net::packed(request),
         {std::as_bytes(pushed.ids), std::as_bytes(rows_of(keys, server, push.rows))}};
@@ -117,6 +100,7 @@ bool Client::wait(Ticket& ticket) {
     pulse_.check();
     if (failure_) std::rethrow_exception(failure_);
     if (ticket.pending_ == 0) return std::exchange(ticket.finite_, true);
+    show_waiting();
     changed_.wait_for(lock, kPollInterval);
   }
 }
@@ -160,9 +144,7 @@ void Client::closed(net::ConnectionId connection, const std::string& reason) {
   while (server < links_.size() && links_[server].connection != connection) ++server;
   lock.unlock();
   if (server == options_.servers.size()) return;
-  const Server& lost = options_.servers[server];
-  fail(std::make_exception_ptr(ServerLost(
-      lost.name, fmt::format("lost {} at {}: {}", lost.name, lost.address.text(), reason))));
+  fail(std::make_exception_ptr(cluster::PeerLost(options_.servers[server], "lost", reason)));
 }
 
 }  // namespace flotilla::ps

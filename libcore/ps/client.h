@@ -7,19 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "base/pulse.h"
-#include "net/network.h"
+#include "cluster/peer.h"
 #include "ps/key_plan.h"
 
 namespace flotilla::ps {
-
-// A pserver cannot be reached, or has gone.
-class ServerLost : public Error {
- public:
-  ServerLost(std::string name, const std::string& message)
-      : Error("{}", message), server(std::move(name)) {}
-  std::string server;
-};
 
 // The worker's side of push and pull. Any thread may call it.
 //
@@ -27,12 +18,8 @@ class ServerLost : public Error {
 // into the caller's memory, which must last until `wait` has returned or `abort` has been called.
 class Client final : net::Receiver {
  public:
-  struct Server {
-    std::string name;
-    net::Address address;
-  };
   struct Options {
-    std::vector<Server> servers;
+    std::vector<cluster::Peer> servers;
     cluster::ShardMap shards;
     std::string job_id;
     std::string token;
@@ -60,6 +47,7 @@ class Client final : net::Receiver {
     const float* rows = nullptr;
     const float* dense = nullptr;
     size_t dense_lanes = 0;  // How many lanes `dense` is the sum of, or 0 to send none.
+    size_t lanes = 1;        // How many lanes, from `lane` on, the batch holds.
   };
 
   // Connects to every pserver.
@@ -79,10 +67,6 @@ class Client final : net::Receiver {
   void abort(const std::exception_ptr& cause);
 
  private:
-  struct Run {
-    size_t offset;
-    size_t size;
-  };
   struct Link {
     net::ConnectionId connection = 0;
     std::vector<Run> dense;  // Where its blocks lie among the dense weights.
@@ -93,7 +77,6 @@ class Client final : net::Receiver {
     std::vector<std::span<std::byte>> places;
   };
 
-  net::ConnectionId connect(const Server& server);
   uint64_t expect(Pending pending);
   void fail(const std::exception_ptr& cause);
   void show_waiting();

@@ -108,7 +108,9 @@ void Server::pull(const net::Letter& letter, const wire::RequestT& request) {
 
 void Server::push(net::Letter& letter, wire::RequestT& request) {
   const bool has_dense = request.dense_lanes > 0;
-  if (request.lane >= options_.lanes || (!options_.synchronous && !has_dense)) {
+  const size_t end_lane = size_t{request.lane} + request.lanes;
+  if (request.lanes == 0 || end_lane > options_.lanes ||
+      (!options_.synchronous && (!has_dense || request.lanes > 1))) {
     throw net::BadMessage("a push is not for a lane of this job");
   }
   const size_t rows = row_floats(request.counts);
@@ -144,15 +146,20 @@ void Server::push(net::Letter& letter, wire::RequestT& request) {
   if (phase_ != Phase::kCollecting) return answer(caller, phase_ == Phase::kStaged);
   unanswered_.push_back(caller);
   if (repeated) return;
-  next_step_[request.lane] = request.step + 1;
+  for (size_t lane = request.lane; lane < end_lane; ++lane) {
+    if (std::exchange(next_step_[lane], step_ + 1) > step_)
+      throw net::BadMessage("two pushes hold one lane");
+  }
   pushes_[request.lane] = std::move(push);
-  if (++lanes_in_ == options_.lanes) stage_step();
+  lanes_in_ += request.lanes;
+  if (lanes_in_ == options_.lanes) stage_step();
 }
 
 void Server::stage_step() {
   gradients_.clear();
   size_t covered = 0;
   for (const Push& push : pushes_) {
+    if (!push.payload) continue;  // An earlier lane's push stands for this one.
     if (push.dense_lanes > 0 && push.gradient.lane == covered) covered += push.dense_lanes;
     gradients_.push_back(push.gradient);
   }
@@ -166,7 +173,7 @@ void Server::commit_step() {
   uint64_t examples = 0;
   for (const Push& push : pushes_) examples += push.examples;
   store_.commit(examples);
-  for (Push& push : pushes_) push.payload.reset();
+  for (Push& push : pushes_) push = {};
   lanes_in_ = 0;
   phase_ = Phase::kCollecting;
   ++step_;

@@ -10,16 +10,6 @@ namespace {
 
 using cluster::Member;
 
-size_t rank_of(const Member& member, const std::vector<Member*>& among) {
-  return static_cast<size_t>(std::find(among.begin(), among.end(), &member) - among.begin());
-}
-
-size_t count_on_same_cores(const Member& member, const std::vector<Member*>& among) {
-  return static_cast<size_t>(std::count_if(among.begin(), among.end(), [&](const Member* other) {
-    return other->join.host == member.join.host && other->join.cores == member.join.cores;
-  }));
-}
-
 std::string describe_files(const Member& worker) {
   return fmt::format("{} sees {}", worker.describe(),
                      DataSize::of(worker.ready.file_bytes).describe());
@@ -31,43 +21,36 @@ Agenda::Agenda(const Job& job, const EarlierRun& earlier, cluster::Membership& m
                Effects& effects, double now)
     : job_(job),
       effects_(effects),
-      workers_(members.active(wire::Role::Worker)),
-      servers_(members.active(wire::Role::Server)),
+      roster_(job, members, earlier.lanes),
+      workers_(roster_.workers()),
       files_(workers_[0]->ready),
       was_trained_(earlier.trained),
       counts_(files_.file_bytes.size()),
-      parts_(servers_.size()),
       summary_(earlier.trained.value_or(Summary())) {
   check_same_files();
   const std::span<const uint64_t> bytes(files_.file_bytes);
   if (was_trained_) summary_.check_trained_on(DataSize::of(bytes.first(files_.train_files)));
   summary_.training_data = DataSize::of(bytes.first(files_.train_files));
   summary_.evaluation_data = DataSize::of(bytes.subspan(files_.train_files));
-  size_t all_threads = 0;
-  for (const Member* worker : workers_) all_threads += threads(*worker);
-  lanes_ = earlier.lanes.value_or(job.trainer.choose_lanes(all_threads));
+  check_same_device(earlier);
+  if (!was_trained_) summary_.on_gpus = roster_.uses_gpus();
   summary_.verdict.reset();
   summary_.evaluation = {};
   summary_.bad_evaluation_rows = 0;
   effects_.store_summary(summary_);
-  effects_.store_job(lanes_);
+  effects_.store_job(roster_.lane_count());
 
-  for (const std::string& line : describe_batches_and_promises(job, lanes_)) effects_.note(line);
-  for (Member* server : servers_) assign(*server, cluster::message(start_task(*server)), now);
+  for (const std::string& line : roster_.describe_devices()) effects_.note(line);
+  for (const std::string& line :
+       describe_batches_and_promises(job, roster_.lane_count(), roster_.uses_gpus())) {
+    effects_.note(line);
+  }
+  for (Member* host : roster_.hosts()) {
+    wire::ServeT task = roster_.serve_task(*host);
+    task.trained = was_trained_;
+    assign(*host, cluster::message(std::move(task)), now);
+  }
   count_files(now);
-}
-
-size_t Agenda::threads(const Member& member) const {
-  if (member.ready.threads > 0) return member.ready.threads;
-  const size_t cores = member.join.cores.size();
-  const size_t workers = count_on_same_cores(member, workers_);
-  if (member.join.role == wire::Role::Worker) return worker_threads(cores, workers);
-  return server_threads(cores, workers, count_on_same_cores(member, servers_));
-}
-
-cluster::LaneRange Agenda::lanes(const Member& member) const {
-  if (member.join.role != wire::Role::Worker) return {};
-  return cluster::LaneRange::of_worker(rank_of(member, workers_), workers_.size(), lanes_);
 }
 
 wire::ProgressT Agenda::totals() const {
@@ -78,7 +61,7 @@ wire::ProgressT Agenda::totals() const {
     sum.loss += worker->progress.loss;
     sum.bad_rows += worker->progress.bad_rows;
   }
-  for (const Member* server : servers_) sum.table_rows += server->progress.table_rows;
+  for (const Member* node : roster_.nodes()) sum.table_rows += node->progress.table_rows;
   return sum;
 }
 
@@ -111,36 +94,29 @@ void Agenda::check_same_files() const {
   }
 }
 
+void Agenda::check_same_device(const EarlierRun& earlier) const {
+  if (!earlier.on_gpus) return;
+  for (const Member* worker : workers_) {
+    if (worker->ready.why_no_gpu.empty()) continue;
+    throw InputError(
+        "this run was on GPUs, and {} would now use its CPUs, as {}; mend that, or set "
+        "trainer.device: cpu",
+        worker->describe(), worker->ready.why_no_gpu);
+  }
+}
+
 void Agenda::assign(Member& member, cluster::Message task, double now) {
-  member.has_task = true;
+  ++member.tasks;
   member.advanced_at = now;
   ++open_tasks_;
   effects_.send(member.connection, std::move(task));
 }
 
-wire::StartT Agenda::start_task(const Member& member) const {
-  const bool is_worker = member.join.role == wire::Role::Worker;
-  wire::StartT start;
-  start.rank = static_cast<uint32_t>(rank_of(member, is_worker ? workers_ : servers_));
-  start.threads = static_cast<uint32_t>(threads(member));
-  start.lanes = static_cast<uint32_t>(lanes_);
-  start.first_lane = static_cast<uint32_t>(lanes(member).first);
-  start.end_lane = static_cast<uint32_t>(lanes(member).end);
-  start.server_of_shard = cluster::ShardMap::even(servers_.size()).server_of_shard;
-  start.trained = was_trained_;
-  for (const Member* server : servers_) {
-    start.servers.push_back(std::make_unique<wire::EndpointT>(wire::EndpointT{
-        .name = server->name, .host = server->ready.host, .port = server->ready.port}));
-  }
-  for (const wire::FileCountT& count : counts_) {
-    if (is_worker) start.files.push_back(std::make_unique<wire::FileCountT>(count));
-  }
-  return start;
-}
-
 // Each file goes to the worker that has the fewest bytes so far.
 void Agenda::count_files(double now) {
-  std::vector<wire::CountT> tasks(workers_.size());
+  std::vector<wire::CountT> tasks;
+  tasks.reserve(workers_.size());
+  for (const Member* worker : workers_) tasks.push_back(roster_.count_task(*worker));
   std::vector<uint64_t> loads(workers_.size());
   for (uint32_t file = 0; file < files_.file_bytes.size(); ++file) {
     const auto least = std::min_element(loads.begin(), loads.end());
@@ -153,13 +129,18 @@ void Agenda::count_files(double now) {
 }
 
 void Agenda::done(Member& member, const wire::DoneT& done, double now) {
-  member.has_task = false;
+  --member.tasks;
   for (const auto& count : done.files) counts_.at(count->file) = *count;
   if (done.metrics && metrics_) metrics_->merge(*done.metrics);
-  if (const wire::SavedPartT* saved = done.saved.get()) {
-    parts_.at(rank_of(member, servers_)) = {{saved->bytes, saved->checksum},
-                                            {saved->digest_low, saved->digest_high},
-                                            saved->table_rows};
+  if (!done.nccl_ids.empty()) nccl_ids_ = done.nccl_ids;
+  for (const auto& counter : done.counters) {
+    if (!was_trained_) summary_.counters[member.name][counter->name] = counter->value;
+  }
+  for (const auto& saved : done.saved) {
+    if (saved->number == roster_.hosts().size()) parts_.resize(saved->number + 1);
+    parts_.at(saved->number) = {{saved->bytes, saved->checksum},
+                                {saved->digest_low, saved->digest_high},
+                                saved->table_rows};
   }
   if (--open_tasks_ == 0) advance(now);
 }
@@ -169,9 +150,12 @@ void Agenda::advance(double now) {
   if (phase_ == Phase::kTraining) return was_trained_ ? evaluate(now) : save(now);
   if (phase_ == Phase::kSaving) {
     Digest digest;
-    for (const checkpoint::Part& part : parts_) digest.add(part.digest);
+    summary_.table_rows = 0;
+    for (const checkpoint::Part& part : parts_) {
+      digest.add(part.digest);
+      summary_.table_rows += part.table_rows;
+    }
     summary_.model_digest = digest.hex();
-    summary_.table_rows = totals().table_rows;
     // First, so that a model is never there without its figures.
     effects_.store_summary(summary_);
     return effects_.commit(parts_);
@@ -190,11 +174,19 @@ void Agenda::train(double now) {
   for (size_t file = 0; file < counts_.size(); ++file) {
     (file < files_.train_files ? rows.train : rows.eval) += counts_[file].rows;
   }
-  effects_.note(plan_.emplace(job_, lanes_, rows).describe());
+  effects_.note(plan_.emplace(job_, roster_.lane_count(), rows).describe());
   if (was_trained_) effects_.note("the model is trained already, so it is only evaluated");
   phase_ = Phase::kTraining;
   training_since_ = now;
-  for (Member* worker : workers_) assign(*worker, cluster::message(start_task(*worker)), now);
+  for (Member* worker : workers_) {
+    wire::StartT task = roster_.start_task(*worker);
+    task.trained = was_trained_;
+    task.nccl_ids = nccl_ids_;
+    for (const wire::FileCountT& count : counts_) {
+      task.files.push_back(std::make_unique<wire::FileCountT>(count));
+    }
+    assign(*worker, cluster::message(std::move(task)), now);
+  }
 }
 
 void Agenda::save(double now) {
@@ -203,7 +195,8 @@ void Agenda::save(double now) {
   summary_.examples_per_second =
       static_cast<double>(summary_.examples) / std::max(1e-6, now - training_since_);
   phase_ = Phase::kSaving;
-  for (Member* server : servers_) assign(*server, cluster::message(wire::SaveT()), now);
+  parts_.resize(roster_.hosts().size());
+  for (Member* node : roster_.nodes()) assign(*node, cluster::message(wire::SaveT()), now);
 }
 
 void Agenda::committed(double now) {
@@ -214,7 +207,7 @@ void Agenda::committed(double now) {
 void Agenda::evaluate(double now) {
   phase_ = Phase::kEvaluating;
   bad_rows_at_evaluation_ = totals().bad_rows;
-  metrics_.emplace(job_.graph->signature().loss, lanes_);
+  metrics_.emplace(job_.graph->signature().loss, roster_.lane_count());
   for (Member* worker : workers_) assign(*worker, cluster::message(wire::EvaluateT()), now);
 }
 

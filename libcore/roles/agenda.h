@@ -5,10 +5,9 @@
 #include <vector>
 
 #include "checkpoint/model_folder.h"
-#include "cluster/membership.h"
-#include "cluster/placement.h"
 #include "roles/output_folder.h"
 #include "roles/plan.h"
+#include "roles/roster.h"
 
 namespace flotilla::roles {
 
@@ -44,17 +43,16 @@ class Agenda {
 
   Phase phase() const { return phase_; }
   uint64_t steps() const { return plan_ ? plan_->steps() : 0; }
-  uint64_t step() const { return totals().batches / lanes_; }
+  uint64_t step() const { return totals().batches / roster_.lane_count(); }
   wire::ProgressT totals() const;
   // The figures so far, with no verdict.
   Summary summary() const;
-  size_t threads(const cluster::Member& member) const;
-  cluster::LaneRange lanes(const cluster::Member& member) const;
+  const Roster& roster() const { return roster_; }
 
  private:
   void assign(cluster::Member& member, cluster::Message task, double now);
-  wire::StartT start_task(const cluster::Member& member) const;
   void check_same_files() const;
+  void check_same_device(const EarlierRun& earlier) const;
   void count_files(double now);
   void advance(double now);
   void train(double now);
@@ -63,17 +61,17 @@ class Agenda {
 
   const Job& job_;
   Effects& effects_;
-  const std::vector<cluster::Member*> workers_;
-  const std::vector<cluster::Member*> servers_;
+  const Roster roster_;
+  const std::vector<cluster::Member*>& workers_;
   const wire::ReadyT files_;  // The first worker's, with which the others agree.
   const bool was_trained_;
-  size_t lanes_ = 1;
 
   Phase phase_ = Phase::kPreparing;
   size_t open_tasks_ = 0;
   double training_since_ = 0;
   uint64_t bad_rows_at_evaluation_ = 0;
   std::vector<wire::FileCountT> counts_;
+  std::vector<std::string> nccl_ids_;
   std::optional<Plan> plan_;
   std::vector<checkpoint::Part> parts_;
   std::optional<train::Metrics> metrics_;

@@ -11,17 +11,11 @@ namespace flotilla::roles {
 Verdict run_alone(const JobArguments& arguments) {
   const cluster::Environment environment{.scheduler = {"@flotilla-" + random_hex(8)},
                                          .workers = 1,
-                                         .servers = 1,
+                                         .servers = 0,
                                          .token = random_hex(16)};
-  const auto start = [&](wire::Role role) {
-    return std::async(std::launch::async, [&, role] { run_node(role, {}, environment); });
-  };
-  // Their destructors wait for the nodes, which end when the scheduler does.
-  std::future<void> server;
-  std::future<void> worker;
+  std::future<void> worker;  // Its destructor waits for the node, which ends with the scheduler.
   return run_scheduler(arguments, environment, [&] {
-    server = start(wire::Role::Server);
-    worker = start(wire::Role::Worker);
+    worker = std::async(std::launch::async, [&] { run_node(wire::Role::Worker, {}, environment); });
   });
 }
 

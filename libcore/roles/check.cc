@@ -4,8 +4,10 @@
 #include "base/text.h"
 #include "config/yaml.h"
 #include "roles/commands.h"
-#include "roles/first_model.h"
 #include "roles/job_files.h"
+#include "roles/model_parts.h"
+#include "roles/parameter_rules.h"
+#include "roles/worker_device.h"
 #include "train/tally.h"
 
 namespace flotilla::roles {
@@ -42,8 +44,8 @@ std::vector<std::string> describe_parameters(const Job& job) {
     const Parameter& p = job.layout.parameters[i];
     const std::string shape =
         fmt::format("{}{}", p.sparse ? "ids x " : "", fmt::join(p.shape, " x "));
-    lines.push_back(fmt::format("  {:<{}}  {:<6}  {:<11}  {}", p.name, width,
-                                p.sparse ? "sparse" : "dense", shape,
+    lines.push_back(fmt::format("  {:<{}}  {:<6}  {:<11}  {:<8}  {}", p.name, width,
+                                p.sparse ? "sparse" : "dense", shape, describe(p.home),
                                 job.optimizers[i].describe()));
   }
   return lines;
@@ -55,13 +57,17 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
   const Job job = Job::load(arguments);
   const bool on_cluster = options.workers || options.servers;
   const size_t workers = options.workers.value_or(1);
-  const size_t servers = options.servers.value_or(1);
-  if (on_cluster) job.strategy.check_cluster(servers);
+  const size_t servers = options.servers.value_or(job.strategy.default_servers());
+  if (on_cluster) job.check_cluster(workers, servers);
   const auto threads = static_cast<size_t>(
       job.trainer.thread_num.value_or(worker_threads(usable_cores().size(), workers)));
-  const size_t lanes = job.trainer.choose_lanes(workers * threads);
+  // Workers may have GPUs that this host lacks.
+  const WorkerDevice device(job.trainer, false);
+  const bool on_gpus = !device.gpus().empty() || job.trainer.device.starts_with("cuda");
+  const size_t lanes = job.trainer.choose_lanes(workers * (on_gpus ? 1 : threads));
 
-  std::vector<std::string> plan = describe_batches_and_promises(job, lanes);
+  std::vector<std::string> plan = describe_batches_and_promises(job, lanes, on_gpus);
+  plan.insert(plan.begin(), "this host would compute on " + device.describe());
   plan.insert(plan.begin(),
               on_cluster ? fmt::format("plan for {} and {} on this host",
                                        counted(workers, "worker"), counted(servers, "pserver"))

@@ -88,7 +88,7 @@ void Coordinator::hear(Member& member, const cluster::Message& message, double n
     if (!members_.missing().empty()) return;
     blaming(kScheduler, [&] { agenda_.emplace(job_, options_.earlier, members_, effects_, now); });
   } else if (const wire::DoneT* done = message.AsDone();
-             done != nullptr && agenda_ && member.has_task) {
+             done != nullptr && agenda_ && member.tasks > 0) {
     take_progress(member, done->progress.get(), now);
     const Agenda::Phase before = agenda_->phase();
     agenda_->done(member, *done, now);
@@ -192,6 +192,7 @@ size_t Coordinator::absent() const {
 
 Summary Coordinator::summary() const {
   Summary summary = agenda_ ? agenda_->summary() : options_.earlier.trained.value_or(Summary());
+  if (!agenda_) summary.on_gpus = options_.earlier.on_gpus;
   summary.verdict = verdict_;
   return summary;
 }
@@ -221,10 +222,11 @@ wire::StatusT Coordinator::status(double now) const {
       node.state = "spare";
     } else if (agenda_) {
       if (member.join.role == wire::Role::Server) node.state = "serving";
-      if (member.has_task) node.state = status.state;
-      node.first_lane = static_cast<uint32_t>(agenda_->lanes(member).first);
-      node.end_lane = static_cast<uint32_t>(agenda_->lanes(member).end);
-      node.threads = static_cast<uint32_t>(agenda_->threads(member));
+      if (member.tasks > 0) node.state = status.state;
+      node.first_lane = static_cast<uint32_t>(agenda_->roster().lanes(member).first);
+      node.end_lane = static_cast<uint32_t>(agenda_->roster().lanes(member).end);
+      node.threads = static_cast<uint32_t>(agenda_->roster().threads(member));
+      node.device = agenda_->roster().describe_device(member);
     }
     status.nodes.push_back(std::make_unique<wire::NodeStatusT>(std::move(node)));
   }

@@ -20,6 +20,8 @@ Value canonical(const Job& job, Scope scope) {
     parameters.entry(parameter.name)
         .set("optimizer", Value::string(job.optimizers[p].describe()))
         .set("initializer", Value::string(describe(parameter.initializer)));
+    if (scope == Scope::kModel) continue;
+    parameters.entry(parameter.name).set("home", Value::string(describe(parameter.home)));
   }
   return job.write_layers(scope).set("optimizer", {}).set("parameters", parameters);
 }
@@ -84,12 +86,19 @@ Job::Job(const Value& source) {
   section.read(source);
   strategy.resolve(source["strategy"]);
   data.resolve(source["data"]);
-  trainer.check(source["trainer"]);
+  trainer.resolve(source["trainer"]);
   const graph::Signature signature = resolve_signature(data, model, source);
   graph = std::make_shared<graph::Graph>(model.layer_list(signature), signature);
   check_model(*graph, source);
   layout = graph->layout();
+  for (Parameter& p : layout.parameters) {
+    if (!p.sparse && strategy.mode == Strategy::Mode::kCollective) p.home = Home::kWorkers;
+  }
   optimizers = apply_rules(parameters, optimizer, layout);
+  if (!strategy.sync && layout.has_any(Home::kWorkers)) {
+    parameters.fail("home: workers needs a synchronous job; set strategy.sync: true");
+  }
+  strategy.allreduce.check(source["strategy"], layout.has_any(Home::kWorkers));
 
   // A batch's rows are found by 32-bit offsets.
   const size_t batch = trainer.lane_batch(trainer.choose_lanes(1));
@@ -105,6 +114,12 @@ Job Job::load(const JobArguments& arguments) {
         "there is no job; name a YAML file on the command line or in MS_STRATEGY_FILE");
   }
   return Job(arguments.load());
+}
+
+void Job::check_cluster(size_t workers, size_t servers) const {
+  strategy.check_cluster(servers);
+  strategy.allreduce.check_ranks(
+      std::min(workers, static_cast<size_t>(trainer.lanes.value_or(workers))));
 }
 
 Value Job::write_layers(Scope scope) const {
@@ -124,7 +139,9 @@ std::string Job::scoring_yaml() const {
 }
 
 std::string Job::hash() const {
-  const Value own = without_defaults(write(Scope::kModel), JobOptions().write(Scope::kModel));
+  JobOptions copy = *this;
+  copy.parameters = without_homes(parameters);
+  const Value own = without_defaults(copy.write(Scope::kModel), JobOptions().write(Scope::kModel));
   return fmt::format("{:012x}", hash_text(config::to_line(own)) >> 16);
 }
 

@@ -43,6 +43,9 @@ struct Job : JobOptions {
   explicit Job(const config::Value& source);
   static Job load(const JobArguments& arguments);
 
+  // Throws InputError unless a cluster of this size can run it.
+  void check_cluster(size_t workers, size_t servers) const;
+
   // As `write`, with the preset replaced by its layers.
   config::Value write_layers(config::Scope scope = config::Scope::kAll) const;
   // The YAML that a saved model needs to turn rows into scores.
@@ -53,7 +56,7 @@ struct Job : JobOptions {
   std::optional<config::Difference> difference(const Job& other, config::Scope scope) const;
 
   std::shared_ptr<const graph::Graph> graph;
-  Layout layout;                             // The graph's, with the job's initializers.
+  Layout layout;                             // The graph's, with the job's initializers and homes.
   std::vector<optim::Optimizer> optimizers;  // For each parameter.
 };
 

@@ -128,7 +128,7 @@ class LocalCluster {
 
 }  // namespace
 
-Verdict launch(const JobArguments& arguments, size_t workers, size_t servers,
+Verdict launch(const JobArguments& arguments, size_t workers, std::optional<size_t> wanted_servers,
                const cluster::Variables& variables) {
   for (const std::string& file : arguments.files) {
     std::error_code ignored;
@@ -138,7 +138,8 @@ Verdict launch(const JobArguments& arguments, size_t workers, size_t servers,
     }
   }
   const Job job = Job::load(arguments);
-  job.strategy.check_cluster(servers);
+  const size_t servers = wanted_servers.value_or(job.strategy.default_servers());
+  job.check_cluster(workers, servers);
   variables.token();
   const uint16_t port = choose_port(variables);
   const OutputPaths output = OutputPaths::choose(arguments.output, job);

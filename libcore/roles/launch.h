@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 
 #include "cluster/environment.h"
 #include "roles/job.h"
@@ -11,7 +12,7 @@ namespace flotilla::roles {
 // Runs a job on a cluster of child processes on this host, and leaves none of them running. The
 // scheduler shows its progress and results. The verdict has a message only if the scheduler could
 // not give one.
-Verdict launch(const JobArguments& arguments, size_t workers, size_t servers,
+Verdict launch(const JobArguments& arguments, size_t workers, std::optional<size_t> servers,
                const cluster::Variables& variables);
 
 }  // namespace flotilla::roles

@@ -8,9 +8,9 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "cluster/peer.h"
 #include "net/mailbox.h"
 #include "net/network.h"
-#include "ps/client.h"
 #include "roles/node_job.h"
 #include "roles/work.h"
 
@@ -20,6 +20,7 @@ namespace {
 constexpr double kTickSeconds = 0.04;  // The scheduler's step is at most this old.
 constexpr double kAttemptSeconds = 2;
 constexpr double kReminderSeconds = 10;
+constexpr double kTidyingSeconds = 10;  // For a GPU to be given back.
 
 // The work's thread shares it, and so keeps it alive if that thread has to be left behind.
 class Node : public std::enable_shared_from_this<Node> {
@@ -46,7 +47,8 @@ class Node : public std::enable_shared_from_this<Node> {
     mailbox_.letters().close();
     network_.shut_down();
     if (thread_.joinable()) {
-      const auto patience = std::chrono::duration<double>(limits_.beat_interval());
+      const auto patience = std::chrono::duration<double>(
+          verdict.finished() ? kTidyingSeconds : limits_.beat_interval());
       const bool ended = ended_.get_future().wait_for(patience) == std::future_status::ready;
       ended ? thread_.join() : thread_.detach();
     }
@@ -164,8 +166,9 @@ class Node : public std::enable_shared_from_this<Node> {
     if (!output.is_held_by(welcome.job_id) && !own_output_.empty()) {
       output = OutputPaths::choose(own_output_, job);
     }
-    assignment_ = std::make_unique<Assignment>(std::move(job), welcome.job_id, environment_,
-                                               network_.local_host(connection_), output);
+    assignment_ = std::make_unique<Assignment>(
+        std::move(job), welcome.job_id, environment_, network_.local_host(connection_), output,
+        [this](const std::exception& error) { fail(error); });
     if (!speaks()) return;
     log::set_name(welcome.name);
     try {
@@ -197,6 +200,14 @@ class Node : public std::enable_shared_from_this<Node> {
     });
   }
 
+  void fail(const std::exception& error) {
+    const Verdict verdict = Verdict::of(error);
+    const auto* lost = dynamic_cast<const cluster::PeerLost*>(&error);
+    send(wire::FailureT{.outcome = verdict.outcome,
+                        .message = verdict.message,
+                        .culprit = lost != nullptr ? lost->name : ""});
+  }
+
   // After a failure the work keeps its connections until the verdict comes. Its peers would
   // otherwise report the loss of this node, and hide the cause.
   void work() {
@@ -213,11 +224,7 @@ class Node : public std::enable_shared_from_this<Node> {
         if (task) send_with_progress(work->perform(*task));
       }
     } catch (const std::exception& error) {
-      const Verdict verdict = Verdict::of(error);
-      const auto* lost = dynamic_cast<const ps::ServerLost*>(&error);
-      send(wire::FailureT{.outcome = verdict.outcome,
-                          .message = verdict.message,
-                          .culprit = lost != nullptr ? lost->server : ""});
+      fail(error);
     }
     while (tasks_.pop()) {
     }

@@ -81,7 +81,7 @@ EarlierRun find_earlier_run(const OutputPaths& paths, Job job) {
         "and to go on from that model set trainer.init_from",
         paths.folder.string(), change->key, change->left, change->right);
   }
-  EarlierRun earlier{stored->trainer.choose_lanes(1)};
+  EarlierRun earlier{stored->trainer.choose_lanes(1), summary && summary->on_gpus};
   if (has_model && summary) {
     earlier.trained = summary;
     summary->check_trained_on(visible_size(job.data.train).value_or(summary->training_data));

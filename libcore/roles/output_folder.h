@@ -32,6 +32,7 @@ struct EarlierRun {
   bool was_finished() const { return trained && trained->verdict && trained->verdict->finished(); }
 
   std::optional<size_t> lanes;
+  bool on_gpus = false;
   std::optional<Summary> trained;  // Set if its model is there.
   bool finished = false;           // If so, nothing is left to do.
 };

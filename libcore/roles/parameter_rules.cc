@@ -30,7 +30,10 @@ struct Rule {
     section.choice("kind", kind, {"any", "sparse", "dense"}, "Selects tables, or all the rest.");
     section.add("optimizer", optimizer,
                 "Keys of [`optimizer`](#optimizer). Another `type` inherits only the rate.");
-    section.reserve("home", std::optional<std::string>(), "Whether pservers or workers hold it.");
+    section
+        .choice("home", home, {"pservers", "workers"},
+                "Where dense parameters live in a synchronous job. Unset: as `strategy.mode` says.")
+        .no_default();
     declare_initializer(section.section("initializer", "The first values."), initializer);
   }
 
@@ -43,6 +46,7 @@ struct Rule {
   std::optional<std::string> name;
   Kind kind = Kind::kAny;
   config::Value optimizer;
+  Home home = Home::kShards;
   Initializer initializer;
 };
 
@@ -53,8 +57,8 @@ void apply_rule(const config::Value& source, Layout& layout,
   rule.declare(section);
   section.read(source);
   if (!rule.name && source["kind"].is_null()) source.fail("select parameters by name or by kind");
-  if (rule.optimizer.is_null() && source["initializer"].is_null()) {
-    source.fail("it sets nothing; give it an optimizer or an initializer");
+  if (rule.optimizer.is_null() && source["initializer"].is_null() && source["home"].is_null()) {
+    source.fail("it sets nothing; give it an optimizer, an initializer or a home");
   }
 
   std::vector<std::string> passed_over;
@@ -63,6 +67,13 @@ void apply_rule(const config::Value& source, Layout& layout,
     if (!rule.selects(parameter)) {
       passed_over.push_back(parameter.name);
       continue;
+    }
+    if (!source["home"].is_null()) parameter.home = rule.home;
+    if (parameter.sparse && parameter.home == Home::kWorkers) {
+      source["home"].fail(fmt::format(
+          "{} is a table, and lives in shards; select kind: dense, or run collective mode with no "
+          "pservers to have workers host the shards",
+          quote(parameter.name)));
     }
     optimizers[p] = optimizers[p].overridden(rule.optimizer);
     config::Section initializer;
@@ -97,6 +108,23 @@ std::string describe(Initializer initializer) {
   config::Section section;
   declare_initializer(section, initializer);
   return config::to_line(section.write());
+}
+
+std::string describe(Home home) {
+  return home == Home::kWorkers ? "workers" : "pservers";
+}
+
+config::Value without_homes(const config::Value& rules) {
+  config::Value kept;
+  for (const config::Value& rule : rules.items) {
+    if (rule["optimizer"].is_null() && rule["initializer"].is_null()) continue;
+    kept.kind = config::Value::Kind::kList;
+    config::Value& copy = kept.items.emplace_back();
+    for (const std::string& name : rule.names) {
+      if (name != "home") copy.set(name, rule[name]);
+    }
+  }
+  return kept;
 }
 
 std::string rule_reference() {

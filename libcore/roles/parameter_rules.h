@@ -17,6 +17,10 @@ std::vector<optim::Optimizer> apply_rules(const config::Value& rules,
 
 // "{type: uniform, scale: 0.01}"
 std::string describe(Initializer initializer);
+std::string describe(Home home);
+
+// The rules with only what affects the model.
+config::Value without_homes(const config::Value& rules);
 
 // The Markdown reference of a rule's keys.
 std::string rule_reference();

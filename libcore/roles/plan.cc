@@ -40,11 +40,12 @@ std::string Plan::describe() const {
                      with_commas(steps_), counted(evaluation_.rows(), "row"));
 }
 
-std::vector<std::string> describe_batches_and_promises(const Job& job, size_t lanes) {
+std::vector<std::string> describe_batches_and_promises(const Job& job, size_t lanes, bool on_gpus) {
   const size_t batch = job.trainer.lane_batch(lanes);
   std::string same_model = "no, the job is asynchronous";
   if (job.strategy.sync) {
     same_model = job.trainer.lanes ? "yes" : fmt::format("once you set trainer.lanes: {}", lanes);
+    if (on_gpus) same_model += ", up to rounding; on GPUs only the same cluster repeats its bits";
   }
   return {fmt::format("{} training: {} of {} each, a global batch of {}",
                       job.strategy.sync ? "synchronous" : "asynchronous", counted(lanes, "lane"),

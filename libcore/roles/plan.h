@@ -39,7 +39,7 @@ class Plan {
 };
 
 // A line on the lanes and batches, and one for each promise that says whether it holds.
-std::vector<std::string> describe_batches_and_promises(const Job& job, size_t lanes);
+std::vector<std::string> describe_batches_and_promises(const Job& job, size_t lanes, bool on_gpus);
 
 // The threads that a daemon gets by default, on cores that it shares with so many others.
 size_t worker_threads(size_t cores, size_t workers);

@@ -23,9 +23,8 @@ class Scorer {
     model.load(store_, pulse);
     weights_.reset_to_zeros(job_.layout.dense_size);
     for (size_t b = 0; b < store_.blocks().size(); ++b) {
-      const table::Block& block = store_.blocks()[b];
-      std::copy_n(store_.block_weights(b).data(), block.size,
-                  weights_.data() + job_.layout.parameters[block.parameter].offset + block.offset);
+      std::ranges::copy(store_.block_weights(b),
+                        weights_.data() + store_.blocks()[b].start(job_.layout));
     }
   }
 
@@ -36,11 +35,15 @@ class Scorer {
     rows_.reset_to_zeros(keys_.row_floats());
     store_.read_rows(keys_.keys(0), table::Store::Unknown::kZeros,
                      rows_.data() + keys_.rows_start(0));
-    return executor_.predict({.examples = examples.size,
-                              .dense_input = examples.dense.data(),
-                              .places = keys_.places(),
-                              .weights = weights_.data(),
-                              .rows = rows_.data()});
+    const size_t outputs = job_.graph->signature().outputs;
+    scores_.reset(examples.size * outputs);
+    executor_.predict({.examples = examples.size,
+                       .dense_input = examples.dense.data(),
+                       .cells = {keys_.places()},
+                       .weights = weights_.data(),
+                       .rows = rows_.data()},
+                      scores_.data());
+    return {scores_.data(), examples.size, outputs};
   }
 
  private:
@@ -51,6 +54,7 @@ class Scorer {
   graph::Executor executor_;
   Buffer<float> weights_;
   Buffer<float> rows_;
+  Buffer<float> scores_;
 };
 
 void print_scores(ConstMatrix scores) {

@@ -242,7 +242,8 @@ Verdict run_scheduler(const JobArguments& arguments, const cluster::Environment&
   Verdict verdict;
   try {
     job = Job::load(arguments);
-    if (!environment.scheduler.is_local_socket()) job->strategy.check_cluster(environment.servers);
+    if (!environment.scheduler.is_local_socket())
+      job->check_cluster(environment.workers, environment.servers);
   } catch (const InputError& error) {
     verdict = Verdict::of(error);
     job.reset();

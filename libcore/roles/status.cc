@@ -47,6 +47,7 @@ std::string as_json_text(const wire::StatusT& status) {
                      {"address", node->address},
                      {"lanes", lanes},
                      {"threads", node->threads},
+                     {"device", node->device},
                      {"examples", node->examples},
                      {"table_rows", node->table_rows},
                      {"silent_seconds", node->silent_seconds}});
@@ -68,7 +69,7 @@ std::string describe_work(const wire::NodeStatusT& node) {
   if (node.role == wire::Role::Server) {
     return fmt::format("{} at {}", counted(node.table_rows, "table row"), node.address);
   }
-  return fmt::format("{}, {}", counted(node.end_lane - node.first_lane, "lane"),
+  return fmt::format("{} on {}, {}", counted(node.end_lane - node.first_lane, "lane"), node.device,
                      counted(node.examples, "example"));
 }
 

@@ -25,12 +25,6 @@ void reserve_algorithms(config::Section& s) {
 }
 
 void reserve_execution(config::Section& s) {
-  s.reserve("hierachical_allreduce", false, "Reduce within groups first.");
-  s.reserve("hierachical_allreduce_inter_ranks", int64_t{1}, "Ranks in each such group.");
-  s.reserve("nccl_comm_num", int64_t{1}, "NCCL communicators.");
-  s.reserve("sync_nccl_allreduce", true, "Wait for each allreduce.");
-  s.reserve("fuse_all_reduce_ops", false, "Pack gradients into buckets.");
-  s.reserve("fuse_broadcast_ops", true, "Pack broadcasts.");
   s.reserve("fuse_all_optimizer_ops", false, "Update all dense weights in one call.");
   s.reserve("fuse_elewise_add_act_ops", false, "Fuse an addition with its activation.");
   s.reserve("fuse_bn_act_ops", false, "Fuse batch norm with its activation.");
@@ -38,7 +32,6 @@ void reserve_execution(config::Section& s) {
   s.reserve("enable_auto_fusion", false, "Fuse chains of elementwise ops.");
   s.reserve("enable_inplace", false, "Reuse the buffers of dead inputs.");
   s.reserve("sequential_execution", false, "Run ops in the order of the layers.");
-  s.reserve("enable_backward_optimizer_op_deps", true, "Update only after the backward pass.");
   s.reserve("num_threads", int64_t{1}, "Threads that run the ops of one lane.");
   s.reserve("num_iteration_per_drop_scope", int64_t{1}, "Steps between resets of temporaries.");
   s.reserve("num_iteration_per_run", int64_t{1}, "Steps in each run of the executor.");
@@ -61,13 +54,14 @@ void reserve_parameter_server(config::Section& s) {
 void Strategy::declare(config::Section& section) {
   section
       .choice("mode", mode, {"collective", "ps"},
-              "`ps` keeps all parameters on pservers. `collective` is always synchronous, and so "
-              "far runs only in one process.")
+              "`ps` keeps all parameters on pservers. `collective` keeps dense ones on workers, "
+              "and is always synchronous.")
       .not_built({"pipeline", "heter"})
       .keeps_model();
   section.add("enable_ps", enable_ps, "MindSpore's way to say `mode: ps`.").keeps_model();
   section.add("sync", sync, "Update once a step, from all lanes. Alone, it turns `async` off.");
   section.add("async", async, "Apply each lane's gradient as it arrives.").keeps_model();
+  allreduce.declare(section);
   reserve_algorithms(section);
   reserve_execution(section);
   reserve_parameter_server(section);
@@ -91,12 +85,7 @@ void Strategy::resolve(const config::Value& source) {
 }
 
 void Strategy::check_cluster(size_t servers) const {
-  if (mode == Mode::kCollective) {
-    throw InputError(
-        "strategy.mode is collective, the default, which is not built yet for clusters; set "
-        "strategy.mode: ps, with strategy.sync: true for the same model");
-  }
-  if (servers == 0) {
+  if (mode == Mode::kPs && servers == 0) {
     throw InputError(
         "strategy.mode ps needs a pserver; set MS_SERVER_NUM, or --servers, to 1 or more");
   }

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "config/section.h"
+#include "collective/options.h"
 
 namespace flotilla::roles {
 
@@ -15,11 +15,13 @@ struct Strategy {
   void resolve(const config::Value& source);
   // Throws unless a cluster with this many pservers can follow the strategy.
   void check_cluster(size_t servers) const;
+  size_t default_servers() const { return mode == Mode::kPs ? 1 : 0; }
 
   Mode mode = Mode::kCollective;
   bool enable_ps = false;
   bool sync = false;
   bool async = true;
+  collective::Options allreduce;
 };
 
 }  // namespace flotilla::roles

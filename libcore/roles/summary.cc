@@ -13,7 +13,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 using train::Evaluation;
 
-constexpr size_t kMaxSummaryBytes = 1 << 20;
+constexpr size_t kMaxSummaryBytes = 64 << 20;
 constexpr std::array<std::pair<const char*, std::optional<double> Evaluation::*>, 5> kFigures{{
     {"auc", &Evaluation::auc},
     {"logloss", &Evaluation::logloss},
@@ -38,6 +38,8 @@ Summary from_json(const Json& json) {
     if (!eval.at(name).is_null()) summary.evaluation.*figure = eval.at(name).get<double>();
   }
   if (!json.at("model_digest").is_null()) summary.model_digest = json.at("model_digest");
+  summary.on_gpus = json.value("device", "cpu") == "cuda";
+  summary.counters = json.value("counters", summary.counters);
   if (json.at("status") == "finished") summary.verdict = Verdict();
   if (json.at("status") == "failed") {
     summary.verdict = {wire::Outcome::Failed, json.at("error"), json.at("node")};
@@ -104,7 +106,9 @@ void Summary::write(const Path& file) const {
                {"table_rows", table_rows},
                {"recoveries", 0},
                {"steps_redone", 0},
-               {"model_digest", model_digest.empty() ? Json() : Json(model_digest)}});
+               {"model_digest", model_digest.empty() ? Json() : Json(model_digest)},
+               {"device", on_gpus ? "cuda" : "cpu"},
+               {"counters", counters}});
   write_file_atomically(file, json.dump(2) + "\n");
 }
 

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
 
+#include "base/counters.h"
 #include "base/file.h"
 #include "roles/verdict.h"
 #include "train/metrics.h"
@@ -47,6 +49,8 @@ struct Summary {
   train::Evaluation evaluation;
   uint64_t table_rows = 0;
   std::string model_digest;  // Empty until the model is saved.
+  bool on_gpus = false;
+  std::map<std::string, Counters> counters;  // By node.
 };
 
 }  // namespace flotilla::roles

@@ -1,12 +1,14 @@
 // What sets a pserver and a worker apart. The node that supervises them is the same.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
 #include "base/pulse.h"
 #include "cluster/control.h"
 #include "cluster/environment.h"
+#include "net/network.h"
 #include "roles/job.h"
 #include "roles/output_folder.h"
 #include "train/tally.h"
@@ -15,11 +17,18 @@ namespace flotilla::roles {
 
 // What a node has learned by joining, and what its work shares with its heartbeats.
 struct Assignment {
+  // Listens where workers can reach this node, and returns the address that they should use. In one
+  // process, `suffix` tells its sockets apart.
+  net::Address listen(net::Network& network, net::Receiver& receiver, const char* suffix) const;
+  // Throws InputError unless this node can write its part of the model.
+  void check_output() const;
+
   Job job;
   std::string job_id;
   cluster::Environment environment;
   std::string local_host;  // This host's address on the way to the scheduler.
   OutputPaths output;
+  std::function<void(const std::exception&)> fail;  // Ends the job, from any thread.
   Pulse pulse;
   train::Tally tally;
 };

@@ -1,8 +1,12 @@
-// A worker: it counts rows, trains its lanes and evaluates them.
-#include "roles/work.h"
+// A worker: it counts rows, trains its lanes and evaluates them. With no pservers it hosts shards.
+#include <thread>
+
+#include "base/host.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "roles/job_files.h"
+#include "roles/shard_host.h"
+#include "roles/trainer.h"
 #include "train/loop.h"
 
 namespace flotilla::roles {
@@ -13,22 +17,53 @@ constexpr uint64_t kBadRowsLogged = 10;
 class WorkerWork final : public Work {
  public:
   explicit WorkerWork(Assignment& assignment)
-      : own_(assignment), job_(assignment.job), files_(job_.data) {}
+      : own_(assignment), job_(assignment.job), files_(job_.data), device_(job_.trainer, true) {}
+
+  ~WorkerWork() override {
+    own_.pulse.cancel();
+    if (serving_.joinable()) serving_.join();
+  }
 
   wire::ReadyT prepare() override {
-    wire::ReadyT ready{.train_files = static_cast<uint32_t>(files_.train_files)};
+    wire::ReadyT ready{.train_files = static_cast<uint32_t>(files_.train_files),
+                       .gpus = device_.gpus(),
+                       .gpu_name = device_.gpu_name(),
+                       .why_no_gpu = device_.why_no_gpu()};
     for (const data::DataFile& file : files_.all) ready.file_bytes.push_back(file.bytes);
+    const cluster::Environment& environment = own_.environment;
+    if (environment.servers == 0 && job_.layout.has_any(Home::kShards) &&
+        !keeps_all_on_gpu(own_, device_)) {
+      shards_ = std::make_unique<ShardHost>(own_);
+      ready.serves = true;
+      ready.host = shards_->address().host;
+      ready.port = shards_->address().port;
+    }
+    if (environment.workers > 1 && job_.layout.has_any(Home::kWorkers) && ready.gpus.empty()) {
+      open_mesh(ready);
+    }
     return ready;
   }
 
   wire::DoneT perform(const cluster::Message& task) override {
     wire::DoneT done;
-    if (const wire::CountT* count = task.AsCount()) {
+    if (const wire::ServeT* serve = task.AsServe(); serve != nullptr && shards_) {
+      start_serving(*serve);
+    } else if (const wire::CountT* count = task.AsCount()) {
+      if (count->uses_nccl) configure_nccl(own_, count->shares_gpus);
+      while (done.nccl_ids.size() < count->nccl_ids)
+        done.nccl_ids.push_back(device_.plugin().make_nccl_id());
       for (const uint32_t file : count->files) done.files.push_back(count_file(file));
     } else if (const wire::StartT* start = task.AsStart()) {
       train(*start);
+      for (const auto& [name, value] : trainer_ ? trainer_->counters() : Counters()) {
+        done.counters.push_back(
+            std::make_unique<wire::CounterT>(wire::CounterT{.name = name, .value = value}));
+      }
+    } else if (task.AsSave() != nullptr) {
+      if (shards_) done.saved.push_back(shards_->save());
+      if (auto part = trainer_ ? trainer_->save() : nullptr) done.saved.push_back(std::move(part));
     } else if (task.AsEvaluate() != nullptr && plan_) {
-      if (workplace_) done.metrics = std::make_unique<wire::MetricsT>(evaluate().pack());
+      if (trainer_) done.metrics = std::make_unique<wire::MetricsT>(evaluate().pack());
     } else {
       throw Error("the scheduler sent a task that is not for a worker");
     }
@@ -36,6 +71,32 @@ class WorkerWork final : public Work {
   }
 
  private:
+  void open_mesh(wire::ReadyT& ready) {
+    // A rank's lanes make at most two subtrees of each size.
+    const uint64_t most_terms = 2 * std::bit_width(train::kMaxLanes);
+    const collective::Mesh::Options options{
+        own_.job_id, own_.environment.token, job_.cluster.trust_network,
+        job_.cluster.silence_limit(), most_terms * (job_.layout.dense_size + 2) * sizeof(float)};
+    mesh_ = std::make_unique<collective::Mesh>(
+        options, own_.pulse, [&](net::Network& network, net::Receiver& receiver) {
+          const net::Address address = own_.listen(network, receiver, "-mesh");
+          ready.host = address.host;
+          ready.mesh_port = address.port;
+        });
+  }
+
+  void start_serving(const wire::ServeT& task) {
+    shards_->set_up(task);
+    serving_ = std::thread([this] {
+      name_thread("shards");
+      try {
+        while (shards_->serve()) own_.pulse.check();
+      } catch (const std::exception& error) {
+        own_.fail(error);
+      }
+    });
+  }
+
   std::unique_ptr<wire::FileCountT> count_file(uint32_t number) {
     data::DataFile& file = files_.all.at(number);
     data::count_rows(file, job_.data, own_.pulse);
@@ -56,46 +117,29 @@ class WorkerWork final : public Work {
     }
   }
 
-  void connect(const wire::StartT& start) {
-    ps::Client::Options options{.shards = {start.servers.size(), start.server_of_shard},
-                                .job_id = own_.job_id,
-                                .token = own_.environment.token,
-                                .connect_seconds = job_.cluster.silence_limit()};
-    for (const auto& server : start.servers) {
-      options.servers.push_back({server->name, {server->host, server->port}});
-    }
-    client_ = std::make_unique<ps::Client>(job_.layout, std::move(options), own_.pulse);
-    workplace_ =
-        std::make_unique<train::Workplace>(train::Workplace{*job_.graph,
-                                                            backend::cpu_device(),
-                                                            *client_,
-                                                            own_.pulse,
-                                                            own_.tally,
-                                                            start.lanes,
-                                                            {start.first_lane, start.end_lane},
-                                                            start.threads,
-                                                            job_.strategy.sync});
-  }
-
   void train(const wire::StartT& start) {
     take_counts(start);
     plan_ = std::make_unique<Plan>(job_, start.lanes, files_.rows());
     const size_t lanes = start.end_lane - start.first_lane;
     if (lanes == 0) return log::info("the job has too few lanes for this worker, so it stays idle");
-    connect(start);
+    trainer_ = std::make_unique<Trainer>(own_, device_, mesh_.get(), start);
     if (start.trained) return;
     if (!own_.environment.scheduler.is_local_socket()) {
       log::info("training {} on {}", counted(lanes, "lane"),
-                counted(std::min<size_t>(lanes, start.threads), "thread"));
+                device_.gpus().empty() ? counted(std::min<size_t>(lanes, start.threads), "thread")
+                                       : "the GPU at " + device_.gpus().at(start.gpu));
     }
     trained_steps_ = plan_->steps();
-    train::train(*workplace_, pass(files_.training(), plan_->training(), trained_steps_));
+    data::Dataset rows = files_.training();
+    if (job_.data.in_memory) rows.keep_in_memory();
+    train::train(trainer_->workplace(), pass(rows, plan_->training(), trained_steps_));
   }
 
   train::Metrics evaluate() {
     const data::Dataset rows = job_.data.holdout > 0 ? files_.training() : files_.evaluation();
     const data::Order& order = plan_->evaluation();
-    return train::evaluate(*workplace_, pass(rows, order, order.steps_per_epoch()), trained_steps_);
+    return train::evaluate(trainer_->workplace(), pass(rows, order, order.steps_per_epoch()),
+                           trained_steps_);
   }
 
   train::Pass pass(const data::Dataset& dataset, const data::Order& order, uint64_t steps) {
@@ -117,9 +161,12 @@ class WorkerWork final : public Work {
   Assignment& own_;
   const Job& job_;
   JobFiles files_;
+  const WorkerDevice device_;
+  std::unique_ptr<ShardHost> shards_;
+  std::thread serving_;
+  std::unique_ptr<collective::Mesh> mesh_;
+  std::unique_ptr<Trainer> trainer_;  // Null if the worker has no lanes.
   std::unique_ptr<Plan> plan_;
-  std::unique_ptr<ps::Client> client_;
-  std::unique_ptr<train::Workplace> workplace_;  // Null if the worker has no lanes.
   uint64_t trained_steps_ = 0;
 };
 

@@ -4,6 +4,7 @@
 #include <bitset>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "base/hash.h"
@@ -23,12 +24,17 @@ constexpr size_t shard_of(uint64_t id) {
 
 // A run of one dense parameter's weights.
 struct Block {
+  // Where it lies among the dense weights.
+  size_t start(const Layout& layout) const { return layout.parameters[parameter].offset + offset; }
+
   size_t parameter = 0;
   size_t offset = 0;  // Within the parameter.
   size_t size = 0;
 };
 
-// The blocks in `shards`, in the model's order. Block i is in shard i mod kShards.
-std::vector<Block> dense_blocks(const Layout& layout, const ShardSet& shards);
+// The blocks in `shards`, of one home or of any, in the model's order. Block i of the model is in
+// shard i mod kShards.
+std::vector<Block> dense_blocks(const Layout& layout, const ShardSet& shards,
+                                std::optional<Home> home);
 
 }  // namespace flotilla::table

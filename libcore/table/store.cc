@@ -9,7 +9,7 @@
 
 namespace flotilla::table {
 
-Store::Store(const Layout& layout, Options options, const backend::Device& device)
+Store::Store(const Layout& layout, Options options, const backend::HostDevice& device)
     : layout_(layout),
       options_(std::move(options)),
       device_(device),
@@ -20,7 +20,7 @@ Store::Store(const Layout& layout, Options options, const backend::Device& devic
   }
   for (Member& member : members_) member.staged.resize(layout.tables.size());
   for (const Parameter& parameter : layout.parameters) {
-    seeds_.push_back(draw(options_.seed, hash_text(parameter.name)));
+    seeds_.push_back(parameter.seed(options_.seed));
   }
   lay_out_rows();
   lay_out_blocks();
@@ -47,7 +47,7 @@ void Store::lay_out_rows() {
 }
 
 void Store::lay_out_blocks() {
-  blocks_ = dense_blocks(layout_, options_.shards);
+  blocks_ = dense_blocks(layout_, options_.shards, options_.home);
   block_starts_.push_back(0);
   for (const Block& block : blocks_) {
     Buffer<float>& data = block_data_.emplace_back();
@@ -244,12 +244,12 @@ void Store::commit(uint64_t examples) {
   team_.run([&](size_t member) {
     for (size_t b = member; b < blocks_.size(); b += members_.size()) {
       const backend::RowPair block{block_data_[b].data(), dense + block_starts_[b]};
-      device_.update(updates_[blocks_[b].parameter], {0, blocks_[b].size, blocks_[b].size},
-                     {&block, 1});
+      device_.update_rows(updates_[blocks_[b].parameter], {0, blocks_[b].size, blocks_[b].size},
+                          {&block, 1});
     }
     for (size_t table = 0; table < tables_.size(); ++table) {
-      for (const Run& run : tables_[table].runs) {
-        device_.update(updates_[run.parameter], run.segment, members_[member].staged[table]);
+      for (const RowRun& run : tables_[table].runs) {
+        device_.update_rows(updates_[run.parameter], run.segment, members_[member].staged[table]);
       }
     }
   });

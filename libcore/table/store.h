@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -40,14 +41,16 @@ class Store {
     std::vector<optim::Optimizer> optimizers;  // For each parameter; none if it never trains.
     uint64_t seed = 0;
     size_t threads = 1;
+    std::optional<Home> home;  // If set, it holds no other parameters.
   };
   enum class Unknown { kCreate, kZeros };
 
-  Store(const Layout& layout, Options options, const backend::Device& device);
+  Store(const Layout& layout, Options options, const backend::HostDevice& device);
 
   const Layout& layout() const { return layout_; }
   const ShardSet& shards() const { return options_.shards; }
-  const backend::Device& device() const { return device_; }
+  const backend::HostDevice& device() const { return device_; }
+  bool has_tables() const { return !options_.home || layout_.has_tables(*options_.home); }
 
   const std::vector<Block>& blocks() const { return blocks_; }
   std::span<float> block_weights(size_t block);
@@ -71,12 +74,12 @@ class Store {
 
  private:
   // Neighbouring parameters of a row that have the same optimizer are updated as one.
-  struct Run {
+  struct RowRun {
     size_t parameter;
     backend::Segment segment;
   };
   struct Table {
-    std::vector<Run> runs;
+    std::vector<RowRun> runs;
     size_t row_floats = 0;  // Weights, then state.
     std::vector<RowIndex> shards;
   };
@@ -110,7 +113,7 @@ class Store {
 
   const Layout& layout_;
   const Options options_;
-  const backend::Device& device_;
+  const backend::HostDevice& device_;
   Team team_;
   std::vector<Member> members_;
   std::array<size_t, kShards> member_of_shard_{};

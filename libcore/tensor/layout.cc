@@ -1,38 +1,28 @@
 #include "tensor/layout.h"
 
 #include <algorithm>
-#include <cmath>
 #include <functional>
-#include <numbers>
 #include <numeric>
 #include <utility>
 
-#include "base/hash.h"
-
 namespace flotilla {
-
-void Initializer::fill(uint64_t seed, uint64_t id, std::span<float> values) const {
-  const uint64_t stream = draw(seed, id);
-  const auto uniform = [&](uint64_t counter) { return unit_interval(draw(stream, counter)); };
-  for (size_t i = 0; i < values.size(); ++i) {
-    double unit = 1;
-    if (type == Type::kUniform) unit = 2 * uniform(i) - 1;
-    if (type == Type::kNormal) {
-      unit = std::sqrt(-2 * std::log(1 - uniform(2 * i))) *
-             std::cos(2 * std::numbers::pi * uniform(2 * i + 1));
-    }
-    values[i] = static_cast<float>(scale * unit);
-  }
-}
 
 size_t Parameter::size() const {
   return std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies<>());
 }
 
-size_t Layout::add_dense(std::string name, std::vector<size_t> shape, Initializer initializer) {
+Run Parameter::run() const {
   constexpr size_t kLine = 16;
+  return {offset, (size() + kLine - 1) / kLine * kLine};
+}
+
+uint64_t Parameter::seed(uint64_t job_seed) const {
+  return draw(job_seed, hash_text(name));
+}
+
+size_t Layout::add_dense(std::string name, std::vector<size_t> shape, Initializer initializer) {
   parameters.push_back({std::move(name), std::move(shape), initializer, false, 0, dense_size});
-  dense_size += (parameters.back().size() + kLine - 1) / kLine * kLine;
+  dense_size += parameters.back().run().size;
   return parameters.size() - 1;
 }
 
@@ -47,6 +37,26 @@ size_t Layout::widest_row() const {
   size_t widest = 0;
   for (const TableLayout& table : tables) widest = std::max(widest, table.width);
   return widest;
+}
+
+bool Layout::has_any(Home home) const {
+  return std::ranges::any_of(parameters, [&](const Parameter& p) { return p.home == home; });
+}
+
+bool Layout::has_tables(Home home) const {
+  return !tables.empty() && parameters[tables[0].parameters[0]].home == home;
+}
+
+std::vector<Run> Layout::dense_runs(Home home) const {
+  std::vector<Run> runs;
+  for (const Parameter& parameter : parameters) {
+    if (parameter.sparse || parameter.home != home) continue;
+    if (runs.empty() || runs.back().offset + runs.back().size != parameter.offset) {
+      runs.push_back({parameter.offset, 0});
+    }
+    runs.back().size += parameter.run().size;
+  }
+  return runs;
 }
 
 }  // namespace flotilla

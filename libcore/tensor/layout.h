@@ -3,32 +3,39 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
 #include <string>
 #include <vector>
 
+#include "tensor/initializer.h"
+
 namespace flotilla {
 
-struct Initializer {
-  enum class Type { kUniform, kNormal, kConstant };
+// Where a parameter lives and is updated.
+enum class Home {
+  kShards,   // On pservers, or on workers that stand in for them. It is pushed and pulled.
+  kWorkers,  // Whole on every worker. Its gradient is allreduced.
+};
 
-  // The first values of the row `id` of a sparse parameter, or of the block at offset `id` of a
-  // dense one. They follow from the arguments alone.
-  void fill(uint64_t seed, uint64_t id, std::span<float> values) const;
-
-  Type type = Type::kConstant;
-  double scale = 0;  // The bound, the standard deviation or the constant.
+// A stretch of the flat array of dense weights.
+struct Run {
+  size_t offset = 0;
+  size_t size = 0;
 };
 
 struct Parameter {
   size_t size() const;
+  // Of a dense parameter, with the gap that starts the next one on a cache line.
+  Run run() const;
+  // What its initializer draws from, in a job with this seed.
+  uint64_t seed(uint64_t job_seed) const;
 
   std::string name;
   std::vector<size_t> shape;  // For a sparse parameter, of one row.
   Initializer initializer;
   bool sparse = false;
-  size_t table = 0;   // Of a sparse parameter.
-  size_t offset = 0;  // Within its table's row, or within the flat array of dense weights.
+  size_t table = 0;           // Of a sparse parameter.
+  size_t offset = 0;          // Within its table's row, or within the flat array of dense weights.
+  Home home = Home::kShards;  // The same for all sparse parameters.
 };
 
 // A set of ids. All the sparse parameters of a table share its rows, so that an id which has an
@@ -46,11 +53,15 @@ struct Layout {
   size_t add_sparse(std::string name, size_t table, size_t width, Initializer initializer);
 
   size_t widest_row() const;
+  bool has_any(Home home) const;
+  bool has_tables(Home home) const;
+  // The dense parameters of a home, with neighbours joined.
+  std::vector<Run> dense_runs(Home home) const;
 
   std::vector<Parameter> parameters;
   std::vector<TableLayout> tables;
   size_t sparse_columns = 0;
-  size_t dense_size = 0;  // With the gaps that start each parameter on a cache line.
+  size_t dense_size = 0;  // With the gaps.
 };
 
 }  // namespace flotilla

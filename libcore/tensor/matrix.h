@@ -1,6 +1,9 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
+
+#include "base/portable.h"
 
 namespace flotilla {
 
@@ -12,11 +15,14 @@ struct MatrixView {
   size_t columns = 0;
   size_t stride = columns;
 
-  T* row(size_t index) const { return data + index * stride; }
+  FLOTILLA_PORTABLE T* row(size_t index) const { return data + index * stride; }
   MatrixView slice(size_t first_column, size_t count) const {
     return {data + first_column, rows, count, stride};
   }
-  operator MatrixView<const T>() const { return {data, rows, columns, stride}; }
+  template <std::same_as<const T> Constant>
+  operator MatrixView<Constant>() const {
+    return {data, rows, columns, stride};
+  }
 };
 
 using Matrix = MatrixView<float>;

@@ -1,5 +1,6 @@
 #include "train/feeder.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/host.h"
@@ -7,66 +8,98 @@
 namespace flotilla::train {
 namespace {
 
-constexpr size_t kStepsAhead = 4;
+constexpr uint64_t kLeastStepsAhead = 4;
+constexpr uint64_t kMostStepsAhead = 32;
+constexpr uint64_t kLeastTurnRows = 2048;  // A turn starts with a seek.
+
+uint64_t turn_steps(const data::Order& order) {
+  const uint64_t window_rows = order.steps_per_window() * order.batch_size();
+  return order.steps_per_window() * std::max<uint64_t>(1, kLeastTurnRows / window_rows);
+}
 
 }  // namespace
 
-Feeder::Feeder(const Pass& pass, std::vector<size_t> lanes, size_t held, const Layout& layout,
-               const cluster::ShardMap& shards, Pulse& pulse)
+Feeder::Feeder(const Workplace& work, const Pass& pass, Options options)
     : pass_(pass),
-      lanes_(std::move(lanes)),
-      pulse_(pulse),
-      empty_(held + kStepsAhead * lanes_.size()),
-      full_(held + kStepsAhead * lanes_.size()) {
-  for (size_t i = 0; i < held + kStepsAhead * lanes_.size(); ++i) {
-    empty_.push(std::make_unique<Batch>(
-        Batch{.examples = data::Examples(pass.options), .keys = ps::KeyPlan(layout, shards)}));
-  }
-  thread_ = std::thread([this] {
-    name_thread("feeder");
-    try {
-      read_all();
-    } catch (...) {
-      error_ = std::current_exception();
+      options_(std::move(options)),
+      pulse_(work.pulse),
+      turn_steps_(turn_steps(pass.order)) {
+  // To work side by side, readers need room for much of a turn.
+  const uint64_t ahead =
+      options_.readers == 1 ? kLeastStepsAhead : std::min(turn_steps_, kMostStepsAhead);
+  const size_t batches = options_.held + ahead * batches_per_step();
+  for (size_t number = 0; number < options_.readers; ++number) {
+    Reader& reader = readers_.emplace_back(batches);
+    for (size_t i = 0; i < batches; ++i) {
+      reader.empty.push(std::make_unique<Batch>(work, pass.options, options_.capacity));
     }
-    full_.close();
-  });
+  }
+  for (size_t number = 0; number < options_.readers; ++number) {
+    readers_[number].thread = std::thread([this, number] {
+      name_thread("feeder");
+      try {
+        read_all(number);
+      } catch (...) {
+        readers_[number].error = std::current_exception();
+      }
+      readers_[number].full.close();
+    });
+  }
 }
 
 Feeder::~Feeder() {
-  empty_.close();
-  full_.close();
-  thread_.join();
+  for (Reader& reader : readers_) {
+    reader.empty.close();
+    reader.full.close();
+  }
+  for (Reader& reader : readers_) reader.thread.join();
 }
 
-void Feeder::read_all() {
+size_t Feeder::reader_of(uint64_t step) const {
+  const uint64_t steps = pass_.order.steps_per_epoch();
+  const uint64_t turns = (steps + turn_steps_ - 1) / turn_steps_;
+  return (step / steps * turns + step % steps / turn_steps_) % options_.readers;
+}
+
+void Feeder::read_all(size_t reader) {
   data::Dataset::Cursor cursor(pass_.dataset, pass_.options);
   std::vector<data::LaneStream> streams;
-  streams.reserve(lanes_.size());
-  for (const size_t lane : lanes_) streams.emplace_back(pass_.order, pass_.options, lane);
+  streams.reserve(options_.lanes.size());
+  for (const size_t lane : options_.lanes) streams.emplace_back(pass_.order, pass_.options, lane);
+  const size_t lanes = streams.size() / batches_per_step();
   for (uint64_t step = 0; step < pass_.steps; ++step) {
-    for (size_t i = 0; i < lanes_.size(); ++i) {
-      std::unique_ptr<Batch> batch = empty_.pop().value_or(nullptr);
+    if (reader_of(step) != reader) continue;
+    for (size_t first = 0; first < streams.size(); first += lanes) {
+      std::unique_ptr<Batch> batch = readers_[reader].empty.pop().value_or(nullptr);
       if (!batch) return;
-      batch->lane = lanes_[i];
+      batch->reader = reader;
+      batch->lane = options_.lanes[first];
+      batch->lanes = lanes;
       batch->step = step;
-      data::Examples& examples = batch->examples;
-      streams[i].read(step, cursor, pass_.on_bad_row, examples);
-      batch->keys.build(examples.size, examples.ids.data(), examples.present.data());
+      batch->examples.size = 0;
+      for (data::LaneStream& stream : std::span(streams).subspan(first, lanes)) {
+        stream.read(step, cursor, pass_.on_bad_row, batch->examples);
+      }
+      batch->finish();
       pulse_.beat();
-      if (!full_.push(std::move(batch))) return;
+      if (!readers_[reader].full.push(std::move(batch))) return;
     }
   }
 }
 
 std::unique_ptr<Batch> Feeder::take() {
-  std::unique_ptr<Batch> batch = full_.pop().value_or(nullptr);
-  if (!batch && error_) std::rethrow_exception(error_);
+  const uint64_t step = taken_ / batches_per_step();
+  if (step == pass_.steps) return nullptr;
+  ++taken_;
+  Reader& reader = readers_[reader_of(step)];
+  std::unique_ptr<Batch> batch = reader.full.pop().value_or(nullptr);
+  if (!batch) std::rethrow_exception(reader.error);
   return batch;
 }
 
 void Feeder::give_back(std::unique_ptr<Batch> batch) {
-  empty_.push(std::move(batch));
+  Reader& reader = readers_[batch->reader];
+  reader.empty.push(std::move(batch));
 }
 
 }  // namespace flotilla::train

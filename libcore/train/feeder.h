@@ -1,40 +1,29 @@
 #pragma once
 
+#include <deque>
 #include <exception>
 #include <memory>
 #include <thread>
 #include <vector>
 
 #include "base/queue.h"
-#include "data/lane_stream.h"
-#include "ps/key_plan.h"
+#include "train/batch.h"
 
 namespace flotilla::train {
 
-// One pass over some data: which rows, in what order, and for how many steps.
-struct Pass {
-  const data::Dataset& dataset;
-  const data::DataOptions& options;
-  data::Order order;
-  uint64_t steps = 0;
-  data::LaneStream::OnBadRow on_bad_row;
-};
-
-// All of a lane's step that needs no parameter.
-struct Batch {
-  size_t lane = 0;
-  uint64_t step = 0;
-  data::Examples examples;
-  ps::KeyPlan keys;
-};
-
-// A thread that reads, parses and deduplicates the batches of some lanes ahead of compute. They
-// come out step by step, and within a step lane by lane.
+// Threads that read, parse and deduplicate the batches of some lanes ahead of compute. They come
+// out step by step, and within a step lane by lane.
 class Feeder {
  public:
-  // The consumer may hold `held` batches at once.
-  Feeder(const Pass& pass, std::vector<size_t> lanes, size_t held, const Layout& layout,
-         const cluster::ShardMap& shards, Pulse& pulse);
+  struct Options {
+    std::vector<size_t> lanes;
+    bool fuses = false;   // Whether the lanes, which are neighbours, make one batch a step.
+    size_t capacity = 0;  // The most rows in a batch.
+    size_t held = 1;      // The most batches that the consumer holds at once.
+    size_t readers = 1;
+  };
+
+  Feeder(const Workplace& work, const Pass& pass, Options options);
   ~Feeder();
 
   // Null after the last batch. Rethrows what stopped the reading.
@@ -42,15 +31,25 @@ class Feeder {
   void give_back(std::unique_ptr<Batch> batch);
 
  private:
-  void read_all();
+  struct Reader {
+    explicit Reader(size_t batches) : empty(batches), full(batches) {}
+
+    Queue<std::unique_ptr<Batch>> empty;
+    Queue<std::unique_ptr<Batch>> full;
+    std::exception_ptr error;  // Set before `full` is closed.
+    std::thread thread;
+  };
+
+  size_t batches_per_step() const { return options_.fuses ? 1 : options_.lanes.size(); }
+  size_t reader_of(uint64_t step) const;
+  void read_all(size_t reader);
 
   const Pass& pass_;
-  const std::vector<size_t> lanes_;
+  const Options options_;
   Pulse& pulse_;
-  Queue<std::unique_ptr<Batch>> empty_;
-  Queue<std::unique_ptr<Batch>> full_;
-  std::exception_ptr error_;  // Set before `full_` is closed.
-  std::thread thread_;
+  const uint64_t turn_steps_;  // Readers take turns of whole shuffle windows.
+  std::deque<Reader> readers_;
+  uint64_t taken_ = 0;
 };
 
 }  // namespace flotilla::train

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+
 namespace flotilla::train {
 namespace {
 
@@ -22,8 +24,8 @@ void TrainerOptions::declare(config::Section& section) {
       .range(1, kMaxBatch);
   section
       .add("lanes", lanes,
-           "Streams of batches, which the workers share out. Unset: one for each thread of the "
-           "workers. Set it to get the same model on any cluster.")
+           "Streams of batches, which the workers share out. Unset: one for each GPU or "
+           "thread of the workers. Set it to get the same model on any cluster.")
       .range(1, kMaxLanes);
   section
       .add("thread_num", thread_num,
@@ -38,18 +40,38 @@ void TrainerOptions::declare(config::Section& section) {
   section.add("shuffle_window", shuffle_window, "Rows that each lane holds in memory to shuffle.")
       .range(1, kMaxBatch)
       .only_with("`shuffle`", [this] { return shuffle; });
-  section.choice("device", device, {"auto", "cpu"}, "Where workers compute. `auto` is the CPU.")
-      .not_built({"cuda"})
+  section
+      .add("device", device,
+           "Where workers compute: `cpu`; `cuda`, which shares a host's GPUs out; `cuda:N`; or "
+           "`auto`, which is `cuda` if that can be had.")
       .per_host()
+      .keeps_model();
+  section.add("tf32", tf32, "On a GPU, round the inputs of matrix products to TF32, for speed.")
+      .keeps_model();
+  section
+      .add("host_tables", host_tables,
+           "Keep the tables of a lone GPU worker in host memory, and not on its GPU.")
       .keeps_model();
   section
       .add("init_from", init_from,
            "A model folder with the same parameters, whose weights are the first ones. The "
-           "pservers read it.")
+           "nodes that save the model read it.")
       .per_host();
 }
 
-void TrainerOptions::check(const config::Value& source) const {
+std::optional<size_t> TrainerOptions::named_gpu() const {
+  constexpr std::string_view kPrefix = "cuda:";
+  if (!device.starts_with(kPrefix)) return std::nullopt;
+  const int64_t number = parse_integer(device.substr(kPrefix.size())).value_or(-1);
+  return number < 0 ? std::nullopt : std::optional(static_cast<size_t>(number));
+}
+
+void TrainerOptions::resolve(const config::Value& source) {
+  device = lowercase(trim(device));
+  if (device != "auto" && device != "cpu" && device != "cuda" && !named_gpu()) {
+    source["device"].fail(
+        fmt::format("unknown value {}; choose from auto, cpu, cuda and cuda:N", quote(device)));
+  }
   if (batch_size && global_batch_size) {
     source["global_batch_size"].fail(
         "trainer.batch_size is set too; remove it, or add --set trainer.batch_size=null");

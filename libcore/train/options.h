@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "config/section.h"
 
@@ -11,11 +12,11 @@ namespace flotilla::train {
 inline constexpr size_t kMaxLanes = 4096;
 
 struct TrainerOptions {
-  enum class Device { kAuto, kCpu };
-
   void declare(config::Section& section);
-  // `source` is the section as it was written.
-  void check(const config::Value& source) const;
+  // Checks the options, and settles their spelling. `source` is the section as it was written.
+  void resolve(const config::Value& source);
+  // The N of `device: cuda:N`.
+  std::optional<size_t> named_gpu() const;
 
   // `lanes` if it is set, or else the most up to `threads` among which the global batch divides.
   size_t choose_lanes(size_t threads) const;
@@ -29,7 +30,9 @@ struct TrainerOptions {
   int64_t seed = 0;
   bool shuffle = true;
   int64_t shuffle_window = 8192;
-  Device device = Device::kAuto;
+  std::string device = "auto";
+  bool tf32 = false;
+  bool host_tables = false;
   config::Paths init_from;
 };
 

@@ -34,6 +34,7 @@ def measure_flotilla(job: Path, data: Path) -> tuple[float, float, float]:
             *(PROGRAMS / "ms-sched", "launch", job, "--workers=2", "--servers=1"),
             f"--set=data.train={data / 'train.tsv'}",
             f"--set=data.eval={data / 'test.tsv'}",
+            "--set=trainer.device=cpu",
             f"--output={output}",
         )
         seconds = time.monotonic() - start

@@ -90,6 +90,7 @@ class Host:
     def __init__(self, programs, folder):
         self.programs, self.folder, self.processes = programs, folder, []
         self.variables = {"MS_SCHED_HOST": "127.0.0.1", "MS_SCHED_PORT": free_port()}
+        self.everywhere = {"CUDA_VISIBLE_DEVICES": ""}  # A real GPU would change the results.
         self.size(1, 1)
         (folder / "processes").mkdir()
 
@@ -106,6 +107,13 @@ class Host:
 
     def size(self, workers, servers):
         self.variables |= {"MS_WORKER_NUM": workers, "MS_SERVER_NUM": servers}
+
+    def use_stand_in(self, **variables):
+        """From now on programs find a GPU: the plug-in's own sources, on the CUDA stand-in."""
+        plugin = self.programs.parent / "test/libstand_in_plugin.so"
+        if not plugin.exists():
+            pytest.skip(f"{plugin} is built only with the CUDA toolkit and NCCL")
+        self.everywhere = {"FLOTILLA_CUDA_PLUGIN": plugin, **variables}
 
     def write_rows(self, name, rows, header=("label", "price", "user", "item")):
         path = self.folder / name
@@ -135,7 +143,9 @@ class Host:
 
     def start(self, program, *arguments, variables=None, **options):
         environment = {k: v for k, v in os.environ.items() if not k.startswith("MS_")}
-        environment |= {k: str(v) for k, v in (variables or {}).items() if v is not None}
+        environment.pop("CUDA_VISIBLE_DEVICES", None)
+        variables = self.everywhere | (variables or {})
+        environment |= {k: str(v) for k, v in variables.items() if v is not None}
         command = [self.programs / program, *map(str, arguments)]
         folder = self.folder / "processes"
         self.processes.append(Process(command, environment, folder, len(self.processes), **options))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import clicks, sets, shared
+from harness import ENDLESS, clicks, sets, shared, until
 from sklearn import metrics
 from weights import read_model
 
@@ -175,3 +175,13 @@ def test_adult(host):
 def test_movielens(host):
     shared("data/ml-latest-small/ratings.csv")
     assert host.train(shared("jobs/movielens.yaml"), workers=2, servers=2)["eval"]["auc"] >= 0.78
+
+
+def test_rows_in_memory_are_not_read_again(host):
+    job = host.write_job(data={"in_memory": True})
+    daemons = host.cluster(job, *ENDLESS, workers=1, servers=1)
+    until(lambda: host.status().get("step", 0) > 40, "the second epoch")
+    (host.folder / "train.csv").write_text("")
+    step = host.status()["step"]
+    until(lambda: host.status()["step"] > step + 200, "later epochs")
+    assert daemons["worker-0"].popen.poll() is None

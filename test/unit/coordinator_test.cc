@@ -25,6 +25,8 @@ class Simulation final : roles::Effects {
     std::deque<cluster::Message> tasks;
     std::optional<wire::StopT> stop;
     wire::StartT start;
+    wire::ServeT serve;
+    wire::CountT count;
     bool spare = false;
     bool beats = true;
     bool advances = true;
@@ -35,7 +37,12 @@ class Simulation final : roles::Effects {
     nodes[id];
     const Role role = id == kServer ? Role::Server : Role::Worker;
     hear(id, wire::JoinT{.role = role, .host = "h", .cores = {0, 1, 2, 3, 4, 5, 6, 7}});
-    if (!nodes[id].spare) hear(id, wire::ReadyT{.file_bytes = {file_bytes}, .train_files = 1});
+    if (!nodes[id].spare)
+      hear(id, wire::ReadyT{.file_bytes = {file_bytes},
+                            .train_files = 1,
+                            .serves = id == kServer,
+                            .gpus = gpus[id],
+                            .why_no_gpu = why_no_gpu});
   }
 
   void join_all() {
@@ -80,6 +87,8 @@ class Simulation final : roles::Effects {
 
   double now = 0;
   std::map<ConnectionId, Node> nodes;
+  std::map<ConnectionId, std::vector<std::string>> gpus;
+  std::string why_no_gpu;
   roles::Summary stored;
   bool commits = false;
   const roles::Job job = roles::Job::load(
@@ -96,6 +105,8 @@ class Simulation final : roles::Effects {
   void send(ConnectionId to, cluster::Message sent) override {
     Node& node = nodes[to];
     if (sent.AsStart() != nullptr) node.start = *sent.AsStart();
+    if (sent.AsServe() != nullptr) node.serve = *sent.AsServe();
+    if (sent.AsCount() != nullptr) node.count = *sent.AsCount();
     if (sent.AsWelcome() != nullptr) {
       node.spare = sent.AsWelcome()->spare;
     } else if (sent.AsStop() != nullptr) {
@@ -150,7 +161,26 @@ TEST_CASE("workers on one host share its cores, and get a lane for each") {
   CHECK(s.nodes[kWorker0].start.threads == 4);
   CHECK(s.nodes[kWorker1].start.lanes == 8);
   CHECK(s.nodes[kWorker1].start.first_lane == 4);
-  CHECK(s.nodes[kServer].start.threads == 2);
+  CHECK(s.nodes[kServer].serve.threads == 2);
+}
+
+TEST_CASE("each worker gets a GPU and a lane, and one with no choice gets its GPU first") {
+  Simulation s;
+  s.gpus = {{kWorker0, {"a", "b"}}, {kWorker1, {"a"}}};
+  s.start_training();
+  CHECK(s.nodes[kWorker0].start.gpu == 1);
+  CHECK(s.nodes[kWorker0].start.lanes == 2);
+  CHECK(s.nodes[kWorker0].count.nccl_ids == 1);
+  CHECK(!s.nodes[kWorker1].count.shares_gpus);
+}
+
+TEST_CASE("a GPU and a CPU cannot share an allreduce") {
+  Simulation s;
+  s.gpus[kWorker0] = {"a"};
+  s.why_no_gpu = "no driver";
+  s.join_all();
+  CHECK(
+      has(s.verdict().message, "worker-0 computes on a GPU and worker-1 on its CPUs (no driver)"));
 }
 
 TEST_CASE("the scheduler gives up on nodes that never come") {
@@ -205,7 +235,7 @@ TEST_CASE("the stuck node is named, and not those that wait for it") {
   Simulation s;
   s.start_training();
   s.nodes[kWorker0].advances = s.nodes[kWorker1].advances = false;
-  s.nodes[kWorker0].waiting_for = 0;
+  s.nodes[kWorker0].waiting_for = server_is_stuck ? 0 : GENERATE(0, 2, Pulse::kSomePeer);
   if (server_is_stuck) s.nodes[kWorker1].waiting_for = 0;
   s.pass(29);
   CHECK(!s.coordinator.verdict());

@@ -32,7 +32,14 @@ TEST_CASE("a wrong job is refused with its place and the fix") {
       {"trainer: {epochs: two}", "expected a whole number, not 'two'"},
       {"trainer: {batch_size: 8, global_batch_size: 8}", "batch_size is set too"},
       {"trainer: {lanes: 3, global_batch_size: 8}", "a multiple of the 3 lanes"},
-      {"trainer: {device: 'cuda:1'}", "not built yet"},
+      {"trainer: {device: 'cuda:x'}", "choose from auto, cpu, cuda and cuda:N"},
+      {"strategy: {mode: ps, nccl_comm_num: 2}", "no parameter is allreduced"},
+      {"strategy: {hierachical_allreduce: true}", "set hierachical_allreduce_inter_ranks"},
+      {"strategy: {hierachical_allreduce_inter_ranks: 2}", "set hierachical_allreduce: true"},
+      {"strategy: {fuse_grad_size_in_MB: 1}", "set fuse_all_reduce_ops: true"},
+      {"parameters: [{kind: sparse, home: workers}]", "is a table"},
+      {"strategy: {mode: ps}\nparameters: [{kind: dense, home: workers}]",
+       "needs a synchronous job"},
       {"trainer: {batch_size: 1e7}\nmodel: {embedding_dim: 1000}", "lower trainer.batch_size"},
       {"trainer:\n\tseed: 1", "indent with spaces"},
       {"strategy: {sync: true, async: true}", "both true"},
@@ -66,7 +73,7 @@ TEST_CASE("a job file has limits of size") {
 
 TEST_CASE("all 45 strategy fields are known, and those not built are refused when changed") {
   const config::Value fields = job_of(kData).write()["strategy"];
-  CHECK(fields.names.size() == 45 + 1);  // And MindSpore's enable_ps.
+  CHECK(fields.names.size() == 45 + 2);  // And enable_ps and fuse_grad_size_in_MB.
   size_t refused = 0;
   for (const std::string& name : fields.names) {
     const config::Value& standard = fields[name];
@@ -77,7 +84,7 @@ TEST_CASE("all 45 strategy fields are known, and those not built are refused whe
     const auto change = [&] { job_with({fmt::format("strategy.{}={}", name, other)}); };
     refused += error_of(change).find("not built yet") != std::string::npos ? 1 : 0;
   }
-  CHECK(refused == 45 - 3);
+  CHECK(refused == 45 - 10);
 }
 
 TEST_CASE("sync and async follow from what is written") {

@@ -58,14 +58,14 @@ const std::vector<optim::Optimizer> kOptimizers{
 }  // namespace
 
 TEST_CASE("optimizers follow their formulas") {
-  on_every_target([](const backend::Device& device, size_t width) {
+  on_every_target([](const backend::HostDevice& device, size_t width) {
     for (const optim::Optimizer& optimizer : kOptimizers) {
       std::vector<float> row(3 * width);
       std::vector<ScalarWeight> expected(width);
       for (int t = 1; t <= 5; ++t) {
         const std::vector<float> sums = random_floats(t, width);
         const backend::RowPair pair{row.data(), sums.data()};
-        device.update(optimizer.update(t, 4), {0, width, width}, {&pair, 1});
+        device.update_rows(optimizer.update(t, 4), {0, width, width}, {&pair, 1});
         for (size_t i = 0; i < width; ++i) expected[i].step(optimizer, sums[i] / 4.0, t);
       }
       for (size_t i = 0; i < width; ++i) REQUIRE(near(row[i], expected[i].w));
@@ -74,19 +74,19 @@ TEST_CASE("optimizers follow their formulas") {
 }
 
 TEST_CASE("an update treats its tail as it treats its body") {
-  on_every_target([](const backend::Device& device, size_t width) {
+  on_every_target([](const backend::HostDevice& device, size_t width) {
     for (const optim::Optimizer& optimizer : kOptimizers) {
       std::vector<float> row(3 * width, 0.3F);
       const std::vector<float> gradient(width, 0.7F);
       const backend::RowPair pair{row.data(), gradient.data()};
-      device.update(optimizer.update(3, 7), {0, width, width}, {&pair, 1});
+      device.update_rows(optimizer.update(3, 7), {0, width, width}, {&pair, 1});
       REQUIRE(row[0] == row[width - 1]);
     }
   });
 }
 
 TEST_CASE("activations match their definitions") {
-  on_every_target([](const backend::Device& device, size_t width) {
+  on_every_target([](const backend::HostDevice& device, size_t width) {
     const std::vector<float> x = random_floats(1, 2 * width);
     const std::vector<float> bias = random_floats(2, width);
     for (const Activation kind : {Activation::kRelu, Activation::kSigmoid, Activation::kTanh}) {
@@ -102,7 +102,7 @@ TEST_CASE("activations match their definitions") {
 }
 
 TEST_CASE("pair products are the sum over all pairs of fields") {
-  on_every_target([](const backend::Device& device, size_t dim) {
+  on_every_target([](const backend::HostDevice& device, size_t dim) {
     constexpr size_t kFields = 4;
     const std::vector<float> x = random_floats(3, kFields * dim);
     double expected = 0;
@@ -116,7 +116,7 @@ TEST_CASE("pair products are the sum over all pairs of fields") {
 }
 
 TEST_CASE("a NaN or an infinity is found wherever it is") {
-  on_every_target([](const backend::Device& device, size_t width) {
+  on_every_target([](const backend::HostDevice& device, size_t width) {
     using Limits = std::numeric_limits<float>;
     REQUIRE(device.all_finite(std::vector<float>(width, Limits::max())));
     for (size_t i = 0; i < width; ++i) {

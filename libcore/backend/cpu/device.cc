@@ -1,12 +1,15 @@
 #include "backend/device.h"
 
 #include <algorithm>
+#include <atomic>
+#include <cstring>
 
 #if defined(__SSE2__)
 #include <xmmintrin.h>
 #endif
 
 #include "backend/cpu/kernels.h"
+#include "tensor/buffer.h"
 
 namespace flotilla::backend {
 namespace {
@@ -26,8 +29,28 @@ auto flushed(Kernel kernel, const Args&... args) {
   return kernel(args...);
 }
 
-class CpuDevice final : public Device {
+class CpuDevice final : public HostDevice {
  public:
+  bool is_host() const override { return true; }
+  std::shared_ptr<void> allocate(size_t bytes, Side /*side*/,
+                                 std::string_view /*what*/) const override {
+    const auto buffer = std::make_shared<Buffer<std::byte>>();
+    buffer->reset_to_zeros(bytes);
+    return {buffer, buffer->data()};
+  }
+  void transfer(void* to, const void* from, size_t bytes) const override {
+    if (bytes > 0) std::memcpy(to, from, bytes);
+  }
+  void set(Mark& /*mark*/) const override {}
+  void follow(const Mark& /*mark*/) const override {}
+  void wait(const Mark& /*mark*/) const override {}
+  void finish() const override {}
+  void replay(Recording& /*recording*/, const std::function<void()>& work) const override {
+    work();
+  }
+  std::unique_ptr<Device> make_queue() const override { return std::make_unique<CpuDevice>(); }
+  size_t padded(size_t width) const override { return width; }
+
   void product(const Product& product) const override { flushed(cpu::product, product); }
   void zero(Matrix out) const override {
     for (size_t r = 0; r < out.rows; ++r) std::fill_n(out.row(r), out.columns, 0.0F);
@@ -45,6 +68,9 @@ class CpuDevice final : public Device {
   bool all_finite(std::span<const float> values) const override {
     return flushed(cpu::all_finite, values);
   }
+  void check_finite(std::span<const float> values, uint32_t* veto) const override {
+    if (!all_finite(values)) std::atomic_ref<uint32_t>(*veto).store(1);
+  }
   void activate(Activation activation, const float* bias, Matrix y) const override {
     flushed(cpu::activate, activation, bias, y);
   }
@@ -52,6 +78,7 @@ class CpuDevice final : public Device {
                          float* d_bias) const override {
     flushed(cpu::activate_backward, activation, y, dy, d_bias);
   }
+  void sort_cells(const Cells& /*cells*/, size_t /*count*/) const override {}
   void gather(const Lookup& lookup, const float* rows, Matrix out) const override {
     flushed(cpu::gather, lookup, rows, out);
   }
@@ -65,22 +92,23 @@ class CpuDevice final : public Device {
                               Matrix dx) const override {
     flushed(cpu::pair_products_backward, x, dim, d_out, dx);
   }
-  double loss(Loss loss, ConstMatrix outputs, const float* labels,
-              Matrix d_outputs) const override {
-    return flushed(cpu::loss, loss, outputs, labels, d_outputs);
+  void loss(Loss loss, ConstMatrix outputs, const float* labels, double* sum,
+            Matrix d_outputs) const override {
+    *sum = flushed(cpu::loss, loss, outputs, labels, d_outputs);
   }
   void scores(Loss loss, ConstMatrix outputs, Matrix scores) const override {
     flushed(cpu::scores, loss, outputs, scores);
   }
-  void update(const optim::Update& update, const Segment& segment,
-              std::span<const RowPair> rows) const override {
-    flushed(cpu::update, update, segment, rows);
+  void update(const DenseUpdate& update) const override { flushed(cpu::update, update); }
+  void update_rows(const optim::Update& update, const Segment& segment,
+                   std::span<const RowPair> rows) const override {
+    flushed(cpu::update_rows, update, segment, rows);
   }
 };
 
 }  // namespace
 
-const Device& cpu_device() {
+const HostDevice& cpu_device() {
   static const CpuDevice device;
   return device;
 }

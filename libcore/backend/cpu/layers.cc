@@ -90,7 +90,7 @@ HWY_FLATTEN void activate_backward(Activation activation, ConstMatrix y, Matrix 
 HWY_FLATTEN void gather(const Lookup& shared, const float* rows, Matrix out) {
   const Lookup lookup = shared;
   for (size_t r = 0; r < out.rows; ++r) {
-    const uint32_t* places = lookup.places + r * lookup.stride;
+    const uint32_t* places = lookup.cells.places + r * lookup.stride;
     float* to = out.row(r);
     for_vectors(lookup.dim, [&](auto d, size_t i) HWY_ATTR {
       auto sum = hn::Zero(d);
@@ -108,7 +108,7 @@ HWY_FLATTEN void gather(const Lookup& shared, const float* rows, Matrix out) {
 HWY_FLATTEN void scatter(const Lookup& shared, ConstMatrix d_out, float* d_rows) {
   const Lookup lookup = shared;
   for (size_t r = 0; r < d_out.rows; ++r) {
-    const uint32_t* places = lookup.places + r * lookup.stride;
+    const uint32_t* places = lookup.cells.places + r * lookup.stride;
     const float* from = d_out.row(r);
     for (const Lookup::Field field : lookup.fields) {
       add_run(from, d_rows + places[field.column] + field.offset, lookup.dim);

@@ -19,10 +19,32 @@ struct Arithmetic {
   HWY_INLINE hn::Vec<D> sqrt(hn::Vec<D> x) const { return hn::Sqrt(x); }
 };
 
-// The arguments are copies, so that stores to the rows cannot alias them.
 template <class Formula>
-HWY_FLATTEN void apply(const optim::Update u, const Segment segment,
-                       std::span<const RowPair> rows) {
+HWY_INLINE void apply(const optim::Update& u, const float* gradient, Planes from, Planes to,
+                      size_t size) {
+  for_vectors(size, [&](auto d, size_t i) HWY_ATTR {
+    const Arithmetic<decltype(d)> m;
+    auto w = hn::LoadU(d, from.weights + i);
+    auto first = hn::Zero(d);
+    auto second = hn::Zero(d);
+    if constexpr (Formula::kStates > 0) first = hn::LoadU(d, from.first + i);
+    if constexpr (Formula::kStates > 1) second = hn::LoadU(d, from.second + i);
+    Formula::apply(m, u, hn::LoadU(d, gradient + i) * m(u.gradient_scale), w, first, second);
+    hn::StoreU(w, d, to.weights + i);
+    if constexpr (Formula::kStates > 0) hn::StoreU(first, d, to.first + i);
+    if constexpr (Formula::kStates > 1) hn::StoreU(second, d, to.second + i);
+  });
+}
+
+// The arguments of these two are copies, so that stores to the weights cannot alias them.
+template <class Formula>
+HWY_FLATTEN void apply_dense(const optim::Update u, const DenseUpdate dense) {
+  apply<Formula>(u, dense.gradient, dense.from, dense.to, dense.size);
+}
+
+template <class Formula>
+HWY_FLATTEN void apply_rows(const optim::Update u, const Segment segment,
+                            std::span<const RowPair> rows) {
   constexpr size_t kAhead = 16;
   for (size_t r = 0; r < rows.size(); ++r) {
     if (r + kAhead < rows.size()) {
@@ -31,35 +53,21 @@ HWY_FLATTEN void apply(const optim::Update u, const Segment segment,
       prefetch(later + segment.state_offset);
       prefetch(later + segment.state_offset + segment.width - 1);
     }
-    const float* gradient = rows[r].source + segment.offset;
-    float* weights = rows[r].target + segment.offset;
     float* state = rows[r].target + segment.state_offset;
-    for_vectors(segment.width, [&](auto d, size_t i) HWY_ATTR {
-      const Arithmetic<decltype(d)> m;
-      auto w = hn::LoadU(d, weights + i);
-      auto first = hn::Zero(d);
-      auto second = hn::Zero(d);
-      if constexpr (Formula::kStates > 0) first = hn::LoadU(d, state + i);
-      if constexpr (Formula::kStates > 1) second = hn::LoadU(d, state + segment.width + i);
-      Formula::apply(m, u, hn::LoadU(d, gradient + i) * m(u.gradient_scale), w, first, second);
-      hn::StoreU(w, d, weights + i);
-      if constexpr (Formula::kStates > 0) hn::StoreU(first, d, state + i);
-      if constexpr (Formula::kStates > 1) hn::StoreU(second, d, state + segment.width + i);
-    });
+    const Planes row{rows[r].target + segment.offset, state, state + segment.width};
+    apply<Formula>(u, rows[r].source + segment.offset, row, row, segment.width);
   }
 }
 
-void update(const optim::Update& u, const Segment& segment, std::span<const RowPair> rows) {
-  switch (u.rule) {
-    case optim::Rule::kSgd:
-      return apply<SgdFormula>(u, segment, rows);
-    case optim::Rule::kMomentum:
-      return apply<MomentumFormula>(u, segment, rows);
-    case optim::Rule::kAdagrad:
-      return apply<AdagradFormula>(u, segment, rows);
-    case optim::Rule::kAdam:
-      return apply<AdamFormula>(u, segment, rows);
-  }
+void update(const DenseUpdate& dense) {
+  with_formula(dense.update->rule, [&](auto formula) HWY_ATTR {
+    apply_dense<decltype(formula)>(*dense.update, dense);
+  });
+}
+
+void update_rows(const optim::Update& u, const Segment& segment, std::span<const RowPair> rows) {
+  with_formula(u.rule,
+               [&](auto formula) HWY_ATTR { apply_rows<decltype(formula)>(u, segment, rows); });
 }
 
 }  // namespace flotilla::backend::cpu::HWY_NAMESPACE
@@ -69,8 +77,13 @@ HWY_AFTER_NAMESPACE();
 namespace flotilla::backend::cpu {
 
 HWY_EXPORT(update);
-void update(const optim::Update& u, const Segment& segment, std::span<const RowPair> rows) {
-  HWY_DYNAMIC_DISPATCH(update)(u, segment, rows);
+void update(const DenseUpdate& dense) {
+  if (dense.veto == nullptr || *dense.veto == 0) HWY_DYNAMIC_DISPATCH(update)(dense);
+}
+
+HWY_EXPORT(update_rows);
+void update_rows(const optim::Update& u, const Segment& segment, std::span<const RowPair> rows) {
+  HWY_DYNAMIC_DISPATCH(update_rows)(u, segment, rows);
 }
 
 }  // namespace flotilla::backend::cpu

@@ -29,8 +29,11 @@ class Embedding final : public Op {
         binding.spec["columns"].fail(
             fmt::format("{} is not in data.sparse{}", quote(name), suggest(name, known)));
       }
-      fields_.push_back(binding.sparse_parameter(static_cast<size_t>(found - known.begin()), dim,
-                                                 {Initializer::Type::kUniform, 0.01}));
+      const auto column = static_cast<size_t>(found - known.begin());
+      if (std::ranges::count(fields_, column, &backend::Lookup::Field::column) > 0) {
+        binding.spec["columns"].fail(fmt::format("{} is listed twice; keep one", quote(name)));
+      }
+      fields_.push_back(binding.sparse_parameter(column, dim, {Initializer::Type::kUniform, 0.01}));
     }
     stride_ = known.size();
     if (combine_ == Combine::kSum) return {dim};
@@ -49,7 +52,7 @@ class Embedding final : public Op {
   enum class Combine { kConcat, kSum };
 
   backend::Lookup lookup(const Frame& frame) const {
-    return {frame.feed.places, stride_, fields_, static_cast<size_t>(dim_),
+    return {frame.feed.cells, stride_, fields_, static_cast<size_t>(dim_),
             combine_ == Combine::kSum};
   }
 

@@ -1,4 +1,4 @@
-#include "roles/first_model.h"
+#include "roles/model_parts.h"
 
 #include "config/yaml.h"
 
@@ -27,6 +27,26 @@ checkpoint::SavedModel open_first_model(const Job& job, Pulse& pulse) {
   }
   model.check_parameters(job.layout);
   return model;
+}
+
+void load_part(Assignment& own, table::Store& store, bool trained) {
+  if (trained) {
+    checkpoint::SavedModel(own.output.model(), own.pulse).load(store, own.pulse);
+  } else if (!own.job.trainer.init_from.empty()) {
+    open_first_model(own.job, own.pulse).load(store, own.pulse);
+  }
+}
+
+std::unique_ptr<wire::SavedPartT> save_part(Assignment& own, table::Store& store, size_t number) {
+  const checkpoint::Part part =
+      checkpoint::save_part(store, own.output.staging(), number, own.pulse);
+  return std::make_unique<wire::SavedPartT>(
+      wire::SavedPartT{.number = static_cast<uint32_t>(number),
+                       .bytes = part.tables.bytes,
+                       .checksum = part.tables.checksum,
+                       .digest_low = part.digest.low,
+                       .digest_high = part.digest.high,
+                       .table_rows = part.table_rows});
 }
 
 }  // namespace flotilla::roles

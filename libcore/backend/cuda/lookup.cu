@@ -1,0 +1,118 @@
+// The kernels of embeddings.
+#include "backend/cuda/launch.cuh"
+
+namespace flotilla::backend::cuda {
+namespace {
+
+// The gradients of one row are added in tiles of this many cells, counted from its first. That
+// spreads a hot id over threads, in an order that does not depend on where its row lies.
+constexpr size_t kTileCells = 32;
+constexpr uint32_t kNone = UINT32_MAX;
+
+// A Lookup, with its fields on the device.
+struct Fields {
+  Fields(const CudaDevice& device, const Lookup& lookup)
+      : cells(lookup.cells),
+        stride(lookup.stride),
+        count(lookup.fields.size()),
+        dim(lookup.dim),
+        step(lookup.summed ? 0 : lookup.dim) {
+    std::vector<uint32_t> words(2 * count + stride, kNone);
+    for (uint32_t f = 0; f < count; ++f) {
+      words[f] = lookup.fields[f].column;
+      words[count + f] = lookup.fields[f].offset;
+      words[2 * count + lookup.fields[f].column] = f;
+    }
+    columns = device.constant(words);
+    offsets = columns + count;
+    field_of_column = offsets + count;
+  }
+
+  __device__ size_t place(size_t example, size_t field) const {
+    return size_t{cells.places[example * stride + columns[field]]} + offsets[field];
+  }
+
+  Cells cells;
+  size_t stride;
+  size_t count;
+  size_t dim;
+  size_t step;  // From one field to the next in the output.
+  const uint32_t* columns = nullptr;
+  const uint32_t* offsets = nullptr;
+  const uint32_t* field_of_column = nullptr;
+};
+
+__device__ bool is_in_run(const Cells& cells, size_t count, size_t position, uint32_t start) {
+  return position < count && cells.starts[position] == start;
+}
+
+// Of the runs with several tiles, at most two have one that starts within the same kTileCells
+// positions: a later tile of one run, and the first of the next.
+__device__ size_t tile_number(size_t position, uint32_t start) {
+  return 2 * (position / kTileCells) + (position == start ? 1 : 0);
+}
+
+}  // namespace
+
+void CudaDevice::gather(const Lookup& lookup, const float* rows, Matrix out) const {
+  const Fields fields(*this, lookup);
+  if (lookup.summed) {
+    return for_each(*this, out.rows, fields.dim, [=] __device__(size_t r, size_t i) {
+      float sum = 0;
+      for (size_t f = 0; f < fields.count; ++f) sum += rows[fields.place(r, f) + i];
+      out.row(r)[i] = sum;
+    });
+  }
+  for_each(*this, out.rows, out.columns, [=] __device__(size_t r, size_t c) {
+    out.row(r)[c] = rows[fields.place(r, c / fields.dim) + c % fields.dim];
+  });
+}
+
+// A run of cells with one row may hold columns that this lookup does not read, or only such.
+void CudaDevice::scatter(const Lookup& lookup, ConstMatrix d_out, float* d_rows) const {
+  const Fields fields(*this, lookup);
+  const Cells cells = lookup.cells;
+  const size_t count = d_out.rows * lookup.stride;
+  const size_t windows = (count + kTileCells - 1) / kTileCells;
+  const Matrix tile_sums{scratch<float>(Scratch::kFirst, 2 * windows * fields.dim), 2 * windows,
+                         fields.dim};
+  auto* tile_offsets = scratch<uint32_t>(Scratch::kSecond, 2 * windows);
+
+  for_each(*this, count, fields.dim, [=] __device__(size_t position, size_t i) {
+    const uint32_t start = cells.starts[position];
+    if (start == Cells::kMissing || (position - start) % kTileCells != 0) return;
+    float sum = 0;
+    uint32_t offset = kNone;
+    for (size_t at = position; at < position + kTileCells && is_in_run(cells, count, at, start);
+         ++at) {
+      const uint32_t field = fields.field_of_column[cells.order[at] % fields.stride];
+      if (field == kNone) continue;
+      sum += d_out.row(cells.order[at] / fields.stride)[field * fields.step + i];
+      offset = fields.offsets[field];
+    }
+    if (is_in_run(cells, count, start + kTileCells, start)) {
+      tile_sums.row(tile_number(position, start))[i] = sum;
+      if (i == 0) tile_offsets[tile_number(position, start)] = offset;
+    } else if (offset != kNone) {
+      d_rows[size_t{cells.places[cells.order[start]]} + offset + i] += sum;
+    }
+  });
+
+  // A run of several tiles reaches the end of the window in which it starts.
+  for_each(*this, count / kTileCells, fields.dim, [=] __device__(size_t window, size_t i) {
+    const uint32_t start = cells.starts[(window + 1) * kTileCells - 1];
+    if (start == Cells::kMissing || start < window * kTileCells ||
+        !is_in_run(cells, count, start + kTileCells, start))
+      return;
+    float sum = 0;
+    uint32_t offset = kNone;
+    for (size_t at = start; is_in_run(cells, count, at, start); at += kTileCells) {
+      sum += tile_sums.row(tile_number(at, start))[i];
+      if (tile_offsets[tile_number(at, start)] != kNone)
+        offset = tile_offsets[tile_number(at, start)];
+    }
+    if (offset != kNone) d_rows[size_t{cells.places[cells.order[start]]} + offset + i] += sum;
+  });
+}
+
+}  // namespace flotilla::backend::cuda

@@ -1,0 +1,195 @@
+// A model's tables in a GPU's memory, and a batch's way through them.
+#include <utility>
+
+#include "backend/cuda/optimize.cuh"
+#include "backend/cuda/parts.h"
+#include "backend/cuda/table.cuh"
+#include "base/text.h"
+
+namespace flotilla::backend::cuda {
+namespace {
+
+// One weight of a table's rows.
+struct Element {
+  Initializer initializer;
+  uint64_t seed;
+  size_t parameter;
+  size_t index;  // Within the parameter.
+  size_t first_state;
+  size_t second_state;
+};
+
+// What never changes about a table.
+struct Shape {
+  const Element* elements;
+  size_t width;
+};
+
+template <class T>
+Array<T> upload(const Device& queue, const std::vector<T>& values) {
+  Array<T> array(queue, values.size(), "the description of the tables");
+  queue.transfer(array.data(), values.data(), values.size() * sizeof(T));
+  return array;
+}
+
+// Kernels reach the indexes through memory, so a recording outlasts the tables' growth.
+class CudaTables final : public GpuTables {
+ public:
+  CudaTables(const CudaDevice& device, const Layout& layout, const std::vector<size_t>& state_sizes,
+             uint64_t seed)
+      : columns_(layout.sparse_columns), widest_(layout.widest_row()) {
+    counts_.reserve(device, layout.tables.size(), "the tables' sizes");
+    indexes_.reserve(device, layout.tables.size(), "the description of the tables");
+    std::vector<uint32_t> table_of_column(columns_);
+    std::vector<Shape> shapes;
+    for (const TableLayout& table : layout.tables) {
+      std::vector<Element> elements;
+      size_t floats = table.width;
+      for (const size_t p : table.parameters) {
+        const Parameter& parameter = layout.parameters[p];
+        for (size_t i = 0; i < parameter.size(); ++i) {
+          elements.push_back({parameter.initializer, parameter.seed(seed), p, i, floats + i,
+                              floats + parameter.size() + i});
+        }
+        floats += parameter.size() * state_sizes[p];
+      }
+      for (const size_t column : table.columns)
+        table_of_column[column] = static_cast<uint32_t>(tables_.size());
+      shapes.push_back({elements_.emplace_back(upload(device, elements)).data(), table.width});
+      tables_.emplace_back(table, floats, counts_.device() + tables_.size());
+    }
+    shapes_ = upload(device, shapes);
+    table_of_column_ = upload(device, table_of_column);
+    make_room(device, 1);
+    device.finish();
+  }
+
+  void make_room(const Device& queue, size_t examples) override {
+    grow(CudaDevice::of(queue), [&](size_t table) { return examples * tables_[table].columns(); });
+  }
+
+  // The cells are sorted by slot. A row's place then follows from where its first cell stands.
+  void find(const Device& any_queue, const Batch& batch, bool creates_rows) const override {
+    const CudaDevice& queue = CudaDevice::of(any_queue);
+    const size_t columns = columns_;
+    const size_t widest = widest_;
+    const TableIndex* indexes = indexes_.data();
+    const Shape* shapes = shapes_.data();
+    const uint32_t* table_of_column = table_of_column_.data();
+    for_each(queue, batch.examples, columns, [=] __device__(size_t example, size_t column) {
+      const size_t cell = example * columns + column;
+      const TableIndex& index = indexes[table_of_column[column]];
+      bool is_new = false;
+      const uint32_t slot =
+          batch.present[cell] != 0 ? index.probe(batch.ids[cell], creates_rows, is_new) : kNoSlot;
+      batch.places[cell] = slot == kNoSlot ? 0 : static_cast<uint32_t>(index.first_slot + slot);
+      if (!is_new) return;
+      index.give_row(slot);
+      const Shape shape = shapes[table_of_column[column]];
+      float* row = index.row(slot);
+      for (size_t i = 0; i < shape.width; ++i) {
+        const Element& element = shape.elements[i];
+        row[i] = element.initializer.value(element.seed, batch.ids[cell], element.index);
+      }
+    });
+    queue.sort_cells(batch.cells, batch.examples * columns);
+    for_each(
+        queue, batch.examples * columns, 1, [=] __device__(size_t position, size_t /*column*/) {
+          const uint32_t cell = batch.cells.order[position];
+          const uint32_t start = batch.cells.starts[position];
+          const uint32_t table = table_of_column[cell % columns];
+          const auto slot = static_cast<uint32_t>(batch.places[cell] - indexes[table].first_slot);
+          batch.found[position] = {start == position ? indexes[table].row(slot) : nullptr, table};
+          if (start != Cells::kMissing)
+            batch.places[cell] = static_cast<uint32_t>((start + size_t{1}) * widest);
+        });
+    counts_.download(queue, 0, tables_.size());
+  }
+
+  void read(const Device& queue, const Batch& batch, float* rows) const override {
+    const size_t widest = widest_;
+    const Shape* shapes = shapes_.data();
+    for_each(CudaDevice::of(queue), batch.examples * columns_, widest,
+             [=] __device__(size_t position, size_t i) {
+               const Found found = batch.found[position];
+               if (found.row != nullptr && i < shapes[found.table].width)
+                 rows[(position + 1) * widest + i] = found.row[i];
+             });
+  }
+
+  void update(const Device& queue, const Batch& batch, const float* d_rows,
+              const optim::Update* updates, const uint32_t* veto) const override {
+    const size_t widest = widest_;
+    const Shape* shapes = shapes_.data();
+    for_each(CudaDevice::of(queue), batch.examples * columns_, widest,
+             [=] __device__(size_t position, size_t i) {
+               const Found found = batch.found[position];
+               if (found.row == nullptr || i >= shapes[found.table].width || *veto != 0) return;
+               const Element& element = shapes[found.table].elements[i];
+               const Planes planes{found.row + i, found.row + element.first_state,
+                                   found.row + element.second_state};
+               optimize(updates[element.parameter], d_rows[(position + 1) * widest + i], planes,
+                        planes, 0);
+             });
+  }
+
+  size_t row_count() const override { return row_count_; }
+
+  void put(const Device& any_queue, size_t table, std::span<const uint64_t> ids,
+           std::span<const float> weights) override {
+    if (ids.empty()) return;
+    const CudaDevice& queue = CudaDevice::of(any_queue);
+    grow(queue, [&](size_t other) { return other == table ? ids.size() : 0; });
+    tables_[table].put(queue, ids, weights);
+    counts_.download(queue, 0, tables_.size());
+    queue.finish();
+  }
+
+  void get_all(const Device& queue, size_t table, const Visit& visit) override {
+    tables_[table].get_all(CudaDevice::of(queue), visit);
+  }
+
+ private:
+  // `more(table)` is the most rows that may come to a table.
+  template <class More>
+  void grow(const CudaDevice& queue, const More& more) {
+    queue.finish();
+    bool grew = false;
+    row_count_ = 0;
+    for (size_t t = 0; t < tables_.size(); ++t) {
+      row_count_ += counts_.host()[t];
+      grew |= tables_[t].make_room(queue, counts_.host()[t] + more(t));
+    }
+    if (!grew) return;
+    std::vector<TableIndex> indexes;
+    size_t slots = 1;
+    for (Table& table : tables_) {
+      table.index.first_slot = std::exchange(slots, slots + table.index.capacity + 1);
+      indexes.push_back(table.index);
+    }
+    if (slots >= UINT32_MAX) {
+      refuse("the GPU's tables are full at " + counted(row_count_, "row") +
+             "; set trainer.host_tables, or add pservers");
+    }
+    queue.transfer(indexes_.data(), indexes.data(), indexes.size() * sizeof(TableIndex));
+  }
+
+  const size_t columns_;
+  const size_t widest_;
+  std::vector<Table> tables_;
+  size_t row_count_ = 0;
+  Mirror<uint32_t> counts_;
+  Array<TableIndex> indexes_;
+  std::vector<Array<Element>> elements_;
+  Array<Shape> shapes_;
+  Array<uint32_t> table_of_column_;
+};
+
+}  // namespace
+
+std::unique_ptr<GpuTables> make_tables(const CudaDevice& device, const Layout& layout,
+                                       const std::vector<size_t>& state_sizes, uint64_t seed) {
+  return std::make_unique<CudaTables>(device, layout, state_sizes, seed);
+}
+
+}  // namespace flotilla::backend::cuda

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+
+#include "backend/communicator.h"
+#include "cluster/peer.h"
+#include "schemas/collective_generated.h"
+
+namespace flotilla::collective {
+
+// The CPU's fabric: parcels between workers over `net`. A rank dials those to which it sends.
+class Mesh final : public backend::Fabric, net::Receiver {
+ public:
+  struct Options {
+    std::string job_id;
+    std::string token;
+    bool trusted = false;
+    double connect_seconds = 10;
+    uint64_t max_payload_bytes = 0;
+  };
+  struct Parcel {
+    wire::ParcelT header;
+    net::BufferPool::Lease payload;
+  };
+  using Listen = std::function<void(net::Network&, net::Receiver&)>;
+
+  // `listen` opens its port.
+  Mesh(Options options, Pulse& pulse, const Listen& listen);
+  ~Mesh() override;
+
+  // Once, before `join`. `lanes` is of the whole job.
+  void set_ranks(std::vector<cluster::Peer> peers, size_t rank, size_t lanes);
+  std::unique_ptr<backend::Communicator> join(size_t number, std::vector<size_t> members) override;
+  void abort() override;
+
+  // The payload must last until `flush` of the header's communicator has returned.
+  void post(size_t to, const wire::ParcelT& header,
+            std::vector<std::span<const std::byte>> payload);
+  void flush(size_t communicator, size_t last_to);
+  // The next parcel from a rank, which must be for the operation and size that `expected` has.
+  Parcel take(size_t from, const wire::ParcelT& expected);
+
+ private:
+  net::ConnectionId connection_to(size_t rank);
+  template <class Done>
+  void wait(std::unique_lock<std::mutex>& lock, size_t rank, const Done& done);
+
+  size_t max_header_bytes() const override { return 4096; }
+  void place(net::ConnectionId from, std::span<const std::byte> header, uint64_t payload_bytes,
+             std::vector<std::span<std::byte>>& into) override;
+  void received(net::ConnectionId from, Buffer<std::byte>& header) override;
+  void closed(net::ConnectionId connection, const std::string& reason) override;
+
+  const Options options_;
+  Pulse& pulse_;
+  std::vector<cluster::Peer> peers_;
+  size_t rank_ = 0;
+  size_t lanes_ = 0;
+  net::BufferPool buffers_;
+  std::map<net::ConnectionId, net::BufferPool::Lease> arriving_;  // The network's thread's.
+
+  std::mutex dialing_;
+  std::map<size_t, net::ConnectionId> dialed_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::map<net::ConnectionId, size_t> senders_;
+  std::map<std::pair<size_t, size_t>, std::deque<Parcel>> parcels_;  // By communicator and rank.
+  std::map<size_t, size_t> unsent_;                                  // By communicator.
+  std::map<size_t, std::string> lost_;                               // By rank, with the reason.
+  bool aborted_ = false;
+
+  net::Network network_;
+};
+
+}  // namespace flotilla::collective

@@ -1,0 +1,157 @@
+#include "collective/reducer.h"
+
+#include <cmath>
+
+#include "base/host.h"
+
+namespace flotilla::collective {
+namespace {
+
+// A count travels as two floats, each of which stays exact when summed over 4,096 ranks.
+constexpr uint64_t kCountBase = 4096;
+
+// The dense parameters on workers, from last to first, with neighbours joined up to a size.
+std::vector<Run> pack(const Layout& layout, double most_bytes) {
+  std::vector<Run> runs;
+  for (size_t p = layout.parameters.size(); p-- > 0;) {
+    const Parameter& parameter = layout.parameters[p];
+    if (parameter.sparse || parameter.home != Home::kWorkers) continue;
+    Run run = parameter.run();
+    if (!runs.empty() && run.offset + run.size == runs.back().offset &&
+        static_cast<double>((run.size + runs.back().size) * sizeof(float)) <= most_bytes) {
+      run.size += runs.back().size;
+      runs.pop_back();
+    }
+    runs.push_back(run);
+  }
+  return runs;
+}
+
+}  // namespace
+
+Reducer::Reducer(const Layout& layout, const Options& options, backend::Fabric& fabric,
+                 const backend::Device& device, size_t rank, size_t ranks, Pulse& pulse)
+    : layout_(layout),
+      options_(options),
+      fabric_(fabric),
+      pulse_(pulse),
+      rank_(rank),
+      buckets_(pack(layout, options.fuses_allreduces ? options.bucket_megabytes * (1 << 20) : 0)),
+      completions_(buckets_.size()) {
+  for (size_t index = 0; index < static_cast<size_t>(options.channels); ++index) {
+    channels_.emplace_back(fabric, options, index, rank, ranks);
+    if (index == 0 || !options.one_at_a_time) runners_.emplace_back().queue = device.make_queue();
+  }
+  examples_.reserve(device, 2, "the count of examples");
+  for (Runner& runner : runners_) {
+    if (device.is_host()) runner.thread = std::thread([this, &runner] { serve(runner); });
+  }
+}
+
+Reducer::~Reducer() {
+  abort();
+}
+
+void Reducer::abort() {
+  fabric_.abort();
+  for (Runner& runner : runners_) {
+    runner.jobs.close();
+    if (runner.thread.joinable()) runner.thread.join();
+  }
+}
+
+void Reducer::broadcast(float* weights) {
+  for (const Run run : pack(layout_, options_.fuses_broadcasts ? HUGE_VAL : 0)) {
+    channels_[0].broadcast(*runners_[0].queue,
+                           std::as_writable_bytes(std::span(weights + run.offset, run.size)));
+    ++broadcasts_;
+    pulse_.beat();
+  }
+  confirm();
+}
+
+void Reducer::begin(std::span<const backend::Term> gradients, uint64_t examples,
+                    const Reduced& reduced) {
+  gradients_ = gradients;
+  reduced_ = &reduced;
+  for (std::atomic<size_t>& count : completions_) count = 0;
+  const uint64_t high = examples / kCountBase;
+  examples_.host()[0] = static_cast<float>(high);
+  examples_.host()[1] = static_cast<float>(examples % kCountBase);
+  start(0);
+}
+
+// Whoever completes a bucket last has yet to complete the next, so all ranks start them in order.
+void Reducer::completed(size_t bucket, const backend::Device& queue) {
+  if (++completions_[bucket] < gradients_.size()) return;
+  queue.set(completed_);
+  runner_of(bucket + 1).queue->follow(completed_);
+  start(bucket + 1);
+}
+
+void Reducer::start(size_t job) {
+  ++allreduces_;
+  Runner& runner = runner_of(job);
+  if (!runner.queue->is_host()) return run(job);
+  const std::lock_guard lock(mutex_);
+  ++open_jobs_;
+  runner.jobs.push(job);
+}
+
+void Reducer::run(size_t job) {
+  Channel& channel = channels_[job % channels_.size()];
+  Runner& runner = runner_of(job);
+  const backend::Device& queue = *runner.queue;
+  if (job == 0) {
+    // Whole numbers add up alike in any order, so the ranks can stand for lanes.
+    const backend::Term count{rank_, 1, examples_.device()};
+    examples_.upload(queue, 0, 2);
+    channel.allreduce(queue, {&count, 1}, 2);
+    examples_.download(queue, 0, 2);
+    return;
+  }
+  const Run bucket = buckets_[job - 1];
+  runner.terms.assign(gradients_.begin(), gradients_.end());
+  for (backend::Term& term : runner.terms) term.values += bucket.offset;
+  channel.allreduce(queue, runner.terms, bucket.size);
+  (*reduced_)(queue, job - 1);
+}
+
+void Reducer::serve(Runner& runner) {
+  name_thread("allreduce");
+  try {
+    while (const auto job = runner.jobs.pop()) {
+      run(*job);
+      const std::lock_guard lock(mutex_);
+      if (--open_jobs_ == 0) changed_.notify_all();
+    }
+  } catch (...) {
+    const std::lock_guard lock(mutex_);
+    if (!failure_) failure_ = std::current_exception();
+    changed_.notify_all();
+  }
+}
+
+void Reducer::confirm() {
+  for (size_t index = 0; index < channels_.size(); ++index) {
+    channels_[index].confirm(*runner_of(index).queue);
+  }
+}
+
+// The runners' own waits end when the pulse is cancelled, and so this one does.
+uint64_t Reducer::finish() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return open_jobs_ == 0 || failure_; });
+  if (failure_) std::rethrow_exception(failure_);
+  confirm();
+  return static_cast<uint64_t>(examples_.host()[0]) * kCountBase +
+         static_cast<uint64_t>(examples_.host()[1]);
+}
+
+void Reducer::count(Counters& counters) const {
+  counters["allreduces"] = allreduces_;
+  counters["broadcasts"] = broadcasts_;
+  for (const Channel& channel : channels_) channel.count(counters);
+}
+
+}  // namespace flotilla::collective

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+#include "backend/array.h"
+#include "base/pulse.h"
+#include "base/queue.h"
+#include "collective/channel.h"
+#include "tensor/layout.h"
+
+namespace flotilla::collective {
+
+// Allreduces the gradients of the parameters that live on workers, bucket by bucket, while the
+// backward pass goes on.
+class Reducer {
+ public:
+  // Called when a bucket's sum is in its queue, on whatever thread put it there.
+  using Reduced = std::function<void(const backend::Device& queue, size_t bucket)>;
+
+  Reducer(const Layout& layout, const Options& options, backend::Fabric& fabric,
+          const backend::Device& device, size_t rank, size_t ranks, Pulse& pulse);
+  ~Reducer();
+
+  // From the last parameter to the first, as the backward pass finishes them.
+  const std::vector<Run>& buckets() const { return buckets_; }
+
+  // Gives every rank the weights of rank 0.
+  void broadcast(float* weights);
+
+  // Opens a step. `gradients` are this rank's, whole. Both they and `reduced` must last until
+  // `finish` has returned or `abort` has been called.
+  void begin(std::span<const backend::Term> gradients, uint64_t examples, const Reduced& reduced);
+  // Says that `queue` holds the work that completes the bucket in one of the gradients. Each takes
+  // the buckets in order, on any thread.
+  void completed(size_t bucket, const backend::Device& queue);
+  // Waits until the first gradient holds the sums and they are known to be whole. Returns the
+  // examples of all ranks.
+  uint64_t finish();
+  void abort();
+
+  void count(Counters& counters) const;
+
+ private:
+  // Runs allreduces one after another. A GPU's queue needs no thread to do so.
+  struct Runner {
+    std::unique_ptr<backend::Device> queue;
+    Queue<size_t> jobs{SIZE_MAX};
+    std::vector<backend::Term> terms;
+    std::thread thread;
+  };
+
+  Runner& runner_of(size_t job) { return runners_[job % channels_.size() % runners_.size()]; }
+  void start(size_t job);
+  void run(size_t job);
+  void serve(Runner& runner);
+  void confirm();
+
+  const Layout& layout_;
+  const Options options_;
+  backend::Fabric& fabric_;
+  Pulse& pulse_;
+  const size_t rank_;
+  const std::vector<Run> buckets_;
+  std::vector<Channel> channels_;
+  std::deque<Runner> runners_;
+
+  // Job 0 of a step sums the examples, and job b + 1 bucket b.
+  std::span<const backend::Term> gradients_;
+  const Reduced* reduced_ = nullptr;
+  backend::Mirror<float> examples_;
+  std::vector<std::atomic<size_t>> completions_;  // For each bucket.
+  backend::Mark completed_;
+  uint64_t allreduces_ = 0;
+  uint64_t broadcasts_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  size_t open_jobs_ = 0;
+  std::exception_ptr failure_;
+};
+
+}  // namespace flotilla::collective

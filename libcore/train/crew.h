@@ -1,0 +1,90 @@
+#pragma once
+
+#include <array>
+#include <deque>
+#include <optional>
+
+#include "base/team.h"
+#include "graph/executor.h"
+#include "train/feeder.h"
+#include "train/metrics.h"
+#include "train/task.h"
+
+namespace flotilla::train {
+
+// Threads that take lanes through rounds together. A round is one pull, compute, push and commit.
+//
+// In lockstep, which is synchronous training, a round holds a batch of each of the worker's lanes,
+// and is pulled once the last has been committed. Otherwise a round is one batch, and three are
+// under way: one being pulled, one computed and one pushed. A GPU has one crew of one thread.
+class Crew {
+ public:
+  struct Options {
+    std::vector<size_t> lanes;
+    size_t threads = 1;
+    bool lockstep = false;
+    std::optional<uint64_t> evaluates_at;  // Unset when training.
+  };
+
+  Crew(const Workplace& work, const Pass& pass, const Options& options);
+  void run();
+  Metrics& metrics() { return metrics_; }
+
+ private:
+  // What a round replays, with one copy of the replica live.
+  struct Recordings {
+    std::vector<backend::Recording> passes;         // Up to each bucket, and then the rest.
+    std::vector<backend::Recording> early_updates;  // For each bucket.
+    backend::Recording check;
+    backend::Recording update;
+  };
+  struct Round {
+    std::deque<Task> tasks;
+    std::vector<backend::Term> gradients;  // One for each task.
+    backend::Mirror<float> weights;        // Empty if all dense weights are in the replica.
+    bool wants_weights = true;
+    bool is_received = false;
+    ps::Client::Ticket ticket;
+    backend::Mark ready;  // Its inputs are on the device.
+    backend::Mark done;   // Its results are on the host.
+    backend::Array<uint32_t> veto;
+    std::array<Recordings, 2> recordings;
+  };
+
+  bool trains() const { return !options_.evaluates_at; }
+  bool reduces() const { return trains() && work_.reducer != nullptr; }
+  Round& round(size_t number) { return rounds_[number % rounds_.size()]; }
+  Recordings& recordings(Round& round) const;
+
+  bool load(Round& round);
+  void pull(Round& round);
+  void receive(Round& round);
+  void compute(Round& round);
+  void compute(Round& round, Task& task, graph::Executor& executor);
+  void begin_pass(const Task& task);
+  void on_reduced(const backend::Device& queue, size_t bucket);
+  void sum_dense(std::span<backend::Term> terms, const std::vector<Run>& runs);
+  void push(Round& round);
+  void commit(Round& round);
+  void report(Round& round);
+  void confirm(Round& round);
+  void retire(Round& round);
+
+  const Workplace& work_;
+  const Layout& layout_;
+  const backend::Device& device_;
+  const Options options_;
+  const uint64_t full_step_;  // The examples in a synchronous step with no short batch.
+  const std::vector<Run> pulled_runs_;
+  const std::unique_ptr<backend::Device> copies_;  // The queue that brings inputs in.
+  Team team_;
+  std::deque<Feeder> feeders_;  // One for each member of the team.
+  std::deque<graph::Executor> executors_;
+  std::deque<Round> rounds_;
+  backend::Array<uint32_t> veto_;  // Set for good once a gradient in the replica is not finite.
+  const collective::Reducer::Reduced reduced_;
+  Round* reducing_ = nullptr;
+  Metrics metrics_;
+};
+
+}  // namespace flotilla::train

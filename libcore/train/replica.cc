@@ -1,0 +1,108 @@
+#include "train/replica.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace flotilla::train {
+
+backend::Planes Replica::Copy::at(size_t offset) const {
+  const auto shifted = [&](const backend::Array<float>& plane) {
+    return plane.data() != nullptr ? plane.data() + offset : nullptr;
+  };
+  return {shifted(weights), shifted(state[0]), shifted(state[1])};
+}
+
+Replica::Replica(const Layout& layout, const backend::Device& device, Options options)
+    : layout_(layout),
+      device_(device),
+      options_(std::move(options)),
+      runs_(layout.dense_runs(Home::kWorkers)),
+      updates_(device, layout.parameters.size(), "the optimizers' settings") {
+  const std::vector<optim::Optimizer>& optimizers = options_.optimizers;
+  size_t states = 0;
+  for (size_t p = 0; p < layout.parameters.size(); ++p) {
+    const Parameter& parameter = layout.parameters[p];
+    if (parameter.sparse || parameter.home != Home::kWorkers) continue;
+    states = std::max(states, optimizers[p].state_size());
+    if (stretches_.empty() || optimizers[stretches_.back().parameter] != optimizers[p] ||
+        stretches_.back().run.offset + stretches_.back().run.size != parameter.offset) {
+      stretches_.push_back({{parameter.offset, 0}, p});
+    }
+    stretches_.back().run.size += parameter.run().size;
+  }
+  for (Copy& copy : std::span(copies_).first(has_shadow() ? 2 : 1)) {
+    copy.weights.reserve(device, layout.dense_size, "the dense weights");
+    for (backend::Array<float>& plane : std::span(copy.state).first(states)) {
+      plane.reserve(device, layout.dense_size, "the optimizer's state for the dense weights");
+    }
+  }
+}
+
+void Replica::read_from(table::Store& store, Pulse& pulse) {
+  for (size_t b = 0; b < store.blocks().size(); ++b) {
+    const std::span<float> values = store.block_weights(b);
+    device_.transfer(weights() + store.blocks()[b].start(layout_), values.data(),
+                     values.size_bytes());
+  }
+  for (size_t t = 0; tables() != nullptr && t < layout_.tables.size(); ++t) {
+    for (size_t shard = 0; shard < table::kShards; ++shard) {
+      std::vector<uint64_t> ids;
+      std::vector<float> rows;
+      for (const auto& [id, row] : store.sorted_rows(t, shard)) {
+        ids.push_back(id);
+        rows.insert(rows.end(), row, row + layout_.tables[t].width);
+      }
+      tables()->put(device_, t, ids, rows);
+      pulse.beat();
+    }
+  }
+  device_.finish();
+}
+
+void Replica::write_to(table::Store& store, Pulse& pulse) {
+  for (size_t b = 0; b < store.blocks().size(); ++b) {
+    const std::span<float> values = store.block_weights(b);
+    device_.transfer(values.data(), weights() + store.blocks()[b].start(layout_),
+                     values.size_bytes());
+  }
+  for (size_t t = 0; tables() != nullptr && t < layout_.tables.size(); ++t) {
+    const size_t width = layout_.tables[t].width;
+    tables()->get_all(device_, t, [&](std::span<const uint64_t> ids, std::span<const float> rows) {
+      for (size_t i = 0; i < ids.size(); ++i)
+        std::copy_n(&rows[i * width], width, store.row(t, ids[i]));
+      pulse.beat();
+    });
+  }
+  device_.finish();
+}
+
+void Replica::prepare(const backend::Device& queue, uint64_t examples) {
+  prepared_.clear();
+  for (const optim::Optimizer& optimizer : options_.optimizers) {
+    prepared_.push_back(optimizer.update(commits_ + 1, examples));
+  }
+  queue.transfer(updates_.data(), prepared_.data(), std::span(prepared_).size_bytes());
+}
+
+void Replica::update(const backend::Device& queue, Run part, const float* gradient,
+                     const uint32_t* veto) const {
+  for (const auto& [run, parameter] : stretches_) {
+    const size_t first = std::max(run.offset, part.offset);
+    const size_t end = std::min(run.offset + run.size, part.offset + part.size);
+    if (first >= end) continue;
+    queue.update({updates() + parameter, veto, gradient + first, copies_[live_].at(first),
+                  copies_[has_shadow() ? 1 - live_ : live_].at(first), end - first});
+  }
+}
+
+void Replica::count(Counters& counters) const {
+  if (has_shadow()) counters["early_updates"] = early_commits_;
+}
+
+void Replica::commit(bool updated_early) {
+  early_commits_ += updated_early ? 1 : 0;
+  ++commits_;
+  if (has_shadow()) live_ = 1 - live_;
+}
+
+}  // namespace flotilla::train

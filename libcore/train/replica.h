@@ -1,0 +1,75 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "backend/array.h"
+#include "backend/gpu.h"
+#include "base/counters.h"
+#include "base/pulse.h"
+#include "table/store.h"
+
+namespace flotilla::train {
+
+// The parameters whose home is the workers, with their optimizers' state, on this worker's device.
+class Replica {
+ public:
+  struct Options {
+    std::vector<optim::Optimizer> optimizers;  // For each parameter.
+    // Whether updates go to a second copy, and so take effect only at `commit`.
+    bool has_shadow = false;
+    std::unique_ptr<backend::GpuTables> tables;  // Null unless they live here.
+  };
+
+  Replica(const Layout& layout, const backend::Device& device, Options options);
+
+  // The store must hold all shards of this home. Both wait for the device.
+  void read_from(table::Store& store, Pulse& pulse);
+  void write_to(table::Store& store, Pulse& pulse);
+
+  // In the layout of all dense weights, with gaps where the others are.
+  float* weights() const { return copies_[live_].weights.data(); }
+  // Which copy `weights` is. It changes only if there is a shadow.
+  size_t live_copy() const { return live_; }
+  bool has_shadow() const { return options_.has_shadow; }
+  backend::GpuTables* tables() const { return options_.tables.get(); }
+  const std::vector<Run>& runs() const { return runs_; }
+
+  // A step is `prepare`, `update` of each part, and `commit`. The gradient sums `examples` rows.
+  void prepare(const backend::Device& queue, uint64_t examples);
+  void update(const backend::Device& queue, Run part, const float* gradient,
+              const uint32_t* veto) const;
+  void commit(bool updated_early);
+  // The steps that needed no work after the last bucket had arrived.
+  void count(Counters& counters) const;
+  // What `prepare` worked out for each parameter, on the device.
+  const optim::Update* updates() const { return updates_.data(); }
+
+ private:
+  struct Copy {
+    backend::Planes at(size_t offset) const;
+
+    backend::Array<float> weights;
+    std::array<backend::Array<float>, 2> state;
+  };
+  // Neighbours that have the same optimizer are updated as one.
+  struct Stretch {
+    Run run;
+    size_t parameter;
+  };
+
+  const Layout& layout_;
+  const backend::Device& device_;
+  const Options options_;
+  const std::vector<Run> runs_;
+  std::vector<Stretch> stretches_;
+  std::array<Copy, 2> copies_;
+  size_t live_ = 0;
+  uint64_t commits_ = 0;
+  uint64_t early_commits_ = 0;
+  std::vector<optim::Update> prepared_;
+  backend::Array<optim::Update> updates_;
+};
+
+}  // namespace flotilla::train

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "cluster/placement.h"
+#include "collective/reducer.h"
+#include "data/lane_stream.h"
+#include "graph/graph.h"
+#include "ps/client.h"
+#include "train/replica.h"
+#include "train/tally.h"
+
+namespace flotilla::train {
+
+// What a worker brings to every pass.
+struct Workplace {
+  const graph::Graph& graph;
+  const Layout& layout;  // With each parameter's home.
+  const backend::Device& device;
+  Pulse& pulse;
+  Tally& tally;
+  ps::Client* client = nullptr;            // Null if no parameter lives in shards.
+  Replica* replica = nullptr;              // Null if none lives on workers.
+  collective::Reducer* reducer = nullptr;  // Null too if no other worker has a replica.
+  size_t lanes = 1;                        // Of the whole job.
+  cluster::LaneRange own_lanes;
+  size_t threads = 1;  // They compute, or beside a GPU they parse.
+  bool synchronous = true;
+
+  backend::GpuTables* gpu_tables() const {
+    return replica != nullptr ? replica->tables() : nullptr;
+  }
+};
+
+// One pass over some data: which rows, in what order, and for how many steps.
+struct Pass {
+  const data::Dataset& dataset;
+  const data::DataOptions& options;
+  data::Order order;
+  uint64_t steps = 0;
+  data::LaneStream::OnBadRow on_bad_row;
+};
+
+}  // namespace flotilla::train

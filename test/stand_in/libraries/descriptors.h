@@ -1,0 +1,47 @@
+// What cuBLASLt's handles stand for.
+#pragma once
+
+#include <cublasLt.h>
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+
+namespace stand_in {
+
+// Column-major.
+struct Layout {
+  cudaDataType type;
+  uint64_t rows, columns;
+  int64_t stride;
+  bool supported = true;
+
+  bool operator==(const Layout&) const = default;
+};
+
+struct Operation {
+  cublasComputeType_t compute;
+  cudaDataType scale;
+  cublasOperation_t on_a = CUBLAS_OP_N, on_b = CUBLAS_OP_N;
+
+  bool operator==(const Operation&) const = default;
+};
+
+struct Preference {
+  uint64_t workspace_bytes = 0;
+  std::array<uint32_t, 4> alignments{256, 256, 256, 256};  // Of A, B, C and D.
+};
+
+void check_handle(cublasLtHandle_t handle);
+Layout& layout_of(cublasLtMatrixLayout_t handle);
+Operation& operation_of(cublasLtMatmulDesc_t handle);
+Preference& preference_of(cublasLtMatmulPreference_t handle);
+
+template <class Field>
+cublasStatus_t set_attribute(Field& field, const void* value, size_t bytes) {
+  if (value == nullptr || bytes != sizeof field) return CUBLAS_STATUS_INVALID_VALUE;
+  std::memcpy(&field, value, bytes);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+}  // namespace stand_in

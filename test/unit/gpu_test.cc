@@ -1,0 +1,255 @@
+// The CUDA back end against the CPU, on whichever plug-in loads: the stand-in's, or a real GPU's.
+#include "backend/gpu.h"
+
+#include <limits>
+#include <map>
+
+#include "backend/array.h"
+#include "graph/executor.h"
+#include "op_cases.h"
+#include "ps/key_plan.h"
+#include "small_model.h"
+
+namespace flotilla::testing {
+namespace {
+
+using backend::Array;
+using backend::Device;
+using backend::Loss;
+using optim::Rule;
+using Floats = std::vector<float>;
+
+// Null, with a warning, where there is no GPU. A plug-in that was asked for must load.
+std::unique_ptr<Device> open_gpu(bool tf32 = false) {
+  try {
+    backend::load_cuda_plugin().cards();
+    return backend::load_cuda_plugin().open(0, tf32);
+  } catch (const InputError& error) {
+    if (std::getenv("FLOTILLA_CUDA_PLUGIN") != nullptr) throw;  // NOLINT(concurrency-mt-unsafe)
+    WARN("skipped, as " << error.what());
+    return nullptr;
+  }
+}
+
+template <class T>
+Array<T> put(const Device& device, const std::vector<T>& values) {
+  Array<T> array(device, values.size(), "a test");
+  device.transfer(array.data(), values.data(), values.size() * sizeof(T));
+  return array;
+}
+
+template <class T>
+std::vector<T> get(const Device& device, const Array<T>& array) {
+  std::vector<T> values(array.capacity());
+  device.transfer(values.data(), array.data(), values.size() * sizeof(T));
+  device.finish();
+  return values;
+}
+
+// Sums may cancel, so the tolerance goes by the largest value.
+bool all_near(const Floats& actual, const Floats& expected, double tolerance = 2e-5) {
+  float largest = 1;
+  for (const float value : expected) largest = std::max(largest, std::abs(value));
+  return std::ranges::equal(actual, expected, [&](float a, float b) {
+    return near(a / largest, b / largest, tolerance);
+  });
+}
+
+struct Results {
+  double loss = 0;
+  Floats scores;
+  Floats d_weights;
+  Floats d_rows;
+};
+
+// The last of several passes, so that on a GPU it is a replay.
+Results run_case(const Device& device, const OpCase& c) {
+  const Array dense = put(device, c.dense), labels = put(device, c.labels),
+              weights = put(device, c.weights), rows = put(device, c.rows);
+  const Array places = put(device, c.places), order = put(device, c.places),
+              starts = put(device, c.places);
+  const Array d_weights = put(device, Floats(c.weights.size())), d_rows = put(device, c.rows);
+  const Array<float> scores(device, c.examples * c.graph.signature().outputs, "a test");
+  const Array<double> loss(device, 1, "a test");
+  const graph::Feed feed{
+      c.examples,       dense.data(),   {places.data(), order.data(), starts.data()},
+      labels.data(),    weights.data(), rows.data(),
+      d_weights.data(), d_rows.data(),  loss.data()};
+  graph::Executor executor(c.graph, device);
+  backend::Recording recording;
+  for (int pass = 0; pass < 2; ++pass) {
+    device.replay(recording, [&] {
+      device.sort_cells(feed.cells, c.places.size());
+      device.zero({d_rows.data(), 1, c.rows.size()});
+      executor.predict(feed, scores.data());
+      executor.train(feed);
+    });
+  }
+  Results results{get(device, loss)[0], get(device, scores), get(device, d_weights),
+                  get(device, d_rows)};
+  std::fill_n(results.d_rows.begin(), c.graph.layout().widest_row(), 0.0F);
+  return results;
+}
+
+Floats multiply(const Device& device, std::array<size_t, 3> sizes, unsigned flags) {
+  const auto [m, n, k] = sizes;
+  const bool transpose_a = (flags & 1) != 0, transpose_b = (flags & 2) != 0;
+  const Array a = put(device, random_floats(1, m * k + 1)),
+              b = put(device, random_floats(2, k * n)), out = put(device, random_floats(3, m * n));
+  device.product({{a.data() + 1, transpose_a ? k : m, transpose_a ? m : k},
+                  transpose_a,
+                  {b.data(), transpose_b ? n : k, transpose_b ? k : n},
+                  transpose_b,
+                  {out.data(), m, n},
+                  (flags & 4) != 0});
+  return get(device, out);
+}
+
+// The weights of the GPU's rows, by id.
+std::map<uint64_t, Floats> rows_of(const Device& gpu, backend::GpuTables& tables) {
+  std::map<uint64_t, Floats> rows;
+  tables.get_all(gpu, 0, [&](std::span<const uint64_t> ids, std::span<const float> weights) {
+    for (size_t i = 0; i < ids.size(); ++i) {
+      rows[ids[i]].assign(&weights[i * kRowWidth], &weights[i * kRowWidth] + kRowWidth);
+    }
+  });
+  return rows;
+}
+
+const std::vector<optim::Optimizer> kRules{
+    {.rule = Rule::kSgd, .learning_rate = 0.1},
+    {.rule = Rule::kMomentum, .learning_rate = 0.1, .nesterov = true},
+    {.rule = Rule::kAdagrad, .learning_rate = 0.1, .epsilon = 0.01},
+    {.rule = Rule::kAdam, .learning_rate = 0.1, .epsilon = 0.01}};
+
+}  // namespace
+
+TEST_CASE("every op and loss matches the CPU, and repeats its bits", "[gpu]") {
+  const auto gpu = open_gpu();
+  if (!gpu) return;
+  size_t turn = 0;
+  for (const std::string& layer : kOpCases) {
+    // With few rows, each has runs of many tiles.
+    for (const auto& [examples, rows] : {std::pair{1, 1}, {33, 1}, {257, 3}, {1001, 40}}) {
+      const auto loss = static_cast<Loss>(turn++ % 3);
+      CAPTURE(layer, examples, loss);
+      const OpCase c(layer, loss, static_cast<size_t>(examples), static_cast<size_t>(rows));
+      const Results expected = run_case(backend::cpu_device(), c);
+      const Results actual = run_case(*gpu, c);
+      REQUIRE(near(actual.loss, expected.loss));
+      REQUIRE(all_near(actual.scores, expected.scores));
+      REQUIRE(all_near(actual.d_weights, expected.d_weights));
+      REQUIRE(all_near(actual.d_rows, expected.d_rows));
+      if (examples != 257) continue;
+      const Results again = run_case(*gpu, c);
+      REQUIRE((again.d_weights == actual.d_weights && again.d_rows == actual.d_rows));
+    }
+  }
+}
+
+TEST_CASE("products of awkward shapes match the CPU", "[gpu]") {
+  const auto gpu = open_gpu();
+  if (!gpu) return;
+  for (const auto& sizes : std::vector<std::array<size_t, 3>>{
+           {1, 1, 1}, {37, 5, 429}, {5, 64, 1}, {16, 24, 8}, {301, 77, 37}}) {
+    for (unsigned flags = 0; flags < 8; ++flags) {
+      CAPTURE(sizes, flags);
+      REQUIRE(
+          all_near(multiply(*gpu, sizes, flags), multiply(backend::cpu_device(), sizes, flags)));
+    }
+  }
+  const Floats exact = multiply(*gpu, {256, 128, 64}, 2);
+  const Floats rounded = multiply(*open_gpu(true), {256, 128, 64}, 2);
+  CHECK(all_near(rounded, exact, 2e-3));
+  CHECK(rounded != exact);
+}
+
+TEST_CASE("dense updates match the CPU, and a veto holds them back", "[gpu]") {
+  const auto gpu = open_gpu();
+  if (!gpu) return;
+  constexpr size_t kSize = 5003;
+  const auto train = [](const Device& device, const optim::Optimizer& optimizer) {
+    const Array data = put(device, Floats(3 * kSize, 0.5F));
+    const backend::Planes planes{data.data(), data.data() + kSize, data.data() + 2 * kSize};
+    const Array<uint32_t> veto(device, 1, "a test");
+    for (uint64_t step = 1; step <= 5; ++step) {
+      Floats values = random_floats(step, kSize);
+      if (step == 4) values.back() = std::numeric_limits<float>::infinity();
+      const Array gradient = put(device, values);
+      const Array update = put(device, std::vector{optimizer.update(step, 3)});
+      device.check_finite({gradient.data(), kSize}, veto.data());
+      device.update({update.data(), veto.data(), gradient.data(), planes, planes, kSize});
+      REQUIRE(get(device, veto)[0] == (step >= 4 ? 1 : 0));
+    }
+    return get(device, data);
+  };
+  for (const optim::Optimizer& optimizer : kRules) {
+    REQUIRE(all_near(train(*gpu, optimizer), train(backend::cpu_device(), optimizer)));
+  }
+}
+
+TEST_CASE("tables on the GPU grow, learn and move as a store does", "[gpu]") {
+  const auto gpu = open_gpu();
+  if (!gpu) return;
+  constexpr size_t kCells = 701;
+  Layout layout = small_layout(1);
+  layout.parameters[1].initializer.type = Initializer::Type::kNormal;
+  const cluster::ShardMap shards = cluster::ShardMap::even(1);
+  for (const optim::Optimizer& optimizer : kRules) {
+    const auto store = small_store(layout, optimizer, {.seed = 9});
+    const auto make = [&] {
+      return backend::load_cuda_plugin().make_tables(*gpu, layout,
+                                                     std::vector(3, optimizer.state_size()), 9);
+    };
+    const auto tables = make();
+    for (uint64_t step = 1; step <= 6; ++step) {
+      std::vector<uint64_t> ids{0, 1, UINT64_MAX, uint64_t{1} << 63};
+      while (ids.size() < kCells) ids.push_back(draw(step, ids.size()) % (600 * step));
+      std::vector<uint8_t> present(kCells, 1);
+      present[5] = 0;
+
+      // Each row's gradient is its own weights, so that reading them is checked too.
+      ps::KeyPlan keys(layout, shards);
+      keys.build(kCells, ids.data(), present.data());
+      Floats read(keys.row_floats());
+      float dense = 0;
+      store->read_rows(keys.keys(0), table::Store::Unknown::kCreate, read.data());
+      const table::LaneGradient gradient{0, keys.keys(0), read.data(), &dense};
+      store->stage({&gradient, 1});
+      store->commit(2);
+
+      const Array given = put(*gpu, ids);
+      const Array flags = put(*gpu, present);
+      const Array<uint32_t> words(*gpu, 3 * kCells + 1, "a test");
+      const Array<backend::GpuTables::Found> found(*gpu, kCells, "a test");
+      const Array<float> rows(*gpu, (kCells + 1) * kRowWidth, "a test");
+      const Array updates = put(*gpu, std::vector(3, optimizer.update(step, 2)));
+      const backend::GpuTables::Batch batch{
+          kCells,
+          given.data(),
+          flags.data(),
+          words.data(),
+          {words.data(), words.data() + kCells, words.data() + 2 * kCells},
+          found.data()};
+      tables->make_room(*gpu, kCells);
+      tables->find(*gpu, batch, true);
+      tables->read(*gpu, batch, rows.data());
+      tables->update(*gpu, batch, rows.data(), updates.data(), words.data() + 3 * kCells);
+      REQUIRE(get(*gpu, words)[5] == 0);
+    }
+    const std::map<uint64_t, Floats> rows = rows_of(*gpu, *tables);
+    REQUIRE(rows.size() == store->row_count());
+    std::vector<uint64_t> ids;
+    Floats weights;
+    for (const auto& [id, row] : rows) {
+      REQUIRE(all_near(row, {store->row(0, id), store->row(0, id) + kRowWidth}));
+      ids.push_back(id);
+      weights.insert(weights.end(), row.begin(), row.end());
+    }
+    const auto copy = make();
+    copy->put(*gpu, 0, ids, weights);
+    REQUIRE(rows_of(*gpu, *copy) == rows);
+  }
+}
+
+}  // namespace flotilla::testing
