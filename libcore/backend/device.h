@@ -85,7 +85,7 @@ struct DenseUpdate {
 // one kind of processor.
 class Device : public WorkQueue {
  public:
-  // Another queue on the same processor.
+  // Another queue on the same processor, for transfers. Its work goes before the first queue's.
   virtual std::unique_ptr<Device> make_queue() const = 0;
   // The stride at which products are quickest.
   virtual size_t padded(size_t width) const = 0;

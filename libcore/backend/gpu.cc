@@ -38,6 +38,18 @@ const CudaPlugin& load_cuda_plugin() {
   }
   return *plugin;
 }
+
+void set_nccl_defaults(const std::string& interface, bool is_loopback, bool shares_gpus) {
+  const auto set = [](const char* name, const std::string& value) {
+    ::setenv(name, value.c_str(), 0);
+  };
+  if (!interface.empty()) set("NCCL_SOCKET_IFNAME", "=" + interface);
+  if (is_loopback) set("NCCL_IB_DISABLE", "1");
+  set("NCCL_RAS_ENABLE", "0");       // It would open a fixed port.
+  set("NCCL_RUNTIME_CONNECT", "0");  // A step must not wait for new connections.
+  // NCCL lets ranks share a GPU only if it takes them for different hosts.
+  if (shares_gpus) set("NCCL_HOSTID", "flotilla-" + random_hex(8));
+}
 // NOLINTEND(concurrency-mt-unsafe)
 
 }  // namespace flotilla::backend

@@ -58,6 +58,7 @@ struct NcclOptions {
   size_t rank = 0;
   std::vector<std::string> ids;  // For each communicator's number.
   double patience_seconds = 30;  // From an error in NCCL until it is reported.
+  double connect_seconds = 300;
 };
 
 class CudaPlugin {
@@ -86,6 +87,10 @@ class CudaPlugin {
 // The plug-in is lib/libflotilla_cuda.so beside the programs' folder, or what FLOTILLA_CUDA_PLUGIN
 // names. Throws an InputError that says what is missing: the driver, or the plug-in.
 const CudaPlugin& load_cuda_plugin();
+
+// Sets the variables that NCCL reads, before its first use. Those that the user has set stay. An
+// empty `interface` leaves the choice to NCCL.
+void set_nccl_defaults(const std::string& interface, bool is_loopback, bool shares_gpus);
 
 }  // namespace flotilla::backend
 

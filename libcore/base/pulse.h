@@ -12,7 +12,7 @@ namespace flotilla {
 class Pulse {
  public:
   static constexpr int kNobody = -1;
-  static constexpr int kSomePeer = -2;
+  static constexpr int kSomePeer = -2;  // It lasts for one heartbeat, unless it is set again.
 
   // Both throw Cancelled after `cancel`.
   void beat() {

@@ -143,7 +143,7 @@ std::optional<Fault> Membership::find_stuck(double now) {
   for (Member* worker : active(wire::Role::Worker)) nodes.push_back(worker);
   if (culprit == nullptr && static_cast<size_t>(overdue->waiting_for) < nodes.size()) {
     culprit = nodes[static_cast<size_t>(overdue->waiting_for)];
-    problem = "has not answered " + overdue->name;
+    if (culprit != overdue) problem = "has not answered " + overdue->name;
   }
   if (culprit == nullptr) culprit = overdue;
   return Fault{culprit->name,

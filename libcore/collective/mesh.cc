@@ -13,6 +13,7 @@ constexpr std::chrono::milliseconds kPollInterval{50};
 
 Mesh::Mesh(Options options, Pulse& pulse, const Listen& listen)
     : options_(std::move(options)), pulse_(pulse), network_(options_.token, options_.trusted) {
+  network_.set_link_timeout(options_.connect_seconds);
   listen(network_, *this);
 }
 
@@ -55,7 +56,8 @@ void Mesh::post(size_t to, const wire::ParcelT& header,
   const net::ConnectionId connection = connection_to(to);
   const auto count = [this, communicator = header.communicator](int change) {
     const std::lock_guard lock(mutex_);
-    if ((unsent_[communicator] += static_cast<size_t>(change)) == 0) changed_.notify_all();
+    unsent_[communicator] += static_cast<size_t>(change);
+    if (unsent_[communicator] == 0) changed_.notify_all();
   };
   count(1);
   network_.send(connection, {.header = net::packed(header),

@@ -19,7 +19,7 @@ class Mesh final : public backend::Fabric, net::Receiver {
     std::string job_id;
     std::string token;
     bool trusted = false;
-    double connect_seconds = 10;
+    double connect_seconds = 10;  // To reach a host, and for it to stay silent.
     uint64_t max_payload_bytes = 0;
   };
   struct Parcel {

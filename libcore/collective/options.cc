@@ -19,7 +19,9 @@ void Options::declare(config::Section& section) {
            "Reduce within groups of neighbouring workers first, so that only their leaders cross "
            "groups.")
       .keeps_model();
-  section.add("hierachical_allreduce_inter_ranks", group_size, "The workers in each such group.")
+  section
+      .add("hierachical_allreduce_inter_ranks", group_size,
+           "The workers in each such group. It must divide their number.")
       .range(1, 4096)
       .keeps_model();
   section
@@ -52,11 +54,17 @@ void Options::declare(config::Section& section) {
       .keeps_model();
 }
 
-void Options::check(const config::Value& source, bool allreduces) const {
+std::optional<std::string> Options::first_change() const {
   const auto change = config::first_difference(written(*this), written({}));
+  return change ? std::optional(change->key) : std::nullopt;
+}
+
+void Options::check(const config::Value& source, bool allreduces) const {
+  const auto change = first_change();
   if (change && !allreduces) {
-    source[change->key].fail(
-        "no parameter is allreduced, so this has no effect; remove it, or set mode: collective");
+    source[*change].fail(
+        "no parameter is allreduced, so this has no effect; remove it, or give a dense parameter "
+        "the home workers, as mode: collective does");
   }
   if (hierarchical && group_size == 1) {
     source["hierachical_allreduce"].fail(
@@ -65,6 +73,10 @@ void Options::check(const config::Value& source, bool allreduces) const {
   if (!hierarchical && group_size > 1) {
     source["hierachical_allreduce_inter_ranks"].fail(
         "set hierachical_allreduce: true, or remove this");
+  }
+  if (!one_at_a_time && channels == 1) {
+    source["sync_nccl_allreduce"].fail(
+        "one communicator cannot overlap allreduces; raise nccl_comm_num, or remove this");
   }
   if (!fuses_allreduces && bucket_megabytes != Options().bucket_megabytes) {
     source["fuse_grad_size_in_MB"].fail("set fuse_all_reduce_ops: true, or remove this");
@@ -75,7 +87,7 @@ void Options::check_ranks(size_t ranks) const {
   if (ranks == 1 || ranks % static_cast<size_t>(group_size) == 0) return;
   throw InputError(
       "strategy.hierachical_allreduce_inter_ranks is {}, which does not divide the {} workers that "
-      "have lanes; change it, or the number of workers",
+      "have lanes; change it, the number of workers, or trainer.lanes",
       group_size, ranks);
 }
 

@@ -10,6 +10,8 @@ namespace flotilla::collective {
 
 struct Options {
   void declare(config::Section& section);
+  // The first key that is not at its default.
+  std::optional<std::string> first_change() const;
   // `source` is the strategy as it was written.
   void check(const config::Value& source, bool allreduces) const;
   // Throws InputError unless so many ranks make whole groups.

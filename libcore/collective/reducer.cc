@@ -92,7 +92,12 @@ void Reducer::completed(size_t bucket, const backend::Device& queue) {
 void Reducer::start(size_t job) {
   ++allreduces_;
   Runner& runner = runner_of(job);
-  if (!runner.queue->is_host()) return run(job);
+  if (!runner.queue->is_host()) {
+    run(job);
+    // A kernel's first launch would wait for this allreduce without saying so.
+    if (allreduces_ <= 1 + buckets_.size()) confirm();
+    return;
+  }
   const std::lock_guard lock(mutex_);
   ++open_jobs_;
   runner.jobs.push(job);
@@ -133,6 +138,7 @@ void Reducer::serve(Runner& runner) {
 }
 
 void Reducer::confirm() {
+  runners_[0].queue->wait(completed_);  // So far a standstill is this rank's own.
   for (size_t index = 0; index < channels_.size(); ++index) {
     channels_[index].confirm(*runner_of(index).queue);
   }

@@ -58,7 +58,7 @@ std::vector<Endpoint> resolve(asio::io_context& io, const Address& address) {
   return endpoints;
 }
 
-void prepare(Socket& socket) {
+void prepare(Socket& socket, double link_seconds) {
   ErrorCode ignored;
   socket.set_option(Tcp::no_delay(true), ignored);
   // Within one host nothing is congested, and an algorithm that paces, such as BBR, only costs
@@ -69,6 +69,15 @@ void prepare(Socket& socket) {
     constexpr std::string_view kUnpaced = "reno";
     ::setsockopt(socket.native_handle(), IPPROTO_TCP, TCP_CONGESTION, kUnpaced.data(),
                  kUnpaced.size());
+  } else if (peer && link_seconds > 0) {
+    const auto set = [&](int option, double value) {
+      const auto whole = static_cast<int>(std::clamp(value, 1.0, 1e9));
+      ::setsockopt(socket.native_handle(), IPPROTO_TCP, option, &whole, sizeof whole);
+    };
+    socket.set_option(asio::socket_base::keep_alive(true), ignored);
+    set(TCP_KEEPIDLE, std::min(link_seconds / 4, 60.0));
+    set(TCP_KEEPINTVL, 1);
+    set(TCP_USER_TIMEOUT, 1000 * link_seconds);
   }
   ::fcntl(socket.native_handle(), F_SETFD, FD_CLOEXEC);
 }
@@ -150,6 +159,8 @@ class Network::Engine {
     });
   }
 
+  std::atomic<double> link_seconds{0};
+
  private:
   using Outcome = std::shared_ptr<std::promise<std::optional<Session::Ending>>>;
   struct Listener {
@@ -221,7 +232,7 @@ class Network::Engine {
     if (strangers_.size() >= kMaxStrangers) {
       sessions_.at(*strangers_.begin())->end("too many connections are waiting");
     }
-    prepare(socket);
+    prepare(socket, link_seconds);
     ErrorCode ignored;
     const std::string peer = address_of(socket.remote_endpoint(ignored)).text();
     const ConnectionId id = ++last_id_;
@@ -254,14 +265,14 @@ class Network::Engine {
         Session::Hooks{[outcome] { outcome->set_value(std::nullopt); }, ended});
     sessions_[id] = session;
     session->end_after(timeout_seconds, "it does not answer");
-    session->socket().async_connect(endpoint, [session, endpoint](ErrorCode error) {
+    session->socket().async_connect(endpoint, [this, session, endpoint](ErrorCode error) {
       if (error) return session->end(error.message());
       // A call to a free local port can be given that very port, and reach itself.
       if (as_tcp(endpoint) && as_tcp(session->socket().local_endpoint(error)) == as_tcp(endpoint)) {
         session->socket().set_option(asio::socket_base::linger(true, 0), error);
         return session->end("Connection refused");
       }
-      prepare(session->socket());
+      prepare(session->socket(), link_seconds);
       session->start(Handshake::Side::kCaller);
     });
     return id;
@@ -290,6 +301,10 @@ Network::Network(std::string token, bool trusted)
 
 Network::~Network() {
   shut_down();
+}
+
+void Network::set_link_timeout(double seconds) {
+  engine_->link_seconds = seconds;
 }
 
 Address Network::listen(const Address& address, Receiver& receiver) {

@@ -16,6 +16,10 @@ class Network {
   explicit Network(std::string token, bool trusted = false);
   ~Network();
 
+  // Later connections to other hosts close once those have not answered for so long. A host
+  // answers even for a process that is busy.
+  void set_link_timeout(double seconds);
+
   // Returns the address that it bound, with the port chosen if that was 0.
   Address listen(const Address& address, Receiver& receiver);
 

@@ -18,6 +18,7 @@ std::span<Float> rows_of(const KeyPlan& keys, size_t server, Float* rows) {
 
 Client::Client(const Layout& layout, Options options, Pulse& pulse)
     : options_(std::move(options)), pulse_(pulse), network_(options_.token) {
+  network_.set_link_timeout(options_.connect_seconds);
   for (size_t server = 0; server < options_.servers.size(); ++server) {
     Link link{
         cluster::dial(network_, options_.servers[server], *this, options_.connect_seconds, pulse_)};

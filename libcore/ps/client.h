@@ -23,7 +23,7 @@ class Client final : net::Receiver {
     cluster::ShardMap shards;
     std::string job_id;
     std::string token;
-    double connect_seconds = 10;
+    double connect_seconds = 10;  // To reach a host, and for it to stay silent.
   };
 
   // Counts the replies that some calls are owed.

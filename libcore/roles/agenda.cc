@@ -41,6 +41,7 @@ Agenda::Agenda(const Job& job, const EarlierRun& earlier, cluster::Membership& m
   effects_.store_job(roster_.lane_count());
 
   for (const std::string& line : roster_.describe_devices()) effects_.note(line);
+  for (const std::string& line : roster_.describe_unused()) effects_.note(line);
   for (const std::string& line :
        describe_batches_and_promises(job, roster_.lane_count(), roster_.uses_gpus())) {
     effects_.note(line);

@@ -6,7 +6,6 @@
 #include "roles/commands.h"
 #include "roles/job_files.h"
 #include "roles/model_parts.h"
-#include "roles/parameter_rules.h"
 #include "roles/worker_device.h"
 #include "train/tally.h"
 
@@ -36,7 +35,7 @@ std::string check_data(const Job& job, size_t lanes) {
   return plan.describe();
 }
 
-std::vector<std::string> describe_parameters(const Job& job) {
+std::vector<std::string> describe_parameters(const Job& job, const char* shards) {
   std::vector<std::string> lines{"parameters:"};
   size_t width = 0;
   for (const Parameter& p : job.layout.parameters) width = std::max(width, p.name.size());
@@ -44,9 +43,9 @@ std::vector<std::string> describe_parameters(const Job& job) {
     const Parameter& p = job.layout.parameters[i];
     const std::string shape =
         fmt::format("{}{}", p.sparse ? "ids x " : "", fmt::join(p.shape, " x "));
-    lines.push_back(fmt::format("  {:<{}}  {:<6}  {:<11}  {:<8}  {}", p.name, width,
-                                p.sparse ? "sparse" : "dense", shape, describe(p.home),
-                                job.optimizers[i].describe()));
+    lines.push_back(fmt::format(
+        "  {:<{}}  {:<6}  {:<11}  {:<17}  {}", p.name, width, p.sparse ? "sparse" : "dense", shape,
+        p.home == Home::kShards ? shards : "on every worker", job.optimizers[i].describe()));
   }
   return lines;
 }
@@ -67,7 +66,7 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
   const size_t lanes = job.trainer.choose_lanes(workers * (on_gpus ? 1 : threads));
 
   std::vector<std::string> plan = describe_batches_and_promises(job, lanes, on_gpus);
-  plan.insert(plan.begin(), "this host would compute on " + device.describe());
+  plan.insert(plan.begin(), "this host has " + device.describe());
   plan.insert(plan.begin(),
               on_cluster ? fmt::format("plan for {} and {} on this host",
                                        counted(workers, "worker"), counted(servers, "pserver"))
@@ -82,7 +81,10 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
     open_first_model(job, pulse);
   }
   plan.push_back("job_hash: " + job.hash());
-  for (std::string& line : describe_parameters(job)) plan.push_back(std::move(line));
+  const char* shards = on_cluster && servers > 0 ? "on pservers" : "among the workers";
+  if (on_gpus && workers == 1 && !(on_cluster && servers > 0) && !job.trainer.host_tables)
+    shards = "on the GPU";
+  for (std::string& line : describe_parameters(job, shards)) plan.push_back(std::move(line));
 
   std::string text;
   if (job.model.layers.is_null()) {

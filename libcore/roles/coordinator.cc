@@ -80,6 +80,10 @@ void Coordinator::hear(Member& member, const cluster::Message& message, double n
     cluster::Membership::beat(member, *beat, now);
     take_progress(member, beat->progress.get(), now);
   } else if (const wire::LeaveT* leave = message.AsLeave()) {
+    if (agenda_ && !member.spare && !leave->culprit.empty()) {
+      return conclude(
+          {Outcome::Failed, fmt::format("{}: {}", member.name, leave->reason), leave->culprit});
+    }
     lose(member, leave->reason);
   } else if (const wire::ReadyT* ready = message.AsReady();
              ready != nullptr && !agenda_ && !member.spare) {

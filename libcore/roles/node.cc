@@ -40,7 +40,7 @@ class Node : public std::enable_shared_from_this<Node> {
       verdict = supervise();
     } catch (const std::exception& error) {
       verdict = Verdict::of(error);
-      send(wire::LeaveT{.reason = verdict.message});
+      send(wire::LeaveT{.reason = verdict.message, .culprit = lost_scheduler_ ? kScheduler : ""});
     }
     if (assignment_) assignment_->pulse.cancel();
     tasks_.close();
@@ -132,7 +132,8 @@ class Node : public std::enable_shared_from_this<Node> {
     }
   }
 
-  [[noreturn]] void lose_scheduler(const std::string& reason) const {
+  [[noreturn]] void lose_scheduler(const std::string& reason) {
+    lost_scheduler_ = true;
     throw Error("lost the scheduler at {}: {}", environment_.scheduler.text(), reason);
   }
 
@@ -189,7 +190,8 @@ class Node : public std::enable_shared_from_this<Node> {
     wire::BeatT beat;
     beat.pulse = assignment_->pulse.beats();
     beat.busy = assignment_->pulse.busy;
-    beat.waiting_for = assignment_->pulse.waiting_for;
+    beat.waiting_for = Pulse::kSomePeer;
+    assignment_->pulse.waiting_for.compare_exchange_strong(beat.waiting_for, Pulse::kNobody);
     send_with_progress(std::move(beat));
   }
 
@@ -245,6 +247,7 @@ class Node : public std::enable_shared_from_this<Node> {
   std::thread thread_;
   std::promise<void> ended_;
 
+  bool lost_scheduler_ = false;
   std::string waiting_for_;
   double beat_at_ = 0;
   uint64_t beat_batches_ = 0;

@@ -71,7 +71,7 @@ void Roster::check_allreduce() const {
   const std::string& why = (*without)->ready.why_no_gpu;
   throw InputError(
       "{} computes on a GPU and {} on its CPUs{}, and one allreduce cannot join the two; give "
-      "every worker the same trainer.device",
+      "all of them a GPU, or set trainer.device: cpu",
       (*std::ranges::find_if(ranks_, has_gpu))->name, (*without)->name,
       why.empty() ? "" : " (" + why + ")");
 }
@@ -103,19 +103,33 @@ std::vector<std::string> Roster::describe_devices() const {
     users[describe_device(*worker) + (why.empty() ? "" : ", as " + why)].push_back(worker->name);
   }
   std::vector<std::string> lines;
-  lines.reserve(users.size() + 2);
+  lines.reserve(users.size() + 1);
   for (const auto& [device, names] : users) {
     lines.push_back(fmt::format("device of {}: {}",
                                 names.size() > 4 ? counted(names.size(), "worker") : join(names),
                                 device));
   }
-  if (job_.trainer.tf32 && !uses_gpus())
-    lines.emplace_back("trainer.tf32 is unused: it needs a GPU");
   if (uses_gpus() && !job_.layout.tables.empty()) {
     lines.push_back(fmt::format("tables: {}", hosts_.empty()     ? "on the GPU"
                                               : servers_.empty() ? "in the workers' host memory"
                                                                  : "on the pservers"));
   }
+  return lines;
+}
+
+std::vector<std::string> Roster::describe_unused() const {
+  std::vector<std::string> lines;
+  const auto note = [&](bool applies, const std::string& what, const char* why) {
+    if (applies) lines.push_back(fmt::format("unused: {}, as {}", what, why));
+  };
+  note(ranks_.size() < workers_.size(), counted(workers_.size() - ranks_.size(), "worker"),
+       "there are fewer lanes than workers");
+  note(job_.trainer.tf32 && !uses_gpus(), "trainer.tf32", "no worker has a GPU");
+  note(job_.trainer.host_tables && !(uses_gpus() && nodes_.size() == 1), "trainer.host_tables",
+       "only a lone worker keeps tables on a GPU");
+  const std::optional<std::string> change = job_.strategy.allreduce.first_change();
+  note(change && !allreduces(), "strategy." + change.value_or(""),
+       "one worker has nobody to allreduce with");
   return lines;
 }
 

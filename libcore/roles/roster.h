@@ -29,8 +29,9 @@ class Roster {
   cluster::LaneRange lanes(const cluster::Member& member) const;
   // Empty for a pserver.
   std::string describe_device(const cluster::Member& member) const;
-  // Lines for the log: where the workers compute and why, and what options that leaves unused.
+  // Lines for the log: where the workers compute and why, and what this cluster leaves unused.
   std::vector<std::string> describe_devices() const;
+  std::vector<std::string> describe_unused() const;
 
   // The parts of the tasks that follow from the roster.
   wire::ServeT serve_task(const cluster::Member& host) const;

@@ -1,7 +1,6 @@
 #include "roles/trainer.h"
 
-#include <cstdlib>
-
+#include "base/log.h"
 #include "net/interface.h"
 #include "roles/model_parts.h"
 
@@ -14,11 +13,6 @@ std::vector<cluster::Peer> peers_of(const std::vector<std::unique_ptr<wire::Endp
   for (const auto& node : nodes)
     peers.push_back({node->name, {node->host, node->port}, node->number});
   return peers;
-}
-
-// A variable that the user has set stays.
-void set_default(const char* name, const std::string& value) {
-  ::setenv(name, value.c_str(), 0);  // NOLINT(concurrency-mt-unsafe): NCCL has no other way in.
 }
 
 }  // namespace
@@ -38,11 +32,7 @@ void configure_nccl(const Assignment& own, bool shares_gpus) {
         "safe, set cluster.trust_network: true",
         own.local_host);
   }
-  if (!interface.name.empty()) set_default("NCCL_SOCKET_IFNAME", "=" + interface.name);
-  set_default("NCCL_RAS_ENABLE", "0");       // It would open a fixed port.
-  set_default("NCCL_RUNTIME_CONNECT", "0");  // A step must not wait for new connections.
-  // NCCL lets ranks share a GPU only if it takes them for different hosts.
-  if (shares_gpus) set_default("NCCL_HOSTID", "flotilla-" + random_hex(8));
+  backend::set_nccl_defaults(interface.name, interface.is_loopback, shares_gpus);
 }
 
 Trainer::Trainer(Assignment& own, const WorkerDevice& device, collective::Mesh* mesh,
@@ -96,6 +86,7 @@ void Trainer::make_replica(const WorkerDevice& device, const wire::StartT& start
       job_.optimizers, start.ranks.size() > 1 && !job_.strategy.allreduce.updates_after_backward};
   if (layout_.has_tables(Home::kWorkers)) {
     std::vector<size_t> state_sizes;
+    state_sizes.reserve(job_.optimizers.size());
     for (const optim::Optimizer& each : job_.optimizers) state_sizes.push_back(each.state_size());
     options.tables = device.plugin().make_tables(*device_, layout_, state_sizes,
                                                  static_cast<uint64_t>(job_.trainer.seed));
@@ -114,8 +105,11 @@ void Trainer::join_ranks(const WorkerDevice& device, collective::Mesh* mesh,
   if (mesh != nullptr) {
     mesh->set_ranks(peers_of(start.ranks), rank_, start.lanes);
   } else {
-    nccl_ = device.plugin().make_nccl(*device_, {rank_, start.nccl_ids, job_.cluster.node_timeout},
-                                      own_.pulse);
+    log::info("joining the other workers through NCCL, as rank {} of {}", rank_,
+              start.ranks.size());
+    nccl_ = device.plugin().make_nccl(
+        *device_, {rank_, start.nccl_ids, job_.cluster.node_timeout, job_.cluster.join_timeout},
+        own_.pulse);
     fabric = nccl_.get();
   }
   reducer_ = std::make_unique<collective::Reducer>(layout_, job_.strategy.allreduce, *fabric,

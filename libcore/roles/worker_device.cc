@@ -34,7 +34,7 @@ std::vector<std::string> WorkerDevice::gpus() const {
 
 std::string WorkerDevice::describe() const {
   if (!cards_.empty()) return fmt::format("{} ({})", counted(cards_.size(), "GPU"), gpu_name());
-  return why_no_gpu_.empty() ? "its CPUs" : "its CPUs, as " + why_no_gpu_;
+  return why_no_gpu_.empty() ? "its CPUs to compute on" : "no GPU to use: " + why_no_gpu_;
 }
 
 std::unique_ptr<backend::Device> WorkerDevice::open(size_t gpu) const {

@@ -158,7 +158,7 @@ void Crew::compute(Round& round, Task& task, graph::Executor& executor) {
   std::vector<backend::Recording>& passes = recordings(round).passes;
   size_t node = trains() ? nodes.size() - 1 : 0;
   for (size_t part = 0; part < passes.size(); ++part) {
-    const bool is_last = part + 1 == passes.size();
+    const bool is_last = work_.reducer == nullptr || part + 1 == passes.size();
     const size_t first = node;
     while (node > 0 && (is_last || nodes[node].dense_end > work_.reducer->buckets()[part].offset))
       --node;

@@ -9,7 +9,7 @@ namespace flotilla::train {
 namespace {
 
 constexpr uint64_t kLeastStepsAhead = 4;
-constexpr uint64_t kMostStepsAhead = 32;
+constexpr uint64_t kMostStepsAhead = 16;
 constexpr uint64_t kLeastTurnRows = 2048;  // A turn starts with a seek.
 
 uint64_t turn_steps(const data::Order& order) {
@@ -24,6 +24,8 @@ Feeder::Feeder(const Workplace& work, const Pass& pass, Options options)
       options_(std::move(options)),
       pulse_(work.pulse),
       turn_steps_(turn_steps(pass.order)) {
+  // A short pass gets no more readers and batches than it can use.
+  options_.readers = std::clamp<uint64_t>(pass.steps / turn_steps_, 1, options_.readers);
   // To work side by side, readers need room for much of a turn.
   const uint64_t ahead =
       options_.readers == 1 ? kLeastStepsAhead : std::min(turn_steps_, kMostStepsAhead);
@@ -33,6 +35,7 @@ Feeder::Feeder(const Workplace& work, const Pass& pass, Options options)
     for (size_t i = 0; i < batches; ++i) {
       reader.empty.push(std::make_unique<Batch>(work, pass.options, options_.capacity));
     }
+    pulse_.beat();
   }
   for (size_t number = 0; number < options_.readers; ++number) {
     readers_[number].thread = std::thread([this, number] {

@@ -45,7 +45,7 @@ class Feeder {
   void read_all(size_t reader);
 
   const Pass& pass_;
-  const Options options_;
+  Options options_;
   Pulse& pulse_;
   const uint64_t turn_steps_;  // Readers take turns of whole shuffle windows.
   std::deque<Reader> readers_;

@@ -106,6 +106,14 @@ def test_updates_can_start_before_the_backward_pass_ends(host):
     assert early["early_updates"] == STEPS
 
 
+def test_what_a_cluster_leaves_unused_is_logged(host):
+    job = collective_job(host, nccl_comm_num=2)
+    changes = sets("trainer={lanes: 1, tf32: true, host_tables: true}")
+    log = host.start("ms-sched", "launch", job, *changes, "--workers=3").ends().log
+    for what in ("2 workers", "trainer.tf32", "trainer.host_tables", "strategy.nccl_comm_num"):
+        assert f"unused: {what}, as " in log
+
+
 def test_a_group_size_must_divide_the_workers(host):
     job, cause = collective_job(host), "is 2, which does not divide the 3 workers"
     for daemon in host.cluster(job, *groups_of(2), workers=3, servers=0).values():
@@ -147,8 +155,9 @@ def test_a_lost_rank_ends_the_collective_by_name(host, device, blow, servers):
 
 
 @pytest.mark.unsanitized
-def test_a_stuck_rank_is_named_and_not_those_that_wait(host):
-    daemons = training_cluster(host, "cpu", 0, "progress_timeout=3")
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_stuck_rank_is_named_and_not_those_that_wait(host, device):
+    daemons = training_cluster(host, device, 0, "progress_timeout=3")
     victim = daemons.pop("worker-1")
     with stuck_work(victim.pid):
         for daemon in daemons.values():

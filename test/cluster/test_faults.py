@@ -36,6 +36,8 @@ def test_a_lost_daemon_ends_the_job_everywhere(host, name, blow):
 
     victim.popen.send_signal(signal.SIGCONT)
     victim.ends(1 if blow == signal.SIGSTOP else -blow, within=SOON)
+    if blow == signal.SIGSTOP:
+        assert host.summary()["node"] == name
 
 
 @contextmanager

@@ -7,13 +7,17 @@ record() {
   awk -v rate="$2" 'BEGIN { printf "%.2f million examples/s", rate / 1e6 }'
 }
 
-# flotilla_rate NAME SERVERS EPOCHS [KEY=VALUE...]. The rate counts the first epoch's parsing too.
+# flotilla_rate NAME SERVERS EPOCHS [KEY=VALUE...]. Like PyTorch's, the rate leaves the warm-up out:
+# it is that of the epochs by which one run is longer than a run of one.
 flotilla_rate() {
-  local mode=collective
-  (($2 == 0)) || mode=ps
-  train "$scratch/bench" jobs/criteo.yaml 1 "$2" "strategy.mode=$mode" "trainer.epochs=$3" \
-    trainer.device=cuda trainer.batch_size=4096 "data.train=$scratch/log.tsv" "${@:4}" &&
-    record "$1" "$(figure "$scratch/bench" examples_per_second)"
+  local mode=collective epochs figures=()
+  (($2 == 0)) || mode="ps"
+  for epochs in 1 $((1 + $3)); do
+    train "$scratch/bench" jobs/criteo.yaml 1 "$2" "strategy.mode=$mode" "trainer.epochs=$epochs" \
+      trainer.device=cuda trainer.batch_size=4096 "data.train=$scratch/log.tsv" "${@:4}" || return 1
+    figures+=("$(figure "$scratch/bench" examples | head -n 1) $(figure "$scratch/bench" examples_per_second)")
+  done
+  record "$1" "$(awk '{ printf "%.0f", ($3 - $1) / ($3 / $4 - $1 / $2) }' <<<"${figures[*]}")"
 }
 
 # pytorch_rate NAME [FLAG...]
@@ -34,7 +38,7 @@ ratio() {
 }
 
 benchmark() {
-  local epochs=${EPOCHS:-30} kept=data.in_memory=true
+  local epochs=${EPOCHS:-40} kept=data.in_memory=true
   row "A generated log" quietly 60 worker generate "$scratch/log.tsv" --rows "${ROWS:-2000000}"
   row "Flotilla, fp32" flotilla_rate fp32 0 "$epochs" "$kept"
   row "Flotilla, TF32" flotilla_rate tf32 0 "$epochs" "$kept" trainer.tf32=true

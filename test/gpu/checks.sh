@@ -1,6 +1,13 @@
 # shellcheck shell=bash disable=SC2154 # test/gpu/run sets scratch.
 # The checks of test/gpu/run. Each prints its detail, and logs to standard error.
 
+# bounded SECONDS COMMAND... It also ends when the eight minutes are nearly up.
+bounded() {
+  local left=$((465 - SECONDS))
+  ((left > 0)) || { echo "There is no time left." >&2 && return 1; }
+  timeout -k 5 $((left < $1 ? left : $1)) "${@:2}"
+}
+
 quietly() { bounded "$@" >&2; }
 
 # figure OUTPUT KEY

@@ -89,11 +89,8 @@ class Rank {
     fabric_ = std::move(mesh);
   }
 
-  // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread so far.
   void join_nccl() {
-    ::setenv("NCCL_HOSTID", fmt::format("rank-{}", rank_).c_str(), 1);
-    ::setenv("NCCL_SOCKET_IFNAME", "lo", 1);
-    ::setenv("NCCL_RAS_ENABLE", "0", 1);
+    backend::set_nccl_defaults("lo", true, true);
     const backend::CudaPlugin& plugin = backend::load_cuda_plugin();
     device_ = plugin.open(rank_ % plugin.cards().size(), false);
     for (auto& id : board_.ids) {
@@ -104,7 +101,6 @@ class Rank {
     for (const auto& id : board_.ids) options.ids.emplace_back(id.data(), id.size());
     fabric_ = plugin.make_nccl(*device_, options, pulse_);
   }
-  // NOLINTEND(concurrency-mt-unsafe)
 
   // What `operation` makes of `values` on the device.
   template <class Operation>

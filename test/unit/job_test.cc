@@ -36,6 +36,7 @@ TEST_CASE("a wrong job is refused with its place and the fix") {
       {"strategy: {mode: ps, nccl_comm_num: 2}", "no parameter is allreduced"},
       {"strategy: {hierachical_allreduce: true}", "set hierachical_allreduce_inter_ranks"},
       {"strategy: {hierachical_allreduce_inter_ranks: 2}", "set hierachical_allreduce: true"},
+      {"strategy: {sync_nccl_allreduce: false}", "raise nccl_comm_num"},
       {"strategy: {fuse_grad_size_in_MB: 1}", "set fuse_all_reduce_ops: true"},
       {"parameters: [{kind: sparse, home: workers}]", "is a table"},
       {"strategy: {mode: ps}\nparameters: [{kind: dense, home: workers}]",

@@ -26,7 +26,7 @@ double loss(Loss loss, ConstMatrix outputs, const float* labels, Matrix d_output
 void scores(Loss loss, ConstMatrix outputs, Matrix scores);
 
 // update.cc
-void update(const DenseUpdate& update);
+void update(const DenseUpdate& dense);
 void update_rows(const optim::Update& update, const Segment& segment,
                  std::span<const RowPair> rows);
 

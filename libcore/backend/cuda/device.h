@@ -23,7 +23,7 @@ class CudaDevice final : public Device {
     return static_cast<const CudaDevice&>(device);
   }
 
-  CudaDevice(int card, bool tf32);
+  CudaDevice(int card, bool tf32, bool urgent = false);
 
   int card() const { return card_; }
   unsigned most_blocks() const { return most_blocks_; }

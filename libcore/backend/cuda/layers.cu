@@ -5,7 +5,8 @@ namespace flotilla::backend::cuda {
 namespace {
 
 constexpr size_t kTileRows = 16;      // A bias's gradient is first summed over so many rows.
-constexpr unsigned kRowThreads = 16;  // They share the dimensions of one example's pairs.
+constexpr unsigned kRowThreads = 16;  // Where a block adds up, so many threads share a row.
+constexpr unsigned kBlockRows = kBlockThreads / kRowThreads;
 
 // A NaN stays a NaN in all of them, so that a run that diverges is noticed.
 __device__ float activated(Activation activation, float x) {
@@ -31,12 +32,32 @@ __device__ float pairs_of(const float* x, size_t width, size_t dim, size_t i) {
   return pairs;
 }
 
+// A block takes kRowThreads columns at a time, and shares their rows out among its threads.
+__global__ void add_columns(Matrix values, float* totals) {
+  __shared__ float parts[kBlockThreads];  // NOLINT(modernize-avoid-c-arrays)
+  const unsigned group = threadIdx.x / kRowThreads;
+  for (size_t first = size_t{blockIdx.x} * kRowThreads; first < values.columns;
+       first += size_t{gridDim.x} * kRowThreads) {
+    const size_t c = first + threadIdx.x % kRowThreads;
+    float part = 0;
+    for (size_t r = group; c < values.columns && r < values.rows; r += kBlockRows)
+      part += values.row(r)[c];
+    parts[threadIdx.x] = part;
+    __syncthreads();
+    if (group == 0 && c < values.columns) {
+      for (unsigned other = 1; other < kBlockRows; ++other)
+        part += parts[threadIdx.x + other * kRowThreads];
+      totals[c] = part;
+    }
+    __syncthreads();
+  }
+}
+
 __global__ void total_pairs(ConstMatrix x, size_t dim, Matrix out) {
-  constexpr unsigned kRows = kBlockThreads / kRowThreads;
-  __shared__ float parts[kBlockThreads];
+  __shared__ float parts[kBlockThreads];  // NOLINT(modernize-avoid-c-arrays)
   const unsigned lane = threadIdx.x % kRowThreads;
-  for (size_t first = size_t{blockIdx.x} * kRows; first < x.rows;
-       first += size_t{gridDim.x} * kRows) {
+  for (size_t first = size_t{blockIdx.x} * kBlockRows; first < x.rows;
+       first += size_t{gridDim.x} * kBlockRows) {
     const size_t r = first + threadIdx.x / kRowThreads;
     float part = 0;
     for (size_t i = lane; r < x.rows && i < dim; i += kRowThreads)
@@ -98,11 +119,7 @@ void CudaDevice::activate_backward(Activation activation, ConstMatrix y, Matrix 
     sums.row(tile)[c] = sum;
   });
   if (d_bias == nullptr) return;
-  for_each(*this, 1, y.columns, [=] __device__(size_t /*row*/, size_t c) {
-    float sum = 0;
-    for (size_t tile = 0; tile < sums.rows; ++tile) sum += sums.row(tile)[c];
-    d_bias[c] = sum;
-  });
+  launch(*this, add_columns, (y.columns + kRowThreads - 1) / kRowThreads, sums, d_bias);
 }
 
 void CudaDevice::pair_products(ConstMatrix x, size_t dim, Matrix out) const {

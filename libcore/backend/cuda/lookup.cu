@@ -46,6 +46,17 @@ __device__ bool is_in_run(const Cells& cells, size_t count, size_t position, uin
   return position < count && cells.starts[position] == start;
 }
 
+// Where the run ends, or `limit` if that is sooner. With the end known, a loop's loads can overlap.
+__device__ size_t run_end(const Cells& cells, size_t inside, size_t limit) {
+  const uint32_t start = cells.starts[inside];
+  if (!is_in_run(cells, limit, inside + 1, start)) return inside + 1;
+  while (limit - inside > 1) {
+    const size_t middle = (inside + limit) / 2;
+    (cells.starts[middle] == start ? inside : limit) = middle;
+  }
+  return limit;
+}
+
 // Of the runs with several tiles, at most two have one that starts within the same kTileCells
 // positions: a later tile of one run, and the first of the next.
 __device__ size_t tile_number(size_t position, uint32_t start) {
@@ -83,8 +94,9 @@ void CudaDevice::scatter(const Lookup& lookup, ConstMatrix d_out, float* d_rows)
     if (start == Cells::kMissing || (position - start) % kTileCells != 0) return;
     float sum = 0;
     uint32_t offset = kNone;
-    for (size_t at = position; at < position + kTileCells && is_in_run(cells, count, at, start);
-         ++at) {
+    const size_t end =
+        run_end(cells, position, position + kTileCells < count ? position + kTileCells : count);
+    for (size_t at = position; at < end; ++at) {
       const uint32_t field = fields.field_of_column[cells.order[at] % fields.stride];
       if (field == kNone) continue;
       sum += d_out.row(cells.order[at] / fields.stride)[field * fields.step + i];
@@ -106,7 +118,8 @@ void CudaDevice::scatter(const Lookup& lookup, ConstMatrix d_out, float* d_rows)
       return;
     float sum = 0;
     uint32_t offset = kNone;
-    for (size_t at = start; is_in_run(cells, count, at, start); at += kTileCells) {
+    const size_t end = run_end(cells, start, count);
+    for (size_t at = start; at < end; at += kTileCells) {
       sum += tile_sums.row(tile_number(at, start))[i];
       if (tile_offsets[tile_number(at, start)] != kNone)
         offset = tile_offsets[tile_number(at, start)];

@@ -14,6 +14,8 @@
 namespace flotilla::backend::cuda {
 namespace {
 
+constexpr double kSpinSeconds = 0.005;
+constexpr std::chrono::microseconds kPollInterval{200};
 constexpr std::chrono::milliseconds kWatchInterval{20};
 constexpr std::chrono::milliseconds kCallPatience{200};
 
@@ -55,11 +57,15 @@ class Nccl final : public Fabric {
   template <class Call>
   void call(const ncclComm_t& comm, const Call& start) {
     ncclResult_t status = unless_aborted(start);
-    const Waiting waiting(pulse_, status != ncclSuccess);
-    for (int polls = 0; status == ncclInProgress || (status == ncclRemoteError && comm != nullptr);
-         ++polls) {
-      polls < 1000 ? std::this_thread::yield()
-                   : std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    const double since = monotonic_seconds();
+    while (status == ncclInProgress || (status == ncclRemoteError && comm != nullptr)) {
+      if (monotonic_seconds() - since > options_.connect_seconds) {
+        throw Error(
+            "NCCL has not reached the other workers in {} s; check the firewalls and "
+            "NCCL_SOCKET_IFNAME, or raise cluster.join_timeout",
+            options_.connect_seconds);
+      }
+      pause(since);
       const ncclResult_t state = unless_aborted([&] { return state_of(comm); });
       if (status == ncclRemoteError && state == ncclSuccess) break;
       status = state;
@@ -69,25 +75,20 @@ class Nccl final : public Fabric {
 
   // After an abort the stream reports success over a partial sum.
   void confirm(ncclComm_t comm, const Device& queue) {
-    {
-      const Waiting waiting(pulse_, true);
-      queue.finish();
-    }
+    cudaStream_t stream = CudaDevice::of(queue).stream();
+    for (const double since = monotonic_seconds(); cudaStreamQuery(stream) == cudaErrorNotReady;)
+      pause(since);
+    queue.finish();
     call(comm, [&] { return state_of(comm); });
   }
 
  private:
-  // Tells the scheduler that a standstill here is another rank's fault.
-  struct Waiting {
-    Waiting(Pulse& own, bool waits) : pulse(own) {
-      if (waits) pulse.waiting_for = Pulse::kSomePeer;
-    }
-    ~Waiting() {
-      int shown = Pulse::kSomePeer;
-      pulse.waiting_for.compare_exchange_strong(shown, Pulse::kNobody);
-    }
-    Pulse& pulse;
-  };
+  // Between two polls. It tells the scheduler that a standstill here is another rank's fault.
+  void pause(double since) {
+    if (monotonic_seconds() - since < kSpinSeconds) return std::this_thread::yield();
+    pulse_.waiting_for = Pulse::kSomePeer;
+    std::this_thread::sleep_for(kPollInterval);
+  }
 
   static ncclResult_t state_of(ncclComm_t comm) {
     ncclResult_t state = ncclSuccess;

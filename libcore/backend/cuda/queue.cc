@@ -31,18 +31,19 @@ std::shared_ptr<void> capture(cudaStream_t stream, const std::function<void()>& 
 
 }  // namespace
 
-CudaDevice::CudaDevice(int card, bool tf32) : card_(card), tf32_(tf32) {
+CudaDevice::CudaDevice(int card, bool tf32, bool urgent) : card_(card), tf32_(tf32) {
   select(card);
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, card), "describe itself");
   most_blocks_ = 8 * static_cast<unsigned>(properties.multiProcessorCount);
   cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "make a stream");
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, urgent ? -1 : 0),
+        "make a stream");
   stream_ = own(stream, cudaStreamDestroy);
 }
 
 std::unique_ptr<Device> CudaDevice::make_queue() const {
-  return std::make_unique<CudaDevice>(card_, tf32_);
+  return std::make_unique<CudaDevice>(card_, tf32_, true);
 }
 
 cudaStream_t CudaDevice::stream() const {

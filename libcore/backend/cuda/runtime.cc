@@ -48,8 +48,9 @@ std::shared_ptr<void> allocate(int card, size_t bytes, Side side, std::string_vi
   size_t total = 0;
   check(cudaMemGetInfo(&free, &total), "report its memory");
   throw InputError(
-      "the GPU has no room for {}: that needs {:.1f} MiB, and {:.1f} of {:.0f} MiB are free; lower "
-      "trainer.batch_size, or move the tables to pservers or to trainer.host_tables",
+      "the GPU has no room for {}: that needs {:.1f} MiB, and {:.1f} of {:.0f} MiB are free; stop "
+      "what else uses it, lower trainer.batch_size, or if the tables are on it set "
+      "trainer.host_tables",
       what, mebibytes(bytes), mebibytes(free), mebibytes(total));
 }
 

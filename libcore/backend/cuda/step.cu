@@ -9,7 +9,7 @@ namespace {
 
 // For one block.
 __global__ void add_up(const double* values, size_t count, double* sum) {
-  __shared__ double parts[kBlockThreads];
+  __shared__ double parts[kBlockThreads];  // NOLINT(modernize-avoid-c-arrays)
   double part = 0;
   for (size_t i = threadIdx.x; i < count; i += kBlockThreads) part += values[i];
   parts[threadIdx.x] = part;

@@ -166,6 +166,11 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* handle, unsigned flags) {
   });
 }
 
+// A priority promises no order, so it changes nothing here.
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* handle, unsigned flags, int /*priority*/) {
+  return cudaStreamCreateWithFlags(handle, flags);
+}
+
 cudaError_t cudaStreamDestroy(cudaStream_t handle) {
   return runtime_call([&] {
     if (handle == nullptr) return cudaErrorInvalidResourceHandle;
