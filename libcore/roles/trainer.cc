@@ -51,7 +51,8 @@ Trainer::Trainer(Assignment& own, const WorkerDevice& device, collective::Mesh* 
                  .lanes = start.lanes,
                  .own_lanes = {start.first_lane, start.end_lane},
                  .threads = start.threads,
-                 .synchronous = job_.strategy.sync} {
+                 .synchronous = job_.strategy.sync,
+                 .on_fault = own.fail} {
   if (keeps_all_on_gpu(own, device)) {
     for (Parameter& parameter : layout_.parameters) parameter.home = Home::kWorkers;
   }

@@ -12,7 +12,8 @@ template <class Action>
 void abort_on_error(const Workplace& work, bool trains, const Action& action) {
   try {
     action();
-  } catch (...) {
+  } catch (const std::exception& error) {
+    work.on_fault(error);
     if (work.client != nullptr) work.client->abort(std::current_exception());
     if (work.reducer != nullptr && trains) work.reducer->abort();
     throw;

@@ -24,6 +24,8 @@ struct Workplace {
   cluster::LaneRange own_lanes;
   size_t threads = 1;  // They compute, or beside a GPU they parse.
   bool synchronous = true;
+  // Told of a fault before connections close, which peers would otherwise report in its place.
+  std::function<void(const std::exception&)> on_fault;
 
   backend::GpuTables* gpu_tables() const {
     return replica != nullptr ? replica->tables() : nullptr;

@@ -114,6 +114,14 @@ def test_what_a_cluster_leaves_unused_is_logged(host):
         assert f"unused: {what}, as " in log
 
 
+@pytest.mark.parametrize("line", [100, 700, 1300, 1900])
+def test_one_rank_s_bad_row_is_not_taken_for_its_loss(host, line):
+    job, rows = collective_job(host), clicks(2000)
+    host.write_rows("train.csv", [*rows[: line - 2], ["?"], *rows[line - 2 :]])
+    for daemon in host.cluster(job, *sets("trainer.shuffle=false"), workers=3, servers=0).values():
+        daemon.ends(2, f"train.csv:{line}")
+
+
 def test_a_group_size_must_divide_the_workers(host):
     job, cause = collective_job(host), "is 2, which does not divide the 3 workers"
     for daemon in host.cluster(job, *groups_of(2), workers=3, servers=0).values():
