@@ -81,9 +81,9 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
     open_first_model(job, pulse);
   }
   plan.push_back("job_hash: " + job.hash());
-  const char* shards = on_cluster && servers > 0 ? "on pservers" : "among the workers";
-  if (on_gpus && workers == 1 && !(on_cluster && servers > 0) && !job.trainer.host_tables)
-    shards = "on the GPU";
+  const bool has_servers = on_cluster && servers > 0;
+  const char* shards = has_servers ? "on pservers" : "among the workers";
+  if (on_gpus && workers == 1 && !has_servers && !job.trainer.host_tables) shards = "on the GPU";
   for (std::string& line : describe_parameters(job, shards)) plan.push_back(std::move(line));
 
   std::string text;

@@ -125,7 +125,7 @@ std::vector<std::string> Roster::describe_unused() const {
   note(ranks_.size() < workers_.size(), counted(workers_.size() - ranks_.size(), "worker"),
        "there are fewer lanes than workers");
   note(job_.trainer.tf32 && !uses_gpus(), "trainer.tf32", "no worker has a GPU");
-  note(job_.trainer.host_tables && !(uses_gpus() && nodes_.size() == 1), "trainer.host_tables",
+  note(job_.trainer.host_tables && (!uses_gpus() || nodes_.size() > 1), "trainer.host_tables",
        "only a lone worker keeps tables on a GPU");
   const std::optional<std::string> change = job_.strategy.allreduce.first_change();
   note(change && !allreduces(), "strategy." + change.value_or(""),

@@ -128,6 +128,9 @@ void Crew::receive(Round& round) {
 
 void Crew::compute(Round& round) {
   device_.follow(round.ready);
+  if (trains() && work_.replica != nullptr && work_.replica->has_shadow()) {
+    work_.replica->prepare(device_, full_step_);
+  }
   if (work_.replica != nullptr && !pulled_runs_.empty()) {
     for (const Run run : work_.replica->runs()) {
       device_.transfer(round.weights.device() + run.offset, work_.replica->weights() + run.offset,
@@ -137,7 +140,6 @@ void Crew::compute(Round& round) {
   if (reduces()) {
     uint64_t examples = 0;
     for (const Task& task : round.tasks) examples += task.batch().examples.size;
-    if (work_.replica->has_shadow()) work_.replica->prepare(device_, full_step_);
     reducing_ = &round;
     work_.reducer->begin(round.gradients, examples, reduced_);
   }
