@@ -24,6 +24,7 @@ struct Product {
   bool transpose_b = false;
   Matrix out;
   bool accumulate = false;
+  bool sparse_a = false;  // A hint that half of `a` or more is zeros.
 };
 
 // A batch's sparse cells, example after example.

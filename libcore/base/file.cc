@@ -118,6 +118,11 @@ void File::write(std::span<const std::byte> bytes) {
   }
 }
 
+bool File::set_direct(bool direct) {
+  const int flags = ::fcntl(descriptor_, F_GETFL) & ~O_DIRECT;
+  return ::fcntl(descriptor_, F_SETFL, direct ? flags | O_DIRECT : flags) == 0;
+}
+
 void File::start_sync() {
   ::sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE);
 }

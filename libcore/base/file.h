@@ -30,6 +30,9 @@ class File {
   // Fills `into`, or throws.
   void read_at(uint64_t offset, std::span<std::byte> into) const;
   void write(std::span<const std::byte> bytes);
+  // Whether writes, which must then be of whole, aligned pages, skip the page cache. False if that
+  // cannot be set.
+  bool set_direct(bool direct);
   // Starts what has been written on its way to the disk, so that `sync` has less to wait for.
   void start_sync();
   void sync();

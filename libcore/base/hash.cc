@@ -1,6 +1,6 @@
 #include "base/hash.h"
 
-#define XXH_STATIC_LINKING_ONLY
+#define XXH_INLINE_ALL
 #include <fmt/core.h>
 #include <xxhash.h>
 

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstring>
+#include <memory>
 #include <thread>
 
 namespace flotilla {
@@ -37,6 +39,12 @@ std::vector<uint32_t> usable_cores() {
 
 double monotonic_seconds() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+void prefer_huge_pages(void* memory, size_t bytes) {
+  constexpr size_t kHugePage = 2 << 20;
+  if (std::align(kHugePage, kHugePage, memory, bytes) == nullptr) return;
+  ::madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
 
 void name_thread(const std::string& name) {

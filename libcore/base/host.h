@@ -1,6 +1,7 @@
 // What the operating system knows about this host and this process.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -14,6 +15,9 @@ std::vector<uint32_t> usable_cores();
 
 // Seconds on a clock that never steps.
 double monotonic_seconds();
+
+// Asks that the whole huge pages within some memory be such, which makes it quicker to touch.
+void prefer_huge_pages(void* memory, size_t bytes);
 
 // The name that top, gdb and perf show for the calling thread.
 void name_thread(const std::string& name);

@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <cstddef>
 #include <deque>
+#include <memory_resource>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -22,6 +23,7 @@ class Queue {
     has_room_.wait(lock, [&] { return closed_ || items_.size() < capacity_; });
     if (closed_) return false;
     items_.push_back(std::move(item));
+    lock.unlock();  // Or the thread that wakes would at once wait again.
     has_items_.notify_one();
     return true;
   }
@@ -62,7 +64,8 @@ class Queue {
   std::mutex mutex_;
   std::condition_variable has_items_;
   std::condition_variable has_room_;
-  std::deque<T> items_;
+  std::pmr::unsynchronized_pool_resource memory_;
+  std::pmr::deque<T> items_{&memory_};
   bool closed_ = false;
 };
 

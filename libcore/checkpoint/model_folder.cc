@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "base/prefetch.h"
 #include "base/text.h"
 
 namespace flotilla::checkpoint {
@@ -68,36 +67,36 @@ class WeightSink {
 
 void save_blocks(table::Store& store, const Path& path, WeightSink& sink) {
   std::vector<TensorInfo> tensors;
-  for (const table::Block& block : store.blocks()) {
+  for (const table::Block& block : store.dense().blocks()) {
     tensors.push_back({block_tensor(store.layout(), block), Type::kF32, {block.size}});
   }
   TensorWriter file(path, tensors);
-  for (size_t b = 0; b < store.blocks().size(); ++b) {
-    const table::Block& block = store.blocks()[b];
+  for (size_t b = 0; b < store.dense().blocks().size(); ++b) {
+    const table::Block& block = store.dense().blocks()[b];
     const uint64_t id = block.offset;
-    sink.write(file, store.layout().parameters[block.parameter], {&id, 1}, store.block_weights(b));
+    sink.write(file, store.layout().parameters[block.parameter], {&id, 1},
+               store.dense().weights(b));
   }
   file.finish();
 }
 
-void save_rows(TensorWriter& file, const Parameter& parameter, std::span<const float* const> rows,
-               WeightSink& sink) {
-  constexpr size_t kAhead = 32;
-  const size_t width = parameter.shape[0];
-  std::vector<uint64_t> ids;
-  std::vector<float> weights;
-  for (size_t first = 0; first < rows.size(); first += kRowsAtOnce) {
-    ids.resize(std::min(kRowsAtOnce, rows.size() - first));
-    weights.resize(ids.size() * width);
-    for (size_t i = 0; i < ids.size(); ++i) {
-      const float* later = rows[std::min(first + i + kAhead, rows.size() - 1)];
-      prefetch(later - 1);
-      prefetch(later + parameter.offset + width - 1);
-      ids[i] = table::RowIndex::id_of(rows[first + i]);
-      std::copy_n(rows[first + i] + parameter.offset, width, &weights[i * width]);
-    }
-    sink.write(file, parameter, ids, weights);
-  }
+// Calls `write(ids, weights)` for some rows at a time, with `width` weights of each from `offset`.
+template <class Write>
+void for_rows(const table::Store& store, size_t table, size_t offset, size_t width,
+              const Write& write) {
+  std::vector<uint64_t> ids(std::min(kRowsAtOnce, store.row_count(table)));
+  std::vector<float> weights(ids.size() * width);
+  size_t count = 0;
+  const auto flush = [&] {
+    if (count > 0) write(std::span(ids).first(count), std::span(weights).first(count * width));
+    count = 0;
+  };
+  store.for_each_row(table, [&](uint64_t id, const float* row) {
+    ids[count] = id;
+    std::copy_n(row + offset, width, weights.data() + count * width);
+    if (++count == ids.size()) flush();
+  });
+  flush();
 }
 
 // All the ids come first, which keeps every tensor aligned.
@@ -111,19 +110,16 @@ FileSum save_tables(table::Store& store, const Path& path, WeightSink& sink, Pul
     if (p.sparse) tensors.push_back({p.name, Type::kF32, {store.row_count(p.table), p.shape[0]}});
   }
   TensorWriter file(path, tensors);
-  std::vector<std::vector<const float*>> rows(layout.tables.size());
   for (size_t t = 0; t < layout.tables.size(); ++t) {
-    rows[t].reserve(store.row_count(t));
-    for (size_t shard = 0; shard < table::kShards; ++shard) {
-      for (const auto& [id, row] : store.sorted_rows(t, shard)) {
-        file.append(std::as_bytes(std::span(&id, 1)));
-        rows[t].push_back(row);
-      }
+    for_rows(store, t, 0, 0, [&](auto ids, auto /*weights*/) {
+      file.append(std::as_bytes(ids));
       pulse.beat();
-    }
+    });
   }
   for (const Parameter& p : layout.parameters) {
-    if (p.sparse) save_rows(file, p, rows[p.table], sink);
+    if (!p.sparse) continue;
+    for_rows(store, p.table, p.offset, p.shape[0],
+             [&](auto ids, auto weights) { sink.write(file, p, ids, weights); });
   }
   return file.finish();
 }
@@ -293,9 +289,9 @@ void SavedModel::load(table::Store& store, Pulse& pulse) const {
   const Layout& layout = store.layout();
   check_parameters(layout);
   const TensorReader dense(folder_ / kDense);
-  for (size_t b = 0; b < store.blocks().size(); ++b) {
-    const table::Block& block = store.blocks()[b];
-    dense.read(layout.parameters[block.parameter].name, block.offset, store.block_weights(b));
+  for (size_t b = 0; b < store.dense().blocks().size(); ++b) {
+    const table::Block& block = store.dense().blocks()[b];
+    dense.read(layout.parameters[block.parameter].name, block.offset, store.dense().weights(b));
     pulse.beat();
   }
   if (!store.has_tables()) return;

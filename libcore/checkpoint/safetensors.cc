@@ -9,7 +9,6 @@ namespace flotilla::checkpoint {
 namespace {
 
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
-constexpr size_t kWriteBytes = 1 << 20;
 
 }  // namespace
 
@@ -19,8 +18,7 @@ uint64_t TensorInfo::bytes() const {
   return total;
 }
 
-TensorWriter::TensorWriter(const Path& path, const std::vector<TensorInfo>& tensors)
-    : file_(File::create(path)) {
+TensorWriter::TensorWriter(const Path& path, const std::vector<TensorInfo>& tensors) : file_(path) {
   nlohmann::json table = nlohmann::json::object();
   uint64_t offset = 0;
   for (const TensorInfo& tensor : tensors) {
@@ -38,22 +36,14 @@ TensorWriter::TensorWriter(const Path& path, const std::vector<TensorInfo>& tens
 }
 
 void TensorWriter::append(std::span<const std::byte> bytes) {
-  pending_.insert(pending_.end(), bytes.begin(), bytes.end());
-  if (pending_.size() >= kWriteBytes) flush();
-}
-
-void TensorWriter::flush() {
-  file_.write(pending_);
-  file_.start_sync();
-  checksum_.add(pending_);
-  written_ += pending_.size();
-  pending_.clear();
+  file_.append(bytes);
+  checksum_.add(bytes);
+  written_ += bytes.size();
 }
 
 FileSum TensorWriter::finish() {
-  flush();
   invariant(written_ == expected_);
-  file_.sync();
+  file_.finish();
   return {written_, checksum_.hex()};
 }
 

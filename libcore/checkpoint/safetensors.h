@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "base/file.h"
+#include "base/bulk_writer.h"
 #include "base/hash.h"
 
 namespace flotilla::checkpoint {
@@ -36,11 +36,8 @@ class TensorWriter {
   FileSum finish();
 
  private:
-  void flush();
-
-  File file_;
+  BulkWriter file_;
   Checksum checksum_;
-  std::vector<std::byte> pending_;
   uint64_t written_ = 0;
   uint64_t expected_ = 0;
 };

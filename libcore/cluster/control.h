@@ -22,6 +22,7 @@ Message message(Body body) {
   return result;
 }
 
+// It lasts as `net::packed` does.
 net::Outgoing encode(Message message);
 
 // Throws BadMessage.

@@ -12,7 +12,9 @@ constexpr std::chrono::milliseconds kPollInterval{50};
 }  // namespace
 
 Mesh::Mesh(Options options, Pulse& pulse, const Listen& listen)
-    : options_(std::move(options)), pulse_(pulse), network_(options_.token, options_.trusted) {
+    : options_(std::move(options)),
+      pulse_(pulse),
+      network_(options_.token, options_.trusted, net::Network::Traffic::kTensors) {
   network_.set_link_timeout(options_.connect_seconds);
   listen(network_, *this);
 }
@@ -51,49 +53,56 @@ net::ConnectionId Mesh::connection_to(size_t rank) {
   return connection;
 }
 
-void Mesh::post(size_t to, const wire::ParcelT& header,
-                std::vector<std::span<const std::byte>> payload) {
-  const net::ConnectionId connection = connection_to(to);
-  const auto count = [this, communicator = header.communicator](int change) {
-    const std::lock_guard lock(mutex_);
-    unsent_[communicator] += static_cast<size_t>(change);
-    if (unsent_[communicator] == 0) changed_.notify_all();
-  };
-  count(1);
-  network_.send(connection, {.header = net::packed(header),
-                             .payload = std::move(payload),
-                             .receipt = {nullptr, [count](void*) { count(-1); }}});
+Loans& Mesh::loans(size_t communicator) {
+  const std::lock_guard lock(mutex_);
+  return loans_[communicator];
 }
 
-// The scheduler's deadlines see to it that the pulse is cancelled if the rank never does its part.
-template <class Done>
-void Mesh::wait(std::unique_lock<std::mutex>& lock, size_t rank, const Done& done) {
-  while (!done()) {
-    pulse_.check();
-    if (aborted_) throw Cancelled();
-    if (lost_.contains(rank)) throw cluster::PeerLost(peers_[rank], "lost", lost_[rank]);
-    if (changed_.wait_for(lock, kPollInterval) == std::cv_status::timeout) {
-      pulse_.waiting_for = peers_[rank].number;
-    }
-  }
+void Mesh::post(size_t to, const wire::ParcelT& header, std::span<const net::Bytes> payload,
+                Loans& loans) {
+  const net::ConnectionId connection = connection_to(to);
+  network_.send(connection,
+                {.header = net::packed(header), .payload = payload, .loan = loans.lend()});
+}
+
+// One round of a wait for a rank, with the mutex held. The scheduler's deadlines see to it that the
+// pulse is cancelled if the rank never does its part.
+void Mesh::check(size_t rank) {
+  pulse_.check();
+  if (aborted_) throw Cancelled();
+  if (lost_.contains(rank)) throw cluster::PeerLost(peers_[rank], "lost", lost_[rank]);
+}
+
+void Mesh::end_wait(size_t rank) {
   int shown = peers_[rank].number;
   pulse_.waiting_for.compare_exchange_strong(shown, Pulse::kNobody);
 }
 
-void Mesh::flush(size_t communicator, size_t last_to) {
-  std::unique_lock lock(mutex_);
-  wait(lock, last_to, [&] { return unsent_[communicator] == 0; });
+void Mesh::flush(Loans& loans, size_t last_to) {
+  while (!loans.are_back(kPollInterval)) {
+    const std::lock_guard lock(mutex_);
+    check(last_to);
+    pulse_.waiting_for = peers_[last_to].number;
+  }
+  end_wait(last_to);
 }
 
 Mesh::Parcel Mesh::take(size_t from, const wire::ParcelT& expected) {
   std::unique_lock lock(mutex_);
-  std::deque<Parcel>& queue = parcels_[{expected.communicator, from}];
-  wait(lock, from, [&] { return !queue.empty(); });
+  std::pmr::deque<Parcel>& queue = parcels_[{expected.communicator, from}];
+  while (queue.empty()) {
+    check(from);
+    if (changed_.wait_for(lock, kPollInterval) == std::cv_status::timeout) {
+      pulse_.waiting_for = peers_[from].number;
+    }
+  }
+  end_wait(from);
   Parcel parcel = std::move(queue.front());
   queue.pop_front();
-  if (parcel.header.operation != expected.operation || parcel.header.bytes != expected.bytes) {
+  const wire::Parcel& header = parcel.header();
+  if (header.operation() != expected.operation || header.bytes() != expected.bytes) {
     throw Error("{} is at another collective: {} of {} bytes, and not {} of {}", peers_[from].name,
-                EnumNameOperation(parcel.header.operation), parcel.header.bytes,
+                EnumNameOperation(header.operation()), header.bytes(),
                 EnumNameOperation(expected.operation), expected.bytes);
   }
   return parcel;
@@ -110,14 +119,15 @@ void Mesh::place(net::ConnectionId from, std::span<const std::byte> /*header*/,
 }
 
 void Mesh::received(net::ConnectionId from, Buffer<std::byte>& header) {
-  Parcel parcel{.payload = std::move(arriving_[from])};
-  net::verified<wire::Parcel>(header.span()).UnPackTo(&parcel.header);
-  const std::lock_guard lock(mutex_);
+  const auto& fields = net::verified<wire::Parcel>(header.span());
+  Parcel parcel{headers_.exchange(header), std::move(arriving_[from])};
+  std::unique_lock lock(mutex_);
   if (senders_.contains(from)) {
-    parcels_[{parcel.header.communicator, senders_[from]}].push_back(std::move(parcel));
+    parcels_[{fields.communicator(), senders_[from]}].push_back(std::move(parcel));
+    lock.unlock();
     changed_.notify_all();
-  } else if (parcel.header.job_id == options_.job_id) {
-    senders_[from] = parcel.header.rank;
+  } else if (flatbuffers::GetString(fields.job_id()) == options_.job_id) {
+    senders_[from] = fields.rank();
   } else {
     throw net::BadMessage("it belongs to another job");
   }

@@ -4,6 +4,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory_resource>
 #include <mutex>
 
 #include "backend/communicator.h"
@@ -23,7 +24,11 @@ class Mesh final : public backend::Fabric, net::Receiver {
     uint64_t max_payload_bytes = 0;
   };
   struct Parcel {
-    wire::ParcelT header;
+    const wire::Parcel& header() const {
+      return *flatbuffers::GetRoot<wire::Parcel>(bytes->data());
+    }
+
+    net::BufferPool::Lease bytes;  // Of the header.
     net::BufferPool::Lease payload;
   };
   using Listen = std::function<void(net::Network&, net::Receiver&)>;
@@ -37,17 +42,19 @@ class Mesh final : public backend::Fabric, net::Receiver {
   std::unique_ptr<backend::Communicator> join(size_t number, std::vector<size_t> members) override;
   void abort() override;
 
-  // The payload must last until `flush` of the header's communicator has returned.
-  void post(size_t to, const wire::ParcelT& header,
-            std::vector<std::span<const std::byte>> payload);
-  void flush(size_t communicator, size_t last_to);
+  // Memory that outlives the network, for a communicator to count its payloads in.
+  Loans& loans(size_t communicator);
+  // The payload must last until `flush` of the same loans has returned.
+  void post(size_t to, const wire::ParcelT& header, std::span<const net::Bytes> payload,
+            Loans& loans);
+  void flush(Loans& loans, size_t last_to);
   // The next parcel from a rank, which must be for the operation and size that `expected` has.
   Parcel take(size_t from, const wire::ParcelT& expected);
 
  private:
   net::ConnectionId connection_to(size_t rank);
-  template <class Done>
-  void wait(std::unique_lock<std::mutex>& lock, size_t rank, const Done& done);
+  void check(size_t rank);
+  void end_wait(size_t rank);
 
   size_t max_header_bytes() const override { return 4096; }
   void place(net::ConnectionId from, std::span<const std::byte> header, uint64_t payload_bytes,
@@ -60,6 +67,7 @@ class Mesh final : public backend::Fabric, net::Receiver {
   std::vector<cluster::Peer> peers_;
   size_t rank_ = 0;
   size_t lanes_ = 0;
+  net::BufferPool headers_;
   net::BufferPool buffers_;
   std::map<net::ConnectionId, net::BufferPool::Lease> arriving_;  // The network's thread's.
 
@@ -69,9 +77,11 @@ class Mesh final : public backend::Fabric, net::Receiver {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::map<net::ConnectionId, size_t> senders_;
-  std::map<std::pair<size_t, size_t>, std::deque<Parcel>> parcels_;  // By communicator and rank.
-  std::map<size_t, size_t> unsent_;                                  // By communicator.
-  std::map<size_t, std::string> lost_;                               // By rank, with the reason.
+  std::pmr::unsynchronized_pool_resource memory_;
+  // By communicator and rank.
+  std::pmr::map<std::pair<size_t, size_t>, std::pmr::deque<Parcel>> parcels_{&memory_};
+  std::map<size_t, Loans> loans_;       // By communicator.
+  std::map<size_t, std::string> lost_;  // By rank, with the reason.
   bool aborted_ = false;
 
   net::Network network_;

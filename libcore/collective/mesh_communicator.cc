@@ -28,6 +28,7 @@ class MeshCommunicator final : public backend::Communicator {
   MeshCommunicator(Mesh& mesh, MeshPlace place)
       : mesh_(mesh),
         place_(std::move(place)),
+        loans_(mesh.loans(place_.number)),
         rank_(static_cast<size_t>(std::ranges::find(place_.members, place_.own) -
                                   place_.members.begin())) {}
 
@@ -62,7 +63,7 @@ class MeshCommunicator final : public backend::Communicator {
       if (rank_ != 0) queue.transfer(total_of(mine).data(), all_[0].values, total_of(mine).size());
     }
     open(Operation::Total, count * sizeof(float));
-    if (mine.size > 0) for_others([&](size_t rank) { post(rank, {total_of(mine)}); });
+    if (mine.size > 0) for_others([&](size_t rank) { post(rank, total_of(mine)); });
     for_others([&](size_t rank) {
       if (chunk_of(rank).size > 0) take_into(rank, total_of(chunk_of(rank)));
     });
@@ -91,7 +92,7 @@ class MeshCommunicator final : public backend::Communicator {
     const size_t above = std::bit_floor(place);
     if (place > 0) take_into((place - above + root) % size(), bytes);
     for (size_t step = std::max<size_t>(1, 2 * above); place + step < size(); step *= 2) {
-      post((place + step + root) % size(), {bytes});
+      post((place + step + root) % size(), bytes);
     }
     flush();
   }
@@ -99,14 +100,14 @@ class MeshCommunicator final : public backend::Communicator {
   void allgather(const Device& /*queue*/, std::span<std::byte> parts) override {
     open(Operation::Gather, parts.size());
     const size_t each = parts.size() / size();
-    for_others([&](size_t rank) { post(rank, {parts.subspan(rank_ * each, each)}); });
+    for_others([&](size_t rank) { post(rank, parts.subspan(rank_ * each, each)); });
     for_others([&](size_t rank) { take_into(rank, parts.subspan(rank * each, each)); });
     flush();
   }
 
   void send(const Device& /*queue*/, std::span<const std::byte> bytes, size_t to) override {
     open(Operation::Send, bytes.size());
-    post(to, {bytes});
+    post(to, bytes);
     flush();
   }
 
@@ -146,23 +147,25 @@ class MeshCommunicator final : public backend::Communicator {
     header_.terms.clear();
   }
 
-  void post(size_t to, std::vector<std::span<const std::byte>> payload) {
+  void post_parts(size_t to, std::span<const net::Bytes> payload) {
     for (const auto part : payload) bytes_sent_ += part.size();
     last_to_ = to;
-    mesh_.post(place_.members[to], header_, std::move(payload));
+    mesh_.post(place_.members[to], header_, payload, loans_);
   }
 
-  void flush() { mesh_.flush(place_.number, place_.members[last_to_]); }
+  void post(size_t to, net::Bytes payload) { post_parts(to, {&payload, 1}); }
+
+  void flush() { mesh_.flush(loans_, place_.members[last_to_]); }
 
   void post_terms(size_t to, Run chunk) {
-    std::vector<std::span<const std::byte>> payload;
+    parts_.clear();
     header_.terms.clear();
     for (const Term& term : own_) {
       header_.terms.push_back(static_cast<uint32_t>(term.lane));
       header_.terms.push_back(static_cast<uint32_t>(term.lanes));
-      payload.push_back(std::as_bytes(std::span(term.values + chunk.offset, chunk.size)));
+      parts_.push_back(std::as_bytes(std::span(term.values + chunk.offset, chunk.size)));
     }
-    post(to, std::move(payload));
+    post_parts(to, parts_);
   }
 
   // Sets `all_` to one chunk of every rank's terms.
@@ -176,10 +179,11 @@ class MeshCommunicator final : public backend::Communicator {
         continue;
       }
       const Mesh::Parcel& parcel = held_.emplace_back(mesh_.take(place_.members[rank], header_));
-      const std::vector<uint32_t>& words = parcel.header.terms;
+      if (parcel.header().terms() == nullptr) throw Error("a rank sent a parcel of no terms");
+      const auto& words = *parcel.header().terms();
       check_size(parcel, words.size() / 2 * chunk.size * sizeof(float));
       auto* values = reinterpret_cast<float*>(parcel.payload->data());
-      for (size_t i = 0; i < words.size() / 2; ++i) {
+      for (uint32_t i = 0; i < words.size() / 2; ++i) {
         all_.push_back({words[2 * i], words[2 * i + 1], values + i * chunk.size});
       }
     }
@@ -203,11 +207,13 @@ class MeshCommunicator final : public backend::Communicator {
 
   Mesh& mesh_;
   const MeshPlace place_;
+  Loans& loans_;
   const size_t rank_;
   size_t turn_ = 0;
   size_t last_to_ = 0;
   uint64_t bytes_sent_ = 0;
   wire::ParcelT header_;
+  std::vector<net::Bytes> parts_;
   std::vector<Term> own_;
   std::vector<Term> all_;
   std::vector<Mesh::Parcel> held_;  // What `all_` points into.

@@ -38,14 +38,14 @@ class CsvReader final : public Reader {
   }
 
   void parse(Examples& out) override {
-    if (!options_.quotes && swallows_rows()) {
+    if (scanner_.spans_lines() && !options_.quotes && swallows_rows()) {
       throw BadRow(
           "{}:{}: a quote here runs on over lines that look like rows; set data.quotes to false if "
           "it is plain text, or to true if it is meant",
           scanner_.path().string(), scanner_.mark().line);
     }
     const bool well_formed = splitter_.split(scanner_.record(), separator_);
-    const std::vector<std::string_view>& cells = splitter_.cells();
+    const std::span<const std::string_view> cells = splitter_.cells();
     if (!well_formed && cells.size() <= names_.size()) {
       refuse(cells.size() - 1,
              "text follows the closing quote; write a quote inside quotes as \"\"");
@@ -141,7 +141,7 @@ class CsvReader final : public Reader {
   }
 
   void name_columns() {
-    const std::vector<std::string_view>& cells = splitter_.cells();
+    const std::span<const std::string_view> cells = splitter_.cells();
     has_header_ = options_.columns.empty() || is_header(features_named());
     if (has_header_) {
       names_.assign(cells.begin(), cells.end());

@@ -19,20 +19,28 @@ bool is_missing(const DataOptions& options, std::string_view cell) {
 }
 
 // Most dense cells are small counts, whose logarithms are worth keeping.
-std::optional<float> log_of_small_count(std::string_view cell) {
+const std::array<float, 1000>& small_logs() {
   static const auto logs = [] {
     std::array<float, 1000> table{};
     for (size_t i = 0; i < table.size(); ++i)
       table[i] = static_cast<float>(std::log1p(static_cast<double>(i)));
     return table;
   }();
-  if (cell.size() > 3) return std::nullopt;
-  size_t count = 0;
-  for (const char digit : cell) {
-    if (digit < '0' || digit > '9') return std::nullopt;
-    count = 10 * count + static_cast<size_t>(digit - '0');
-  }
-  return logs[count];
+  return logs;
+}
+
+// The value of one to three digits. It does not branch on their number, which is hard to foresee.
+std::optional<unsigned> small_count(std::string_view cell) {
+  static constexpr std::array<unsigned, 4> kFirst{0, 0, 10, 100};
+  static constexpr std::array<unsigned, 4> kMiddle{0, 0, 0, 10};
+  const size_t size = cell.size();
+  if (size - 1 >= 3) return std::nullopt;
+  const auto digit = [&](size_t at) { return static_cast<unsigned>(cell[at] - '0'); };
+  const unsigned first = digit(0);
+  const unsigned middle = digit(size / 2);
+  const unsigned last = digit(size - 1);
+  if (first > 9 || middle > 9 || last > 9) return std::nullopt;
+  return first * kFirst[size] + middle * kMiddle[size] + last;
 }
 
 std::optional<float> to_float(std::optional<double> number) {
@@ -63,7 +71,8 @@ std::optional<float> parse_label(const LabelOptions& label, std::string_view cel
     if (find_label(label.negative, cell) || label.negative.empty()) return 0;
     return label.positive.empty() ? std::optional(1.0F) : std::nullopt;
   }
-  const auto number = parse_number(cell);
+  const auto count = small_count(cell);
+  const std::optional<double> number = count ? std::optional<double>(*count) : parse_number(cell);
   if (!number) return std::nullopt;
   if (label.at_least) return *number >= *label.at_least ? 1 : 0;
   if (label.kind == LabelOptions::Kind::kBinary && *number != 0 && *number != 1)
@@ -90,7 +99,6 @@ std::string label_problem(const LabelOptions& label, std::string_view cell) {
 std::optional<float> parse_dense(const DataOptions& options, std::string_view cell) {
   if (is_missing(options, cell)) return 0;
   if (options.dense_transform == DataOptions::Transform::kNone) return to_float(parse_number(cell));
-  if (const auto known = log_of_small_count(cell)) return known;
   const std::optional<double> number = parse_number(cell);
   if (!number) return std::nullopt;
   return static_cast<float>(std::copysign(std::log1p(std::abs(*number)), *number));
@@ -109,7 +117,14 @@ std::optional<CellProblem> append_example(const DataOptions& options, const Colu
     out.labels[out.size] = *label;
   }
   float* dense = out.dense.data() + out.size * out.dense_width;
+  const bool takes_logs = options.dense_transform != DataOptions::Transform::kNone;
+  const float* logs = small_logs().data();
   for (const size_t column : columns.dense) {
+    if (const auto count = small_count(cells[column]);
+        count && !is_missing(options, cells[column])) {
+      *dense++ = takes_logs ? logs[*count] : static_cast<float>(*count);
+      continue;
+    }
     const auto value = parse_dense(options, cells[column]);
     if (!value) {
       return CellProblem{

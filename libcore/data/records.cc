@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 #include <utility>
 
+#include "base/match.h"
 #include "base/text.h"
 
 namespace flotilla::data {
@@ -54,6 +56,7 @@ RecordScanner::RecordScanner(const Path& path, std::string comment, bool quotes)
 bool RecordScanner::fill() {
   std::memmove(buffer_.data(), buffer_.data() + begin_, end_ - begin_);
   end_ -= std::exchange(begin_, 0);
+  plain_end_ = 0;
   if (end_ > kMaxRecordBytes) refuse_unended(false);
   if (buffer_.size() < end_ + kReadBytes) buffer_.resize(end_ + kReadBytes);
   const size_t count =
@@ -73,13 +76,12 @@ void RecordScanner::refuse_unended(bool at_end) const {
 }
 
 // The position of the line end that ends the first unread record, if it is in the buffer.
-size_t RecordScanner::find_record_end(bool is_comment) const {
+size_t RecordScanner::find_record_end(bool is_comment) {
   const std::string_view text = unread();
   const size_t line_end = text.find('\n');
-  if (line_end == kNowhere || is_comment || !quotes_ ||
-      text.substr(0, line_end).find('"') == kNowhere) {
-    return line_end;
-  }
+  if (line_end == kNowhere || is_comment || !quotes_) return line_end;
+  if (plain_end_ <= begin_) plain_end_ = begin_ + std::min(text.find('"'), text.size());
+  if (begin_ + line_end < plain_end_) return line_end;
   bool at_cell_start = true;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
@@ -120,7 +122,7 @@ bool RecordScanner::next() {
     begin_ += length + 1;
     next_.offset += length + 1;
     ++next_.line;
-    for (size_t at = 0; (at = record_.find('\n', at)) != kNowhere; ++at) ++next_.line;
+    if (quotes_ && begin_ > plain_end_) next_.line += std::ranges::count(record_, '\n');
     while (record_.ends_with('\r')) record_.remove_suffix(1);
     if (!is_comment) return true;
     at_end = false;
@@ -129,8 +131,43 @@ bool RecordScanner::next() {
 
 void RecordScanner::seek(Mark mark) {
   file_.seek(mark.offset);
-  begin_ = end_ = 0;
+  begin_ = end_ = plain_end_ = 0;
   next_ = mark;
+}
+
+// The quick way, for a record with no quote and no space. False for any other.
+bool CellSplitter::split_plain(std::string_view record, char separator) {
+  constexpr size_t kStep = 16;
+  constexpr size_t kBlock = 64;
+  if (record.size() < kStep) return false;
+  const char other_space = separator == '\t' ? ' ' : '\t';
+  const char* start = record.data();
+  size_t count = 0;
+  for (size_t block = 0; block < record.size(); block += kBlock) {
+    uint64_t separators = 0;
+    uint32_t others = 0;
+    for (size_t at = block; at < std::min(block + kBlock, record.size()); at += kStep) {
+      const size_t back = at - std::min(at, record.size() - kStep);  // The last step overlaps.
+      const char* bytes = record.data() + at - back;
+      separators |= uint64_t{match_16(bytes, separator)} >> back << (at - block);
+      others |= match_16(bytes, '"') | match_16(bytes, ' ') | match_16(bytes, other_space);
+    }
+    if (others != 0) return false;
+    if (cells_.size() <= count + kBlock) cells_.resize(count + kBlock + 1);
+    for (std::string_view* cells = cells_.data(); separators != 0; separators &= separators - 1) {
+      const char* end = record.data() + block + std::countr_zero(separators);
+      cells[count++] = {start, end};
+      start = end + 1;
+    }
+  }
+  cells_[count] = {start, record.data() + record.size()};
+  count_ = count + 1;
+  return true;
+}
+
+void CellSplitter::add(std::string_view cell) {
+  if (count_ == cells_.size()) cells_.emplace_back();
+  cells_[count_++] = cell;
 }
 
 // Takes the cell whose opening quote is at `at`, and returns the position after its closing one.
@@ -144,12 +181,13 @@ size_t CellSplitter::take_quoted(std::string_view record, size_t at) {
     if (at == record.size() || record[at] != '"') break;
     unquoted_ += '"';
   }
-  cells_.push_back(trim(std::string_view(unquoted_).substr(start)));
+  add(trim(std::string_view(unquoted_).substr(start)));
   return at;
 }
 
 bool CellSplitter::split(std::string_view record, char separator) {
-  cells_.clear();
+  if (split_plain(record, separator)) return true;
+  count_ = 0;
   unquoted_.clear();
   const size_t size = record.size();
   for (size_t at = 0; at <= size; ++at) {
@@ -164,7 +202,7 @@ bool CellSplitter::split(std::string_view record, char separator) {
     while (at < size && record[at] != separator) ++at;
     size_t end = at;
     while (end > start && is_padding(record[end - 1], separator)) --end;
-    cells_.emplace_back(record.data() + start, end - start);
+    add(record.substr(start, end - start));
   }
   return true;
 }

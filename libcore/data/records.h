@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,13 +27,14 @@ class RecordScanner {
   bool next();
   // Without its line end. It lasts until `next` or `seek`.
   std::string_view record() const { return record_; }
+  bool spans_lines() const { return next_.line > mark_.line + 1; }
   Mark mark() const { return mark_; }
   void seek(Mark mark);
   const Path& path() const { return file_.path(); }
 
  private:
   bool fill();
-  size_t find_record_end(bool is_comment) const;
+  size_t find_record_end(bool is_comment);
   [[noreturn]] void refuse_unended(bool at_end) const;
   std::string_view unread() const { return {buffer_.data() + begin_, end_ - begin_}; }
 
@@ -43,7 +45,8 @@ class RecordScanner {
   std::vector<char> buffer_;
   size_t begin_ = 0;
   size_t end_ = 0;
-  Mark next_{0, 1};  // Of buffer_[begin_].
+  size_t plain_end_ = 0;  // No unread byte before it is a quote.
+  Mark next_{0, 1};       // Of buffer_[begin_].
   Mark mark_;
   std::string_view record_;
 };
@@ -56,13 +59,16 @@ class CellSplitter {
   // False if text follows a closing quote; the last cell is then the faulty one.
   bool split(std::string_view record, char separator);
   // They last until the next `split`, and no longer than its record.
-  const std::vector<std::string_view>& cells() const { return cells_; }
+  std::span<const std::string_view> cells() const { return std::span(cells_).first(count_); }
 
  private:
+  bool split_plain(std::string_view record, char separator);
+  void add(std::string_view cell);
   size_t take_quoted(std::string_view record, size_t at);
 
   bool quotes_;
-  std::vector<std::string_view> cells_;
+  std::vector<std::string_view> cells_;  // It only grows.
+  size_t count_ = 0;
   std::string unquoted_;
 };
 

@@ -25,6 +25,7 @@ struct Signature {
 struct Shape {
   size_t width = 0;
   size_t fields = 1;
+  bool rectified = false;  // It has passed a ReLU, and so is mostly zeros.
 };
 
 // What an op sees while the graph is built.

@@ -25,6 +25,12 @@ BufferPool::Lease BufferPool::take(size_t bytes) {
   return lease;
 }
 
+BufferPool::Lease BufferPool::exchange(Buffer<std::byte>& buffer) {
+  Lease lease = take(0);
+  std::swap(*lease, buffer);
+  return lease;
+}
+
 void BufferPool::Return::operator()(Buffer<std::byte>* buffer) const {
   const std::lock_guard lock(pool->mutex_);
   pool->free_.emplace_back(buffer);

@@ -20,6 +20,8 @@ class BufferPool {
   using Lease = std::unique_ptr<Buffer<std::byte>, Return>;
 
   Lease take(size_t bytes);
+  // Takes a buffer in, and leaves a spare one in its place.
+  Lease exchange(Buffer<std::byte>& buffer);
 
  private:
   std::mutex mutex_;

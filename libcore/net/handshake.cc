@@ -27,16 +27,17 @@ std::vector<uint8_t> Handshake::proof_of(Side side) const {
   return proof;
 }
 
-flatbuffers::DetachedBuffer Handshake::greeting(std::vector<uint8_t> proof) const {
-  return packed(
-      wire::GreetingT{.version = version_, .nonce = own_nonce_, .proof = std::move(proof)});
+std::vector<std::byte> Handshake::greeting(std::vector<uint8_t> proof) const {
+  const Bytes header =
+      packed(wire::GreetingT{.version = version_, .nonce = own_nonce_, .proof = std::move(proof)});
+  return {header.begin(), header.end()};
 }
 
-flatbuffers::DetachedBuffer Handshake::open() const {
+std::vector<std::byte> Handshake::open() const {
   return greeting({});
 }
 
-std::optional<flatbuffers::DetachedBuffer> Handshake::receive(std::span<const std::byte> header) {
+std::optional<std::vector<std::byte>> Handshake::receive(std::span<const std::byte> header) {
   wire::GreetingT peer;
   verified<wire::Greeting>(header).UnPackTo(&peer);
   const bool is_caller = side_ == Side::kCaller;

@@ -22,9 +22,9 @@ class Handshake {
   Handshake(Side side, std::string token, uint32_t version = kProtocolVersion);
 
   // The caller's first message.
-  flatbuffers::DetachedBuffer open() const;
+  std::vector<std::byte> open() const;
   // Takes the peer's message and returns the answer, if there is one. Throws BadMessage.
-  std::optional<flatbuffers::DetachedBuffer> receive(std::span<const std::byte> header);
+  std::optional<std::vector<std::byte>> receive(std::span<const std::byte> header);
 
   bool succeeded() const { return succeeded_; }
   // Why the two cannot work together, said of the peer. Empty while they can.
@@ -32,7 +32,7 @@ class Handshake {
 
  private:
   std::vector<uint8_t> proof_of(Side side) const;
-  flatbuffers::DetachedBuffer greeting(std::vector<uint8_t> proof) const;
+  std::vector<std::byte> greeting(std::vector<uint8_t> proof) const;
 
   Side side_;
   std::string token_;

@@ -16,7 +16,7 @@ void Mailbox::place(ConnectionId from, std::span<const std::byte> /*header*/,
 }
 
 void Mailbox::received(ConnectionId from, Buffer<std::byte>& header) {
-  letters_.push({from, std::nullopt, std::exchange(header, {}), std::move(arriving_[from])});
+  letters_.push({from, std::nullopt, headers_.exchange(header), std::move(arriving_[from])});
 }
 
 void Mailbox::closed(ConnectionId connection, const std::string& reason) {

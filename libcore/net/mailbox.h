@@ -14,7 +14,7 @@ namespace flotilla::net {
 struct Letter {
   ConnectionId from = 0;
   std::optional<std::string> closed;  // The reason.
-  Buffer<std::byte> header;
+  BufferPool::Lease header;
   BufferPool::Lease payload;  // Null if there is none.
 };
 
@@ -38,6 +38,7 @@ class Mailbox final : public Receiver {
  private:
   const size_t max_header_bytes_;
   std::atomic<uint64_t> max_payload_bytes_;
+  BufferPool headers_;
   BufferPool buffers_;
   std::map<ConnectionId, BufferPool::Lease> arriving_;
   Queue<Letter> letters_{1024};

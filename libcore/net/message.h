@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/loans.h"
 #include "net/buffer_pool.h"
 
 namespace flotilla::net {
@@ -23,13 +24,19 @@ class BadMessage : public Error {
   using Error::Error;
 };
 
+using Bytes = std::span<const std::byte>;
+
+// A header that is larger is not worth keeping memory for.
+inline constexpr size_t kUsualHeaderBytes = 64 << 10;
+
+// The header and the list of parts need last only until `send` returns.
 struct Outgoing {
-  flatbuffers::DetachedBuffer header;
-  // Sent from where it lies. Unless it lies in `lease`, it must last until the peer has answered,
-  // the receipt has been let go, or the network has been shut down.
-  std::vector<std::span<const std::byte>> payload;
+  Bytes header;
+  // Sent from where they lie. Unless that is in `lease`, they must last until the peer has
+  // answered, the loan has ended, or the network has been shut down.
+  std::span<const Bytes> payload;
   BufferPool::Lease lease;
-  std::shared_ptr<void> receipt;  // Let go once the payload is no longer needed.
+  Loans::Loan loan;
 };
 
 // Where a connection's messages go. All calls come from the network's thread, and an exception
@@ -54,12 +61,20 @@ const Table& verified(std::span<const std::byte> header) {
   return *flatbuffers::GetRoot<Table>(header.data());
 }
 
-// A header from one of the plain structs that flatc generates.
+// The calling thread's builder, emptied.
+inline flatbuffers::FlatBufferBuilder& header_builder() {
+  thread_local flatbuffers::FlatBufferBuilder builder;
+  builder.GetSize() > kUsualHeaderBytes ? builder.Reset() : builder.Clear();
+  return builder;
+}
+
+// A header from one of the plain structs that flatc generates. It lasts until this thread packs the
+// next one.
 template <class Object>
-flatbuffers::DetachedBuffer packed(const Object& object) {
-  flatbuffers::FlatBufferBuilder builder(256);
+Bytes packed(const Object& object) {
+  flatbuffers::FlatBufferBuilder& builder = header_builder();
   builder.Finish(Object::TableType::Pack(builder, &object));
-  return builder.Release();
+  return std::as_bytes(std::span(builder.GetBufferPointer(), builder.GetSize()));
 }
 
 }  // namespace flotilla::net

@@ -69,7 +69,10 @@ void prepare(Socket& socket, double link_seconds) {
     constexpr std::string_view kUnpaced = "reno";
     ::setsockopt(socket.native_handle(), IPPROTO_TCP, TCP_CONGESTION, kUnpaced.data(),
                  kUnpaced.size());
-  } else if (peer && link_seconds > 0) {
+  } else if (!own) {
+    // A local socket's buffer does not grow by itself.
+    socket.set_option(asio::socket_base::send_buffer_size(4 << 20), ignored);
+  } else if (link_seconds > 0) {
     const auto set = [&](int option, double value) {
       const auto whole = static_cast<int>(std::clamp(value, 1.0, 1e9));
       ::setsockopt(socket.native_handle(), IPPROTO_TCP, option, &whole, sizeof whole);
@@ -86,9 +89,9 @@ void prepare(Socket& socket, double link_seconds) {
 
 class Network::Engine {
  public:
-  Engine(std::string token, bool trusted)
-      : token_(std::move(token)), trusted_(trusted), thread_([this] {
-          name_thread("network");
+  Engine(std::string token, bool trusted, const char* name)
+      : token_(std::move(token)), trusted_(trusted), thread_([this, name] {
+          name_thread(name);
           io_.run();
         }) {}
 
@@ -135,6 +138,16 @@ class Network::Engine {
     });
   }
 
+  void send(ConnectionId to, Outgoing message) {
+    std::unique_lock lock(mutex_);
+    const auto found = outboxes_.find(to);
+    if (stopped_ || found == outboxes_.end()) return;
+    const std::shared_ptr<Outbox> outbox = found->second;
+    lock.unlock();
+    if (outbox->add(std::move(message)))
+      with_session(to, [](Session& session) { session.write(); });
+  }
+
   template <class Action>
   void with_session(ConnectionId id, Action action) {
     post([this, id, action = std::move(action)]() mutable {
@@ -174,7 +187,7 @@ class Network::Engine {
     const std::lock_guard lock(mutex_);
     if (stopped_) return false;
     stopped_ = last;
-    asio::post(io_, std::move(task));
+    asio::post(io_, pooled(memory_, std::move(task)));
     return true;
   }
 
@@ -228,6 +241,21 @@ class Network::Engine {
     });
   }
 
+  std::shared_ptr<Session> add_session(ConnectionId id, Socket socket, Handshake::Side side,
+                                       Receiver& receiver, Session::Hooks hooks) {
+    auto session = std::make_shared<Session>(id, std::move(socket), Handshake(side, token_),
+                                             receiver, std::move(hooks), memory_);
+    const std::lock_guard lock(mutex_);
+    outboxes_[id] = session->outbox();
+    return sessions_[id] = std::move(session);
+  }
+
+  void forget(ConnectionId id) {
+    sessions_.erase(id);
+    const std::lock_guard lock(mutex_);
+    outboxes_.erase(id);
+  }
+
   void admit(Socket socket, Receiver& receiver) {
     if (strangers_.size() >= kMaxStrangers) {
       sessions_.at(*strangers_.begin())->end("too many connections are waiting");
@@ -242,13 +270,11 @@ class Network::Engine {
         log::warning("dropped a connection from {}: {}", peer, ending.reason);
         quiet_until_ = monotonic_seconds() + 1;
       }
-      sessions_.erase(id);
+      forget(id);
     };
     strangers_.insert(id);
-    const auto session = std::make_shared<Session>(
-        id, std::move(socket), Handshake(Handshake::Side::kListener, token_), receiver,
-        Session::Hooks{[this, id] { strangers_.erase(id); }, ended});
-    sessions_[id] = session;
+    const auto session = add_session(id, std::move(socket), Handshake::Side::kListener, receiver,
+                                     {[this, id] { strangers_.erase(id); }, ended});
     session->end_after(kGreetingSeconds, "it said nothing");
     session->start(Handshake::Side::kListener);
   }
@@ -258,12 +284,10 @@ class Network::Engine {
     const ConnectionId id = ++last_id_;
     const auto ended = [this, id, outcome](const Session::Ending& ending) {
       if (!sessions_.at(id)->is_open()) outcome->set_value(ending);
-      sessions_.erase(id);
+      forget(id);
     };
-    const auto session = std::make_shared<Session>(
-        id, Socket(io_), Handshake(Handshake::Side::kCaller, token_), receiver,
-        Session::Hooks{[outcome] { outcome->set_value(std::nullopt); }, ended});
-    sessions_[id] = session;
+    const auto session = add_session(id, Socket(io_), Handshake::Side::kCaller, receiver,
+                                     {[outcome] { outcome->set_value(std::nullopt); }, ended});
     session->end_after(timeout_seconds, "it does not answer");
     session->socket().async_connect(endpoint, [this, session, endpoint](ErrorCode error) {
       if (error) return session->end(error.message());
@@ -280,6 +304,7 @@ class Network::Engine {
 
   const std::string token_;
   const bool trusted_;
+  std::pmr::synchronized_pool_resource memory_;
   asio::io_context io_{1};
   asio::executor_work_guard<asio::io_context::executor_type> work_{io_.get_executor()};
 
@@ -290,14 +315,16 @@ class Network::Engine {
   ConnectionId last_id_ = 0;
   double quiet_until_ = 0;
 
-  std::mutex mutex_;
+  std::mutex mutex_;  // Guards the next two.
+  std::map<ConnectionId, std::shared_ptr<Outbox>> outboxes_;
   bool stopped_ = false;
   std::once_flag shutting_down_;
   std::thread thread_;
 };
 
-Network::Network(std::string token, bool trusted)
-    : engine_(std::make_unique<Engine>(std::move(token), trusted)) {}
+Network::Network(std::string token, bool trusted, Traffic traffic)
+    : engine_(std::make_unique<Engine>(std::move(token), trusted,
+                                       traffic == Traffic::kTensors ? "transfer" : "network")) {}
 
 Network::~Network() {
   shut_down();
@@ -320,9 +347,7 @@ std::string Network::local_host(ConnectionId connection) {
 }
 
 void Network::send(ConnectionId to, Outgoing message) {
-  engine_->with_session(to, [message = std::move(message)](Session& session) mutable {
-    session.send(std::move(message));
-  });
+  engine_->send(to, std::move(message));
 }
 
 void Network::close(ConnectionId connection) {

@@ -12,8 +12,10 @@ namespace flotilla::net {
 // it. Receivers must last until it has been shut down.
 class Network {
  public:
+  enum class Traffic { kControl, kTensors };  // It names the thread, for profiles.
+
   // With no token, `listen` refuses to go beyond loopback unless the network is trusted.
-  explicit Network(std::string token, bool trusted = false);
+  explicit Network(std::string token, bool trusted = false, Traffic traffic = Traffic::kControl);
   ~Network();
 
   // Later connections to other hosts close once those have not answered for so long. A host

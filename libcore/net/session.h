@@ -8,17 +8,14 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/read.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/write.hpp>
 
-#include <array>
-#include <bit>
-#include <deque>
 #include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "net/handshake.h"
+#include "net/outbox.h"
 
 namespace flotilla::net {
 
@@ -27,15 +24,18 @@ using Socket = asio::generic::stream_protocol::socket;
 using Endpoint = asio::generic::stream_protocol::endpoint;
 using ErrorCode = boost::system::error_code;
 
-static_assert(std::endian::native == std::endian::little, "frames and tensors are little-endian");
-
-// What starts every frame.
-struct Prefix {
-  static constexpr std::array<char, 4> kMagic{'F', 'L', 'O', 'T'};
-  std::array<char, 4> magic = kMagic;
-  uint32_t header_bytes = 0;
-  uint64_t payload_bytes = 0;
+// A handler whose operation Asio keeps in `memory`, so that a steady exchange allocates nothing.
+template <class Handler>
+struct Pooled : Handler {
+  using allocator_type = std::pmr::polymorphic_allocator<>;
+  allocator_type get_allocator() const noexcept { return memory; }
+  std::pmr::memory_resource* memory;
 };
+
+template <class Handler>
+Pooled<Handler> pooled(std::pmr::memory_resource& memory, Handler handler) {
+  return {std::move(handler), &memory};
+}
 
 // All of it runs on the network's thread. Pending operations keep it alive.
 class Session : public std::enable_shared_from_this<Session> {
@@ -49,22 +49,26 @@ class Session : public std::enable_shared_from_this<Session> {
     std::function<void(const Ending&)> ended;
   };
 
-  Session(ConnectionId id, Socket socket, Handshake handshake, Receiver& receiver, Hooks hooks)
+  Session(ConnectionId id, Socket socket, Handshake handshake, Receiver& receiver, Hooks hooks,
+          std::pmr::memory_resource& memory)
       : id_(id),
         socket_(std::move(socket)),
         timer_(socket_.get_executor()),
         handshake_(std::move(handshake)),
         receiver_(receiver),
-        hooks_(std::move(hooks)) {}
+        hooks_(std::move(hooks)),
+        memory_(memory) {}
 
   Socket& socket() { return socket_; }
+  const std::shared_ptr<Outbox>& outbox() const { return outbox_; }
   bool is_open() const { return handshake_.succeeded(); }
 
   // A listener's deadline runs until the first message after the handshake, so that idle strangers
   // cannot pile up.
   void start(Handshake::Side side) {
     caller_ = side == Handshake::Side::kCaller;
-    if (caller_) send({handshake_.open()});
+    outbox_->open(socket_.native_handle());
+    if (caller_) send(handshake_.open());
     read_prefix();
   }
 
@@ -75,11 +79,25 @@ class Session : public std::enable_shared_from_this<Session> {
     });
   }
 
-  void send(Outgoing message) {
-    if (ended_ || closing_) return;
-    if (queue_.size() >= kMaxQueued) return end("it has stopped reading");
-    queue_.push_back(std::move(message));
-    if (queue_.size() == 1) write_next();
+  // Writes what the outbox has been left with.
+  void write() {
+    if (ended_) return;
+    const auto [state, error] = outbox_->resume();
+    ErrorCode ignored;
+    if (state == Outbox::State::kOverfull) {
+      end("it has stopped reading");
+    } else if (state == Outbox::State::kBroken) {
+      // Reading goes on for a moment: the peer's last words may say why it left.
+      end_after(0.05, system_message(error));
+    } else if (state == Outbox::State::kEmpty) {
+      if (closing_) socket_.shutdown(Socket::shutdown_send, ignored);
+    } else if (!std::exchange(awaits_room_, true)) {
+      socket_.async_wait(Socket::wait_write,
+                         pooled(memory_, [self = shared_from_this()](ErrorCode /*error*/) {
+                           self->awaits_room_ = false;
+                           self->write();
+                         }));
+    }
   }
 
   // Sends what is queued, and then waits for the peer to close. Closing at once could reset the
@@ -87,13 +105,16 @@ class Session : public std::enable_shared_from_this<Session> {
   void close(double patience_seconds) {
     if (ended_) return;
     end_after(patience_seconds, "it was closed");
-    if (!std::exchange(closing_, true) && queue_.empty()) write_next();
+    closing_ = true;
+    outbox_->seal();
+    write();
   }
 
   void end(const std::string& reason) {
     if (std::exchange(ended_, true)) return;
     const auto keep_alive = shared_from_this();
     ErrorCode ignored;
+    outbox_->close();
     socket_.close(ignored);
     timer_.cancel();
     const bool refused = !handshake_.refusal().empty();
@@ -102,14 +123,16 @@ class Session : public std::enable_shared_from_this<Session> {
   }
 
  private:
-  static constexpr size_t kMaxQueued = 1 << 16;
+  void send(Bytes header) {
+    if (outbox_->add({header})) write();
+  }
 
   // Asio's own condition moves at most 64 KiB a system call.
   static size_t until_done(const ErrorCode& error, size_t /*done*/) { return error ? 0 : 1 << 30; }
 
   // A handler that goes on with `step`, and ends the session on any error.
   auto then(void (Session::*step)()) {
-    return [self = shared_from_this(), step](ErrorCode error, size_t /*bytes*/) {
+    return pooled(memory_, [self = shared_from_this(), step](ErrorCode error, size_t /*bytes*/) {
       if (self->ended_) return;
       if (error) {
         return self->end(error == asio::error::eof ? "the connection closed" : error.message());
@@ -119,7 +142,7 @@ class Session : public std::enable_shared_from_this<Session> {
       } catch (const std::exception& failure) {
         self->end(failure.what());
       }
-    };
+    });
   }
 
   void read_prefix() {
@@ -132,6 +155,7 @@ class Session : public std::enable_shared_from_this<Session> {
     if (prefix_.header_bytes > limit || (!is_open() && prefix_.payload_bytes > 0)) {
       throw BadMessage("a frame is over the limit of {} bytes", limit);
     }
+    if (header_.capacity() > kUsualHeaderBytes) header_ = {};
     header_.reset(prefix_.header_bytes);
     asio::async_read(socket_, asio::buffer(header_.data(), header_.size()), until_done,
                      then(is_open() ? &Session::read_payload : &Session::greet));
@@ -139,7 +163,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   void greet() {
     if (!handshake_.refusal().empty()) return end("");
-    if (auto answer = handshake_.receive(header_.span())) send({std::move(*answer)});
+    if (auto answer = handshake_.receive(header_.span())) send(*answer);
     if (!handshake_.refusal().empty()) caller_ ? end("") : close(1);
     if (is_open()) {
       if (caller_ && !closing_) timer_.cancel();
@@ -160,7 +184,7 @@ class Session : public std::enable_shared_from_this<Session> {
       wake_after(prefix_.payload_bytes - done);
       return until_done(error, done);
     };
-    asio::async_read(socket_, incoming_, until_whole, then(&Session::deliver));
+    asio::async_read(socket_, std::span(incoming_), until_whole, then(&Session::deliver));
   }
 
   // Lets a large payload gather before this thread is woken, which would otherwise happen for
@@ -181,36 +205,13 @@ class Session : public std::enable_shared_from_this<Session> {
     read_prefix();
   }
 
-  void write_next() {
-    if (queue_.empty()) {
-      ErrorCode ignored;
-      if (closing_) socket_.shutdown(Socket::shutdown_send, ignored);
-      return;
-    }
-    const Outgoing& message = queue_.front();
-    sent_prefix_ = {.header_bytes = static_cast<uint32_t>(message.header.size())};
-    outgoing_.assign({asio::buffer(&sent_prefix_, sizeof sent_prefix_),
-                      asio::buffer(message.header.data(), message.header.size())});
-    for (const auto part : message.payload) {
-      outgoing_.emplace_back(part.data(), part.size());
-      sent_prefix_.payload_bytes += part.size();
-    }
-    // After a failed write, reading goes on: the peer's last words may say why it left.
-    asio::async_write(socket_, outgoing_, until_done,
-                      [self = shared_from_this()](ErrorCode error, size_t /*bytes*/) {
-                        if (self->ended_) return;
-                        if (error) return self->end_after(0.05, error.message());
-                        self->queue_.pop_front();
-                        self->write_next();
-                      });
-  }
-
   const ConnectionId id_;
   Socket socket_;
   asio::steady_timer timer_;
   Handshake handshake_;
   Receiver& receiver_;
   Hooks hooks_;
+  std::pmr::memory_resource& memory_;
   bool caller_ = false;
   bool has_spoken_ = false;
   bool closing_ = false;
@@ -222,9 +223,8 @@ class Session : public std::enable_shared_from_this<Session> {
   std::vector<std::span<std::byte>> places_;
   std::vector<asio::mutable_buffer> incoming_;
 
-  std::deque<Outgoing> queue_;
-  Prefix sent_prefix_;
-  std::vector<asio::const_buffer> outgoing_;
+  const std::shared_ptr<Outbox> outbox_ = std::make_shared<Outbox>();
+  bool awaits_room_ = false;
 };
 
 }  // namespace flotilla::net

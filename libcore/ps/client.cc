@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "schemas/parameters_generated.h"
-
 namespace flotilla::ps {
 namespace {
 
@@ -17,7 +15,9 @@ std::span<Float> rows_of(const KeyPlan& keys, size_t server, Float* rows) {
 }  // namespace
 
 Client::Client(const Layout& layout, Options options, Pulse& pulse)
-    : options_(std::move(options)), pulse_(pulse), network_(options_.token) {
+    : options_(std::move(options)),
+      pulse_(pulse),
+      network_(options_.token, false, net::Network::Traffic::kTensors) {
   network_.set_link_timeout(options_.connect_seconds);
   for (size_t server = 0; server < options_.servers.size(); ++server) {
     Link link{
@@ -40,12 +40,26 @@ Client::~Client() {
   network_.shut_down();
 }
 
-uint64_t Client::expect(Pending pending) {
-  const std::lock_guard lock(mutex_);
-  ++pending.ticket->pending_;
-  pending_.emplace(++last_number_, std::move(pending));
-  show_waiting();
-  return last_number_;
+void Client::send(wire::RequestT& request, const table::Keys& keys, std::span<const float> rows,
+                  const float* dense, const Pending& pending) {
+  thread_local std::vector<uint32_t> counts;
+  thread_local std::vector<net::Bytes> payload;
+  const Link& link = links_[pending.server];
+  payload.assign({std::as_bytes(keys.ids), std::as_bytes(rows)});
+  for (const Run run : link.dense) {
+    if (dense != nullptr) payload.push_back(std::as_bytes(std::span(dense + run.offset, run.size)));
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    ++pending.ticket->pending_;
+    pending_.emplace(request.number = ++last_number_, pending);
+    for (const net::Bytes part : payload) request_bytes_ += part.size();
+    show_waiting();
+  }
+  counts.assign(keys.counts.begin(), keys.counts.end());
+  request.counts.swap(counts);
+  network_.send(link.connection, {net::packed(request), payload});
+  request.counts.swap(counts);
 }
 
 void Client::show_waiting() {
@@ -54,45 +68,35 @@ void Client::show_waiting() {
 }
 
 void Client::pull(Ticket& ticket, const KeyPlan& keys, const Pull& pull) {
+  wire::RequestT request{.verb = wire::Verb::Pull,
+                         .step = pull.step,
+                         .lane = static_cast<uint32_t>(pull.lane),
+                         .wants_dense = pull.dense != nullptr,
+                         .creates_rows = pull.creates_rows};
   for (size_t server = 0; server < links_.size(); ++server) {
-    Pending pending{&ticket, server, {std::as_writable_bytes(rows_of(keys, server, pull.rows))}};
-    for (const Run run : links_[server].dense) {
-      if (pull.dense == nullptr) break;
-      pending.places.push_back(
-          std::as_writable_bytes(std::span(pull.dense + run.offset, run.size)));
-    }
-    const table::Keys wanted = keys.keys(server);
-    const wire::RequestT request{.verb = wire::Verb::Pull,
-                                 .number = expect(std::move(pending)),
-                                 .step = pull.step,
-                                 .lane = static_cast<uint32_t>(pull.lane),
-                                 .counts = {wanted.counts.begin(), wanted.counts.end()},
-                                 .wants_dense = pull.dense != nullptr,
-                                 .creates_rows = pull.creates_rows};
-    network_.send(links_[server].connection, {net::packed(request), {std::as_bytes(wanted.ids)}});
+    send(request, keys.keys(server), {}, nullptr,
+         {&ticket, server, rows_of(keys, server, pull.rows), pull.dense});
   }
 }
 
 void Client::push(Ticket& ticket, const KeyPlan& keys, const Push& push) {
+  wire::RequestT request{.verb = wire::Verb::Push,
+                         .step = push.step,
+                         .lane = static_cast<uint32_t>(push.lane),
+                         .examples = static_cast<uint32_t>(push.examples),
+                         .dense_lanes = static_cast<uint32_t>(push.dense_lanes),
+                         .lanes = static_cast<uint32_t>(push.lanes)};
   for (size_t server = 0; server < links_.size(); ++server) {
-    const table::Keys pushed = keys.keys(server);
-    const wire::RequestT request{.verb = wire::Verb::Push,
-                                 .number = expect({&ticket, server}),
-                                 .step = push.step,
-                                 .lane = static_cast<uint32_t>(push.lane),
-                                 .counts = {pushed.counts.begin(), pushed.counts.end()},
-                                 .examples = static_cast<uint32_t>(push.examples),
-                                 .dense_lanes = static_cast<uint32_t>(push.dense_lanes),
-                                 .lanes = static_cast<uint32_t>(push.lanes)};
-    net::Outgoing message{
-        net::packed(request),
-        {std::as_bytes(pushed.ids), std::as_bytes(rows_of(keys, server, push.rows))}};
-    for (const Run run : links_[server].dense) {
-      if (push.dense_lanes == 0) break;
-      message.payload.push_back(std::as_bytes(std::span(push.dense + run.offset, run.size)));
-    }
-    network_.send(links_[server].connection, std::move(message));
+    send(request, keys.keys(server), rows_of(keys, server, push.rows),
+         push.dense_lanes > 0 ? push.dense : nullptr, {&ticket, server});
   }
+}
+
+void Client::count(Counters& counters) {
+  const std::lock_guard lock(mutex_);
+  counters["requests"] = last_number_;
+  counters["request_bytes"] = request_bytes_;
+  counters["reply_bytes"] = reply_bytes_;
 }
 
 bool Client::wait(Ticket& ticket) {
@@ -125,18 +129,27 @@ void Client::place(net::ConnectionId from, std::span<const std::byte> header,
   if (found == pending_.end() || links_[found->second.server].connection != from || failure_) {
     throw net::BadMessage("it sent a reply that was not asked for");
   }
-  into = found->second.places;
+  const Pending& pending = found->second;
+  into.push_back(std::as_writable_bytes(pending.rows));
+  for (const Run run : links_[pending.server].dense) {
+    if (pending.dense == nullptr) break;
+    into.push_back(std::as_writable_bytes(std::span(pending.dense + run.offset, run.size)));
+  }
+  reply_bytes_ += payload_bytes;
   for (const auto part : into) payload_bytes -= part.size();
   if (payload_bytes != 0) throw net::BadMessage("it sent a reply of the wrong size");
 }
 
 void Client::received(net::ConnectionId /*from*/, Buffer<std::byte>& header) {
   const auto& reply = net::verified<wire::Reply>(header.span());
-  const std::lock_guard lock(mutex_);
-  Ticket& ticket = *pending_.extract(reply.number()).mapped().ticket;
+  std::unique_lock lock(mutex_);
+  Ticket& ticket = *pending_.at(reply.number()).ticket;
+  pending_.erase(reply.number());
   ticket.finite_ = ticket.finite_ && reply.finite();
   show_waiting();
-  if (--ticket.pending_ == 0) changed_.notify_all();
+  if (--ticket.pending_ > 0) return;
+  lock.unlock();
+  changed_.notify_all();
 }
 
 void Client::closed(net::ConnectionId connection, const std::string& reason) {

@@ -3,12 +3,15 @@
 #include <condition_variable>
 #include <exception>
 #include <map>
+#include <memory_resource>
 #include <mutex>
 #include <string>
 #include <vector>
 
+#include "base/counters.h"
 #include "cluster/peer.h"
 #include "ps/key_plan.h"
+#include "schemas/parameters_generated.h"
 
 namespace flotilla::ps {
 
@@ -66,6 +69,9 @@ class Client final : net::Receiver {
   // Closes all connections, and makes every wait throw the first `cause` that was given.
   void abort(const std::exception_ptr& cause);
 
+  // The requests so far, and the payloads' bytes each way.
+  void count(Counters& counters);
+
  private:
   struct Link {
     net::ConnectionId connection = 0;
@@ -74,10 +80,12 @@ class Client final : net::Receiver {
   struct Pending {
     Ticket* ticket;
     size_t server;
-    std::vector<std::span<std::byte>> places;
+    std::span<float> rows;  // Where the reply goes.
+    float* dense = nullptr;
   };
 
-  uint64_t expect(Pending pending);
+  void send(wire::RequestT& request, const table::Keys& keys, std::span<const float> rows,
+            const float* dense, const Pending& pending);
   void fail(const std::exception_ptr& cause);
   void show_waiting();
 
@@ -93,8 +101,11 @@ class Client final : net::Receiver {
   std::mutex mutex_;  // Guards the tickets too.
   std::condition_variable changed_;
   std::vector<Link> links_;  // Constant once all are connected.
-  std::map<uint64_t, Pending> pending_;
+  std::pmr::unsynchronized_pool_resource memory_;
+  std::pmr::map<uint64_t, Pending> pending_{&memory_};
   uint64_t last_number_ = 0;
+  uint64_t request_bytes_ = 0;
+  uint64_t reply_bytes_ = 0;
   std::exception_ptr failure_;
 
   net::Network network_;

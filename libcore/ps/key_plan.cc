@@ -4,36 +4,59 @@
 
 namespace flotilla::ps {
 
-// Sets each of the table's cells in `places_` to its id's position in `distinct_`, from 1.
+// Appends the table's ids to `distinct_`, and sets each of its cells in `places_` to its id's
+// position there. Whether an id is new is hard to foresee, so no branch depends on that.
 void KeyPlan::find_distinct(size_t table, size_t examples, const uint64_t* ids,
                             const uint8_t* present) {
   const std::vector<size_t>& columns = layout_.tables[table].columns;
-  slots_.assign(std::bit_ceil(2 * examples * columns.size() + 1), 0);
+  const size_t stride = layout_.sparse_columns;
+  slots_.reset_to_zeros(std::bit_ceil(4 * examples * columns.size() + 2));
   const size_t mask = slots_.size() - 1;
+  const int shift = std::countl_zero(mask);
+  uint32_t* slots = slots_.data();
+  uint32_t* places = places_.data();
+  uint64_t* distinct = distinct_.data();
+  uint32_t next = table_starts_.back();
   for (const size_t column : columns) {
-    for (size_t example = 0; example < examples; ++example) {
-      const size_t cell = example * layout_.sparse_columns + column;
+    for (size_t cell = column; cell < examples * stride; cell += stride) {
+      places[cell] = 0;
       if (present[cell] == 0) continue;
-      const uint64_t id = ids[cell];
-      size_t at = mix(id) & mask;
-      while (slots_[at] != 0 && distinct_[slots_[at] - 1].id != id) at = (at + 1) & mask;
-      if (slots_[at] == 0) {
-        const size_t group =
-            shards_.server_of_shard[table::shard_of(id)] * layout_.tables.size() + table;
-        distinct_.push_back({id, static_cast<uint32_t>(group), counts_[group]++});
-        slots_[at] = static_cast<uint32_t>(distinct_.size());
-      }
-      places_[cell] = slots_[at];
+      const uint64_t id = distinct[next] = ids[cell];
+      const auto held_at = [&](size_t at) {
+        return slots[at] | (next & (0U - (slots[at] == 0 ? 1U : 0U)));
+      };
+      size_t at = id * 0x9E3779B97F4A7C15 >> shift;
+      while (distinct[held_at(at)] != id) at = (at + 1) & mask;
+      const uint32_t position = places[cell] = held_at(at);
+      slots[at] = position;
+      next += position == next ? 1 : 0;
+    }
+  }
+  table_starts_.push_back(next);
+}
+
+// Calls `visit(position, group)` for each distinct id, where a group is one table on one pserver.
+template <class Visit>
+void KeyPlan::for_distinct(const Visit& visit) const {
+  const size_t tables = layout_.tables.size();
+  for (size_t table = 0; table < tables; ++table) {
+    for (size_t at = table_starts_[table], end = table_starts_[table + 1]; at < end; ++at) {
+      const size_t server =
+          shards_.servers == 1 ? 0 : shards_.server_of_shard[table::shard_of(distinct_.data()[at])];
+      visit(at, server * tables + table);
     }
   }
 }
 
 void KeyPlan::build(size_t examples, const uint64_t* ids, const uint8_t* present) {
   const size_t tables = layout_.tables.size();
-  counts_.assign(shards_.servers * tables, 0);
-  places_.assign(examples * layout_.sparse_columns, 0);
-  distinct_.clear();
+  const size_t cells = examples * layout_.sparse_columns;
+  places_.resize(cells);
+  distinct_.reset(cells + 1);
+  table_starts_.assign(1, 1);
   for (size_t table = 0; table < tables; ++table) find_distinct(table, examples, ids, present);
+  counts_.assign(shards_.servers * tables, 0);
+  for_distinct([&](size_t /*position*/, size_t group) { ++counts_[group]; });
 
   id_starts_.assign(1, 0);
   row_starts_.assign(1, layout_.widest_row());
@@ -50,20 +73,22 @@ void KeyPlan::build(size_t examples, const uint64_t* ids, const uint8_t* present
     row_starts_.push_back(row);
   }
 
-  ids_.resize(distinct_.size());
-  place_of_.assign(1, 0);
-  for (const auto& [id, group, rank] : distinct_) {
-    const GroupStart& start = groups_[group];
-    ids_[start.id + rank] = id;
-    place_of_.push_back(static_cast<uint32_t>(start.row + rank * start.width));
-  }
-  for (uint32_t& place : places_) place = place_of_[place];
+  ids_.reset(cells);
+  place_of_.reset(cells + 1);
+  place_of_.data()[0] = 0;
+  for_distinct([&](size_t position, size_t group) {
+    Cursor& next = groups_[group];
+    ids_.data()[next.id++] = distinct_.data()[position];
+    place_of_.data()[position] = static_cast<uint32_t>(next.row);
+    next.row += next.width;
+  });
+  for (uint32_t& place : places_) place = place_of_.data()[place];
 }
 
 table::Keys KeyPlan::keys(size_t server) const {
   const size_t tables = layout_.tables.size();
   return {std::span(counts_).subspan(server * tables, tables),
-          std::span(ids_).subspan(id_starts_[server], id_starts_[server + 1] - id_starts_[server])};
+          ids_.span().subspan(id_starts_[server], id_starts_[server + 1] - id_starts_[server])};
 }
 
 }  // namespace flotilla::ps

@@ -27,30 +27,29 @@ class KeyPlan {
   const uint32_t* places() const { return places_.data(); }
 
  private:
-  struct Distinct {
-    uint64_t id;
-    uint32_t group;  // server * tables + table
-    uint32_t rank;   // Within the group.
-  };
-  struct GroupStart {
+  // Where the next id of a group, and its row, will go.
+  struct Cursor {
     size_t id;
     size_t row;
     size_t width;
   };
   void find_distinct(size_t table, size_t examples, const uint64_t* ids, const uint8_t* present);
+  template <class Visit>
+  void for_distinct(const Visit& visit) const;
 
   const Layout& layout_;
   const cluster::ShardMap& shards_;
   std::vector<uint32_t> counts_;  // For each group.
-  std::vector<uint64_t> ids_;
+  Buffer<uint64_t> ids_;
   std::vector<size_t> id_starts_;  // For each pserver, and the total.
   std::vector<size_t> row_starts_;
   std::vector<uint32_t> places_;
 
-  std::vector<Distinct> distinct_;
-  std::vector<uint32_t> slots_;  // A hash table of positions in `distinct_`, counted from 1.
-  std::vector<GroupStart> groups_;
-  std::vector<uint32_t> place_of_;
+  Buffer<uint64_t> distinct_;  // Table after table, from position 1.
+  std::vector<uint32_t> table_starts_;
+  Buffer<uint32_t> slots_;  // A hash table of positions in `distinct_`.
+  std::vector<Cursor> groups_;
+  Buffer<uint32_t> place_of_;
 };
 
 }  // namespace flotilla::ps

@@ -1,6 +1,7 @@
 #include "ps/server.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <utility>
 
@@ -32,8 +33,10 @@ void Server::handle(net::Letter letter) {
     attached_.erase(letter.from);
     return;
   }
-  wire::RequestT request;
-  net::verified<wire::Request>(letter.header.span()).UnPackTo(&request);
+  wire::RequestT& request = request_;
+  request.job_id.clear();  // Unpacking skips what is absent.
+  request.counts.clear();
+  net::verified<wire::Request>(letter.header->span()).UnPackTo(&request);
   if (request.verb == wire::Verb::Attach && request.job_id == options_.job_id) {
     attached_.insert(letter.from);
   } else if (!attached_.contains(letter.from)) {
@@ -48,11 +51,10 @@ void Server::handle(net::Letter letter) {
 }
 
 size_t Server::row_floats(const std::vector<uint32_t>& counts) const {
-  const std::vector<TableLayout>& tables = store_.layout().tables;
-  if (counts.size() != tables.size()) throw net::BadMessage("a request has other tables");
-  size_t floats = 0;
-  for (size_t t = 0; t < tables.size(); ++t) floats += counts[t] * tables[t].width;
-  return floats;
+  if (counts.size() != store_.layout().tables.size()) {
+    throw net::BadMessage("a request has other tables");
+  }
+  return store_.row_floats(counts);
 }
 
 // The ids that start the payload, once its size and their shards have been checked.
@@ -65,6 +67,7 @@ table::Keys Server::keys(const net::Letter& letter, const std::vector<uint32_t>&
   }
   if (count == 0) return {counts, {}};
   const std::span ids(reinterpret_cast<const uint64_t*>(letter.payload->data()), count);
+  if (store_.shards().all()) return {counts, ids};
   for (const uint64_t id : ids) {
     if (!store_.shards()[table::shard_of(id)]) throw net::BadMessage("an id is another pserver's");
   }
@@ -86,11 +89,8 @@ void Server::pull(const net::Letter& letter, const wire::RequestT& request) {
       throw net::BadMessage("a pull is for step {}, but step {} is open", request.step, step_);
     }
   }
-  // The reply is a copy, since the next request may change the weights while it is on its way.
-  net::Outgoing reply{net::packed(wire::ReplyT{.number = request.number})};
-  reply.lease =
-      buffers_.take((rows + (request.wants_dense ? store_.dense_floats() : 0)) * sizeof(float));
-  reply.payload = {reply.lease->span()};
+  // Rows are copied, since the next request may change them while the reply is on its way.
+  net::Outgoing reply{.lease = buffers_.take(rows * sizeof(float))};
   auto* floats = reinterpret_cast<float*>(reply.lease->data());
   using Unknown = table::Store::Unknown;
   if (request.creates_rows) {
@@ -102,30 +102,46 @@ void Server::pull(const net::Letter& letter, const wire::RequestT& request) {
   } else {
     store_.read_rows(wanted, Unknown::kZeros, floats);
   }
-  if (request.wants_dense) store_.read_dense(floats + rows);
+  std::array<net::Bytes, 2> payload{reply.lease->span()};
+  if (request.wants_dense) {
+    payload[1] = std::as_bytes(store_.dense().weights());
+    reply.loan = store_.dense().lend();
+  }
+  reply.header = net::packed(wire::ReplyT{.number = request.number});
+  reply.payload = payload;
   send_(letter.from, std::move(reply));
 }
 
-void Server::push(net::Letter& letter, wire::RequestT& request) {
+// Fills in all of `push` but the payload, which it returns.
+net::BufferPool::Lease Server::take(net::Letter& letter, const wire::RequestT& request,
+                                    Push& push) {
   const bool has_dense = request.dense_lanes > 0;
-  const size_t end_lane = size_t{request.lane} + request.lanes;
-  if (request.lanes == 0 || end_lane > options_.lanes ||
-      (!options_.synchronous && (!has_dense || request.lanes > 1))) {
-    throw net::BadMessage("a push is not for a lane of this job");
-  }
   const size_t rows = row_floats(request.counts);
-  Push push{.counts = std::move(request.counts),
-            .dense_lanes = request.dense_lanes,
-            .examples = request.examples};
+  push.counts = request.counts;
+  push.dense_lanes = request.dense_lanes;
+  push.examples = request.examples;
   const table::Keys pushed =
-      keys(letter, push.counts, rows + (has_dense ? store_.dense_floats() : 0));
-  push.payload = letter.payload ? std::move(letter.payload) : buffers_.take(sizeof(float));
-  auto* floats = reinterpret_cast<float*>(push.payload->data() + pushed.ids.size_bytes());
+      keys(letter, push.counts, rows + (has_dense ? store_.dense().size() : 0));
+  auto payload = letter.payload ? std::move(letter.payload) : buffers_.take(sizeof(float));
+  auto* floats = reinterpret_cast<float*>(payload->data() + pushed.ids.size_bytes());
   push.gradient = {request.lane, pushed, floats, has_dense ? floats + rows : nullptr};
 
   const Pulled& kept = pulled(request);
-  if (kept.counts == push.counts && std::ranges::equal(kept.ids, pushed.ids)) push.rows = kept.rows;
-  if (!push.rows.empty()) push.gradient.found = push.rows.data();
+  if (kept.counts == push.counts && std::ranges::equal(kept.ids, pushed.ids)) {
+    push.rows = kept.rows;
+    push.gradient.found = push.rows.data();
+  }
+  return payload;
+}
+
+void Server::push(net::Letter& letter, const wire::RequestT& request) {
+  const size_t end_lane = size_t{request.lane} + request.lanes;
+  if (request.lanes == 0 || end_lane > options_.lanes ||
+      (!options_.synchronous && (request.dense_lanes == 0 || request.lanes > 1))) {
+    throw net::BadMessage("a push is not for a lane of this job");
+  }
+  Push& push = arriving_;
+  net::BufferPool::Lease payload = take(letter, request, push);
 
   const Caller caller{letter.from, request.number};
   const bool repeated = request.step < next_step_[request.lane];
@@ -150,7 +166,8 @@ void Server::push(net::Letter& letter, wire::RequestT& request) {
     if (std::exchange(next_step_[lane], step_ + 1) > step_)
       throw net::BadMessage("two pushes hold one lane");
   }
-  pushes_[request.lane] = std::move(push);
+  push.payload = std::move(payload);
+  std::swap(pushes_[request.lane], push);
   lanes_in_ += request.lanes;
   if (lanes_in_ == options_.lanes) stage_step();
 }
@@ -171,9 +188,9 @@ void Server::stage_step() {
 
 void Server::commit_step() {
   uint64_t examples = 0;
-  for (const Push& push : pushes_) examples += push.examples;
+  for (const Push& push : pushes_) examples += push.payload ? push.examples : 0;
   store_.commit(examples);
-  for (Push& push : pushes_) push = {};
+  for (Push& push : pushes_) push.payload.reset();
   lanes_in_ = 0;
   phase_ = Phase::kCollecting;
   ++step_;

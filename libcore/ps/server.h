@@ -36,8 +36,9 @@ class Server {
   void handle(net::Letter letter);
 
  private:
+  // Its vectors keep their memory from step to step.
   struct Push {
-    net::BufferPool::Lease payload;
+    net::BufferPool::Lease payload;  // Null if the lane has not pushed.
     std::vector<uint32_t> counts;
     std::vector<float*> rows;
     table::LaneGradient gradient;
@@ -60,7 +61,8 @@ class Server {
                    size_t trailing_floats) const;
   Pulled& pulled(const wire::RequestT& request);
   void pull(const net::Letter& letter, const wire::RequestT& request);
-  void push(net::Letter& letter, wire::RequestT& request);
+  net::BufferPool::Lease take(net::Letter& letter, const wire::RequestT& request, Push& push);
+  void push(net::Letter& letter, const wire::RequestT& request);
   void stage_step();
   void commit_step();
   void answer(Caller caller, bool finite);
@@ -72,6 +74,8 @@ class Server {
   std::set<net::ConnectionId> attached_;
   std::vector<uint64_t> next_step_;  // For each lane, the first step that has not been pushed.
   std::vector<Pulled> pulled_;
+  wire::RequestT request_;
+  Push arriving_;
 
   // The open synchronous step.
   enum class Phase { kCollecting, kStaged, kNotFinite };

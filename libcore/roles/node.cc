@@ -122,7 +122,7 @@ class Node : public std::enable_shared_from_this<Node> {
                                    now - heard_at));
       }
       if (letter) {
-        cluster::Message message = cluster::decode(letter->header.span());
+        cluster::Message message = cluster::decode(letter->header->span());
         if (const wire::StopT* stop = message.AsStop()) {
           return {stop->outcome, stop->message.empty() ? "the job is finished" : stop->message};
         }

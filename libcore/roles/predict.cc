@@ -22,9 +22,9 @@ class Scorer {
         executor_(*job_.graph, backend::cpu_device()) {
     model.load(store_, pulse);
     weights_.reset_to_zeros(job_.layout.dense_size);
-    for (size_t b = 0; b < store_.blocks().size(); ++b) {
-      std::ranges::copy(store_.block_weights(b),
-                        weights_.data() + store_.blocks()[b].start(job_.layout));
+    for (size_t b = 0; b < store_.dense().blocks().size(); ++b) {
+      std::ranges::copy(store_.dense().weights(b),
+                        weights_.data() + store_.dense().blocks()[b].start(job_.layout));
     }
   }
 

@@ -46,7 +46,7 @@ class Switchboard {
     if (!letter || caught_signal() != 0) return;
     if (letter->closed) return on_closed(letter->from, *letter->closed);
     try {
-      on_message(letter->from, cluster::decode(letter->header.span()));
+      on_message(letter->from, cluster::decode(letter->header->span()));
     } catch (const net::BadMessage& error) {
       close(letter->from);
       on_closed(letter->from, error.what());

@@ -16,7 +16,7 @@ ShardHost::ShardHost(Assignment& own)
     : own_(own),
       job_(own.job),
       mailbox_(ps::max_request_header_bytes(job_.layout), 0),
-      network_(own.environment.token, job_.cluster.trust_network) {
+      network_(own.environment.token, job_.cluster.trust_network, net::Network::Traffic::kTensors) {
   own.check_output();
   address_ = own.listen(network_, mailbox_, "-shards");
 }

@@ -22,7 +22,7 @@ cluster::Message ask(const net::Address& address, const std::string& token) {
     const auto letter = mailbox.letters().pop_within(kPatienceSeconds);
     if (!letter) throw Error("it does not answer");
     if (letter->closed) throw Error("{}", *letter->closed);
-    cluster::Message answer = cluster::decode(letter->header.span());
+    cluster::Message answer = cluster::decode(letter->header->span());
     if (answer.AsStatus() == nullptr) throw Error("its answer is no status");
     return answer;
   } catch (const InputError& error) {

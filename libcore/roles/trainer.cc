@@ -127,6 +127,7 @@ std::unique_ptr<wire::SavedPartT> Trainer::save() {
 
 Counters Trainer::counters() const {
   Counters counters;
+  if (client_) client_->count(counters);
   if (reducer_) reducer_->count(counters);
   if (replica_) replica_->count(counters);
   return counters;

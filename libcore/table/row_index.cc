@@ -1,40 +1,89 @@
 #include "table/row_index.h"
 
-#include <algorithm>
-
 #include "base/error.h"
 
 namespace flotilla::table {
+namespace {
 
-float* RowIndex::insert(uint64_t id, size_t floats, Arena& arena) {
-  if (4 * (size_ + 1) > 3 * slots_.size()) grow(arena);
-  float* row = arena.allocate_row(kIdFloats + floats) + kIdFloats;
-  std::memcpy(row - kIdFloats, &id, sizeof id);
-  link(row);
-  ++size_;
-  return row;
+constexpr size_t kChunkFloats = 32 << 10;  // At most, unless one row is longer.
+constexpr unsigned kMostDepth = 24;        // The rest of a tag chooses the bucket.
+
+[[noreturn]] void refuse_full() {
+  throw Error(
+      "a table has more rows than one thread of a pserver can hold, which is 4 billion; add "
+      "pservers, or raise their trainer.thread_num");
 }
 
-void RowIndex::link(const float* row) {
-  const auto address = reinterpret_cast<uint64_t>(row);
-  invariant(address <= kAddressMask);
-  const uint64_t hash = mix(id_of(row));
-  size_t at = home(hash);
-  while (slots_[at] != 0) at = next(at);
-  slots_[at] = address | tag(hash);
+}  // namespace
+
+RowIndex::RowIndex(size_t row_floats, Arena& arena)
+    : arena_(arena),
+      stride_(kIdFloats + row_floats),
+      chunk_bits_(static_cast<unsigned>(std::bit_width(kChunkFloats / stride_ / 2))),
+      chunk_mask_((size_t{1} << chunk_bits_) - 1),
+      directory_{make_segment(0)} {}
+
+RowIndex::Segment* RowIndex::make_segment(unsigned depth) {
+  auto* segment = static_cast<Segment*>(arena_.allocate(sizeof(Segment)));
+  segment->depth = depth;
+  return segment;
 }
 
-// By half, so that slots cost between 11 and 16 bytes a row.
-void RowIndex::grow(Arena& arena) {
-  constexpr size_t kAhead = 16;
-  const std::span<uint64_t> old = slots_;
-  slots_ = arena.allocate_slots(std::max<size_t>(8, old.size() + old.size() / 2));
-  const std::span<uint64_t> used(old.begin(), std::remove(old.begin(), old.end(), 0));
-  for (size_t i = 0; i < used.size(); ++i) {
-    if (i + kAhead < used.size()) prefetch(row_in(used[i + kAhead]) - kIdFloats);
-    link(row_in(used[i]));
+float* RowIndex::find(uint64_t id, uint64_t hash) const {
+  const uint32_t tag = tag_of(hash);
+  const Segment& segment = segment_of(tag);
+  for (size_t at = tag;; ++at) {
+    const Bucket& bucket = segment.buckets[at % kBuckets];
+    for (uint32_t bits = match_8(bucket.tags.data(), tag); bits != 0; bits &= bits - 1) {
+      float* found = row(bucket.numbers[std::countr_zero(bits)]);
+      if (id_of(found) == id) return found;
+    }
+    if (bucket.tags.back() == 0) return nullptr;
   }
-  arena.recycle(old);
+}
+
+float* RowIndex::insert(uint64_t id, uint64_t hash) {
+  const uint32_t tag = tag_of(hash);
+  if (size_ > UINT32_MAX) refuse_full();
+  while (segment_of(tag).size >= kBuckets * 6) split(tag);
+  if (size_ >> chunk_bits_ == chunks_.size()) {
+    chunks_.push_back(static_cast<float*>(arena_.allocate(stride_ * sizeof(float) << chunk_bits_)));
+  }
+  link(tag, static_cast<uint32_t>(size_));
+  float* made = row(size_++);
+  std::memcpy(made - kIdFloats, &id, sizeof id);
+  return made;
+}
+
+void RowIndex::link(uint32_t tag, uint32_t number) {
+  Segment& segment = segment_of(tag);
+  size_t at = tag;
+  while (segment.buckets[at % kBuckets].tags.back() != 0) ++at;
+  Bucket& bucket = segment.buckets[at % kBuckets];
+  const auto free = static_cast<size_t>(std::countr_zero(match_8(bucket.tags.data(), 0)));
+  bucket.tags[free] = tag;
+  bucket.numbers[free] = number;
+  ++segment.size;
+}
+
+void RowIndex::split(uint32_t tag) {
+  Segment& lower = segment_of(tag);
+  const Segment old = lower;
+  if (old.depth == kMostDepth) refuse_full();
+  if (old.depth == depth_) {
+    directory_.resize(2 * directory_.size());
+    for (size_t at = directory_.size(); at-- > 0;) directory_[at] = directory_[at / 2];
+    ++depth_;
+  }
+  const size_t half = size_t{1} << (depth_ - old.depth - 1);
+  std::fill_n(&directory_[position_of(tag) / (2 * half) * (2 * half) + half], half,
+              make_segment(old.depth + 1));
+  lower = {.depth = old.depth + 1};
+  for (const Bucket& bucket : old.buckets) {
+    for (size_t i = 0; i < bucket.tags.size() && bucket.tags[i] != 0; ++i) {
+      link(bucket.tags[i], bucket.numbers[i]);
+    }
+  }
 }
 
 }  // namespace flotilla::table

@@ -1,78 +1,90 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <span>
+#include <vector>
 
-#include "base/hash.h"
+#include "base/match.h"
 #include "base/prefetch.h"
 #include "table/arena.h"
 
 namespace flotilla::table {
 
-// Finds the rows of one shard of one table by id.
+// Rows of one table, found by id or by the order in which they came. A row lies in an arena, just
+// after its id, and never moves.
 //
-// A row lies in an arena, just after its id, and never moves. The index is an open-addressed array
-// of 8-byte slots: a 48-bit address, and 16 bits of the hash that spare most false visits to a
-// row. An empty slot is zero, so no id is reserved. Growing rewrites this one index only.
+// The index is extendible hashing. An entry is a row's number and its tag, which is 32 bits of its
+// hash. The tag's top bits choose a segment, and its low bits a bucket there. A full segment splits
+// in two by tags alone, so growing takes microseconds at any size. Segments are 3/8 to 3/4 full,
+// which costs 11 to 21 bytes a row. A `hash` is always `mix(id)`.
 class RowIndex {
  public:
+  RowIndex(size_t row_floats, Arena& arena);
+
   static uint64_t id_of(const float* row) {
     uint64_t id = 0;
     std::memcpy(&id, row - kIdFloats, sizeof id);
     return id;
   }
 
-  float* find(uint64_t id) const {
-    if (slots_.empty()) return nullptr;
-    const uint64_t hash = mix(id);
-    for (size_t at = home(hash); slots_[at] != 0; at = next(at)) {
-      if (has_tag(slots_[at], hash) && id_of(row_in(slots_[at])) == id) return row_in(slots_[at]);
-    }
-    return nullptr;
-  }
-
-  // A new row of zeros, for an id that has none. An index always gets the same arena.
-  float* insert(uint64_t id, size_t floats, Arena& arena);
-
-  // The two stages of fetching what `find(id)` will read.
-  void prefetch_slot(uint64_t id) const { prefetch(slots_.data() + home(mix(id))); }
-  void prefetch_row(uint64_t id) const {
-    if (slots_.empty()) return;
-    const uint64_t hash = mix(id);
-    size_t at = home(hash);
-    while (slots_[at] != 0 && !has_tag(slots_[at], hash)) at = next(at);
-    if (slots_[at] == 0) return;
-    prefetch(row_in(slots_[at]) - kIdFloats);
-    prefetch(row_in(slots_[at]) + 16 - kIdFloats);
-  }
-
-  template <class Visit>
-  void for_each(const Visit& visit) const {
-    for (const uint64_t slot : slots_) {
-      if (slot != 0) visit(row_in(slot));
-    }
-  }
-
   size_t size() const { return size_; }
+  float* row(size_t number) const {
+    return chunks_[number >> chunk_bits_] + (number & chunk_mask_) * stride_ + kIdFloats;
+  }
+
+  float* find(uint64_t id, uint64_t hash) const;
+  // A new row of zeros, for an id that has none.
+  float* insert(uint64_t id, uint64_t hash);
+
+  // The stages of a search that does not wait for memory. The guess is nearly always the row, if
+  // there is one. It may be null.
+  void prefetch_bucket(uint64_t hash) const { prefetch(&home(tag_of(hash))); }
+  float* guess(uint64_t hash) const {
+    const Bucket& bucket = home(tag_of(hash));
+    const uint32_t matches = match_8(bucket.tags.data(), tag_of(hash));
+    return matches != 0 ? row(bucket.numbers[std::countr_zero(matches)]) : nullptr;
+  }
+  // Of its id and its first `floats`, or as many of those as a few cache lines hold.
+  static void prefetch_row(const float* row, size_t floats) {
+    prefetch(row - kIdFloats);
+    prefetch(row + std::min<size_t>(floats - 1, 14));
+    prefetch(row + std::min<size_t>(floats - 1, 30));
+  }
 
  private:
   static constexpr size_t kIdFloats = 2;
-  static constexpr uint64_t kAddressMask = (uint64_t{1} << 48) - 1;
+  static constexpr size_t kBuckets = 256;  // In a segment.
 
-  // The hash's top byte chose the shard. Bits 0 to 31 choose the slot, and 32 to 47 are the tag.
-  size_t home(uint64_t hash) const { return ((hash & 0xFFFFFFFF) * slots_.size()) >> 32; }
-  size_t next(size_t at) const { return at + 1 == slots_.size() ? 0 : at + 1; }
-  static uint64_t tag(uint64_t hash) { return (hash << 16) & ~kAddressMask; }
-  static bool has_tag(uint64_t slot, uint64_t hash) { return (slot & ~kAddressMask) == tag(hash); }
-  static float* row_in(uint64_t slot) {
-    return reinterpret_cast<float*>(slot & kAddressMask);  // NOLINT(performance-no-int-to-ptr)
-  }
-  void link(const float* row);
-  void grow(Arena& arena);
+  // It fills from the front, and once full spills into the next. A tag of 0 is no entry.
+  struct Bucket {
+    std::array<uint32_t, 8> tags;
+    std::array<uint32_t, 8> numbers;
+  };
+  struct Segment {
+    std::array<Bucket, kBuckets> buckets;
+    size_t size;
+    unsigned depth;  // How many top bits its tags share.
+  };
 
-  std::span<uint64_t> slots_;
+  static uint32_t tag_of(uint64_t hash) { return std::max(static_cast<uint32_t>(hash), 1U); }
+  size_t position_of(uint32_t tag) const { return uint64_t{tag} << depth_ >> 32; }
+  Segment& segment_of(uint32_t tag) const { return *directory_[position_of(tag)]; }
+  const Bucket& home(uint32_t tag) const { return segment_of(tag).buckets[tag % kBuckets]; }
+  Segment* make_segment(unsigned depth);
+  void link(uint32_t tag, uint32_t number);
+  void split(uint32_t tag);
+
+  Arena& arena_;
+  const size_t stride_;
+  const unsigned chunk_bits_;
+  const size_t chunk_mask_;
+  std::vector<float*> chunks_;
+  std::vector<Segment*> directory_;  // For each value of a tag's top `depth_` bits.
+  unsigned depth_ = 0;
   size_t size_ = 0;
 };
 

@@ -4,11 +4,11 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <utility>
 #include <vector>
 
 #include "backend/device.h"
 #include "base/team.h"
+#include "table/dense_store.h"
 #include "table/row_index.h"
 #include "table/shards.h"
 #include "tensor/buffer.h"
@@ -52,19 +52,24 @@ class Store {
   const backend::HostDevice& device() const { return device_; }
   bool has_tables() const { return !options_.home || layout_.has_tables(*options_.home); }
 
-  const std::vector<Block>& blocks() const { return blocks_; }
-  std::span<float> block_weights(size_t block);
-  size_t dense_floats() const { return block_starts_.back(); }
-  void read_dense(float* out);
+  DenseStore& dense() { return dense_; }
 
+  // How many floats the rows of so many ids of each table are.
+  size_t row_floats(std::span<const uint32_t> counts) const;
   // Unless `found` is null it gets each id's row, which spares `stage` a second search.
   void read_rows(const Keys& keys, Unknown unknown, float* out, float** found = nullptr);
   // The weights of a row, which is created if there is none.
   float* row(size_t table, uint64_t id);
   size_t row_count(size_t table) const;
   size_t row_count() const;
-  // A table's rows in one shard, by rising id.
-  std::vector<std::pair<uint64_t, const float*>> sorted_rows(size_t table, size_t shard) const;
+  // Calls `visit(id, weights)` for each row of a table. The order lasts until a row is created.
+  template <class Visit>
+  void for_each_row(size_t table, const Visit& visit) const {
+    for (const Member& member : members_) {
+      const RowIndex& rows = member.tables[table];
+      for (size_t n = 0; n < rows.size(); ++n) visit(RowIndex::id_of(rows.row(n)), rows.row(n));
+    }
+  }
 
   // Sums the gradients, whose lanes rise, in tree order, and says whether the sum is finite. No
   // weight changes. The gradients must last until `commit`.
@@ -78,38 +83,48 @@ class Store {
     size_t parameter;
     backend::Segment segment;
   };
-  struct Table {
-    std::vector<RowRun> runs;
-    size_t row_floats = 0;  // Weights, then state.
-    std::vector<RowIndex> shards;
-  };
   struct Term {
     size_t lane;
     float* gradient;
     float* row = nullptr;
+    uint32_t next = 0;  // The position of the next term of this row, or 0.
+    bool is_first = true;
+  };
+  // An id that is being looked up.
+  struct Search {
+    uint64_t hash;
+    uint32_t position;  // Among the keys.
+    uint32_t table;
+    size_t offset;  // Of its row, among those of the keys.
+    float* row;
   };
   // What belongs to one thread of the team.
   struct Member {
     Arena arena;
-    size_t rows = 0;  // In the arena.
-    std::vector<size_t> positions;
-    std::vector<Term> terms;
+    std::vector<RowIndex> tables;
+    std::vector<Search> searches;
+    std::vector<std::vector<Term>> terms;  // For each table.
+    std::vector<Term> chain;
+    std::vector<uint32_t> slots;
     std::vector<backend::RowPair> additions;
     std::vector<std::vector<backend::RowPair>> staged;  // For each table.
-    std::vector<size_t> ids_done;                       // For each lane.
-    std::vector<size_t> floats_done;
     bool finite = true;
   };
 
   void lay_out_rows();
-  void lay_out_blocks();
-  size_t state_size(size_t parameter) const;
-  float* create_row(size_t table, uint64_t id);
+  bool owns(size_t member, uint64_t id) const {
+    return members_.size() == 1 || member_of_shard_[shard_of(id)] == member;
+  }
   template <class Visit>
-  void find_rows(size_t member, size_t table, std::span<const uint64_t> ids, Unknown unknown,
-                 const Visit& visit);
+  void for_own_keys(size_t member, const Keys& keys, const Visit& visit) const;
+  float* create_row(RowIndex& rows, size_t table, uint64_t id);
+  template <class Visit>
+  void find_rows(size_t member, const Keys& keys, Unknown unknown, const Visit& visit);
+  template <class Visit>
+  void for_own_rows(size_t member, const LaneGradient& gradient, const Visit& visit);
   void stage_dense(size_t member, std::span<const LaneGradient> gradients);
-  void stage_table(size_t member, size_t table, std::span<const LaneGradient> gradients);
+  void stage_rows(size_t member, std::span<const LaneGradient> gradients);
+  void sum_terms(Member& own, size_t table);
 
   const Layout& layout_;
   const Options options_;
@@ -119,10 +134,8 @@ class Store {
   std::array<size_t, kShards> member_of_shard_{};
   std::vector<uint64_t> seeds_;  // For each parameter.
 
-  std::vector<Table> tables_;
-  std::vector<Block> blocks_;
-  std::vector<size_t> block_starts_;       // Where each block is in a gradient, and the total.
-  std::vector<Buffer<float>> block_data_;  // Weights, then state.
+  std::vector<std::vector<RowRun>> runs_;  // For each table.
+  DenseStore dense_;
 
   const float* staged_dense_ = nullptr;
   uint64_t commits_ = 0;

@@ -5,6 +5,8 @@
 #include <new>
 #include <span>
 
+#include "base/host.h"
+
 namespace flotilla {
 
 // Uninitialised memory on a cache line. It keeps its capacity, so a steady step allocates nothing.
@@ -19,6 +21,7 @@ class Buffer {
     if (size > capacity_) {
       const size_t capacity = capacity_ == 0 ? size : size + size / 8;
       data_.reset(static_cast<T*>(::operator new(capacity * sizeof(T), kAlignment)));
+      prefer_huge_pages(data(), capacity * sizeof(T));
       capacity_ = capacity;
     }
     size_ = size;

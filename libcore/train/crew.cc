@@ -24,6 +24,11 @@ Run share(Run run, size_t member, size_t members) {
 
 }  // namespace
 
+size_t Crew::rounds_under_way(const Layout& layout, bool on_host, bool lockstep) {
+  constexpr size_t kMostDenseFloats = size_t{1} << 27;
+  return on_host && (lockstep || layout.dense_size > kMostDenseFloats) ? 1 : 3;
+}
+
 Crew::Crew(const Workplace& work, const Pass& pass, const Options& options)
     : work_(work),
       layout_(work.layout),
@@ -33,7 +38,7 @@ Crew::Crew(const Workplace& work, const Pass& pass, const Options& options)
       pulled_runs_(layout_.dense_runs(Home::kShards)),
       copies_(device_.make_queue()),
       team_(options.threads, "compute"),
-      rounds_(options.lockstep && device_.is_host() ? 1 : 3),
+      rounds_(rounds_under_way(layout_, device_.is_host(), options.lockstep)),
       veto_(device_, 1, "a flag"),
       reduced_([this](const backend::Device& queue, size_t bucket) { on_reduced(queue, bucket); }),
       metrics_(work.graph.signature().loss, work.lanes) {

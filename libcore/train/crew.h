@@ -26,6 +26,9 @@ class Crew {
     std::optional<uint64_t> evaluates_at;  // Unset when training.
   };
 
+  // Each round has its own dense weights and gradient, so over 512 MiB of those there is only one.
+  static size_t rounds_under_way(const Layout& layout, bool on_host, bool lockstep);
+
   Crew(const Workplace& work, const Pass& pass, const Options& options);
   void run();
   Metrics& metrics() { return metrics_; }

@@ -39,30 +39,35 @@ Replica::Replica(const Layout& layout, const backend::Device& device, Options op
 }
 
 void Replica::read_from(table::Store& store, Pulse& pulse) {
-  for (size_t b = 0; b < store.blocks().size(); ++b) {
-    const std::span<float> values = store.block_weights(b);
-    device_.transfer(weights() + store.blocks()[b].start(layout_), values.data(),
+  for (size_t b = 0; b < store.dense().blocks().size(); ++b) {
+    const std::span<float> values = store.dense().weights(b);
+    device_.transfer(weights() + store.dense().blocks()[b].start(layout_), values.data(),
                      values.size_bytes());
   }
   for (size_t t = 0; tables() != nullptr && t < layout_.tables.size(); ++t) {
-    for (size_t shard = 0; shard < table::kShards; ++shard) {
-      std::vector<uint64_t> ids;
-      std::vector<float> rows;
-      for (const auto& [id, row] : store.sorted_rows(t, shard)) {
-        ids.push_back(id);
-        rows.insert(rows.end(), row, row + layout_.tables[t].width);
-      }
+    constexpr size_t kRowsAtOnce = 1 << 16;
+    std::vector<uint64_t> ids;
+    std::vector<float> rows;
+    const auto put = [&] {
       tables()->put(device_, t, ids, rows);
+      ids.clear();
+      rows.clear();
       pulse.beat();
-    }
+    };
+    store.for_each_row(t, [&](uint64_t id, const float* row) {
+      ids.push_back(id);
+      rows.insert(rows.end(), row, row + layout_.tables[t].width);
+      if (ids.size() == kRowsAtOnce) put();
+    });
+    put();
   }
   device_.finish();
 }
 
 void Replica::write_to(table::Store& store, Pulse& pulse) {
-  for (size_t b = 0; b < store.blocks().size(); ++b) {
-    const std::span<float> values = store.block_weights(b);
-    device_.transfer(values.data(), weights() + store.blocks()[b].start(layout_),
+  for (size_t b = 0; b < store.dense().blocks().size(); ++b) {
+    const std::span<float> values = store.dense().weights(b);
+    device_.transfer(values.data(), weights() + store.dense().blocks()[b].start(layout_),
                      values.size_bytes());
   }
   for (size_t t = 0; tables() != nullptr && t < layout_.tables.size(); ++t) {

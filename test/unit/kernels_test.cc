@@ -115,6 +115,39 @@ TEST_CASE("pair products are the sum over all pairs of fields") {
   });
 }
 
+TEST_CASE("a product that skips zeros is the plain product") {
+  const auto [rows, inner] =
+      GENERATE(Catch::Generators::table<size_t, size_t>({{1, 1}, {7, 133}, {515, 3}, {5, 520}}));
+  const int form = GENERATE(range(0, 8));
+  const bool turns_a = (form & 1) != 0;
+  const bool turns_b = (form & 2) != 0;
+  const bool accumulates = (form & 4) != 0;
+  on_every_target([&, m = rows, k = inner](const backend::HostDevice& device, size_t width) {
+    const size_t n = 28 + 4 * width - width % 2 * (width / 16);
+    std::vector<float> a = random_floats(1, m * k);
+    for (float& value : a) value = std::max(value, 0.0F);
+    const std::vector<float> b = random_floats(2, k * n);
+    const std::vector<float> before = random_floats(3, m * (n + 1));
+    std::vector<float> out = before;
+    device.product({turns_a ? ConstMatrix{a.data(), k, m} : ConstMatrix{a.data(), m, k},
+                    turns_a,
+                    turns_b ? ConstMatrix{b.data(), n, k} : ConstMatrix{b.data(), k, n},
+                    turns_b,
+                    {out.data(), m, n, n + 1},
+                    accumulates,
+                    true});
+    for (size_t at = 0; at < out.size(); ++at) {
+      const size_t r = at / (n + 1);
+      const size_t c = at % (n + 1);
+      double expected = accumulates || c == n ? before[at] : 0;
+      for (size_t i = 0; i < k && c < n; ++i) {
+        expected += a[turns_a ? i * m + r : r * k + i] * b[turns_b ? c * k + i : i * n + c];
+      }
+      if (std::abs(out[at] - expected) > 1e-4) FAIL(r << ", " << c << " of " << n);
+    }
+  });
+}
+
 TEST_CASE("a NaN or an infinity is found wherever it is") {
   on_every_target([](const backend::HostDevice& device, size_t width) {
     using Limits = std::numeric_limits<float>;

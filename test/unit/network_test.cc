@@ -12,17 +12,16 @@ using net::Handshake;
 using Side = Handshake::Side;
 
 // The answer, which is empty if there is none.
-flatbuffers::DetachedBuffer pass(const flatbuffers::DetachedBuffer& message, Handshake& to) {
-  return to.receive(std::as_bytes(std::span(message.data(), message.size())))
-      .value_or(flatbuffers::DetachedBuffer());
+std::vector<std::byte> pass(const std::vector<std::byte>& message, Handshake& to) {
+  return to.receive(message).value_or(std::vector<std::byte>());
 }
 
 // Plays both sides to the end, and returns every byte that they exchanged.
 std::string shake(Handshake& caller, Handshake& listener) {
   std::string heard;
-  flatbuffers::DetachedBuffer message = caller.open();
+  std::vector<std::byte> message = caller.open();
   for (bool to_listener = true; message.size() > 0; to_listener = !to_listener) {
-    heard.append(message.data(), message.data() + message.size());
+    heard.append(reinterpret_cast<const char*>(message.data()), message.size());
     message = pass(message, to_listener ? listener : caller);
   }
   return heard;
@@ -80,13 +79,13 @@ TEST_CASE("messages arrive whole and in order, until one is over the limit") {
   const auto connection = client.connect(server.listen({"127.0.0.1"}, inbox), replies, 60);
   const auto send = [&](size_t floats) {
     const auto bytes = std::as_bytes(std::span(tensor).first(floats));
-    client.send(connection,
-                {net::packed(wire::ReplyT{.number = floats}), {bytes.first(3), bytes.subspan(3)}});
+    const std::array payload{bytes.first(3), bytes.subspan(3)};
+    client.send(connection, {net::packed(wire::ReplyT{.number = floats}), payload});
   };
   for (const size_t floats : {kFloats, size_t{1}, kFloats / 3, kFloats + 1}) send(floats);
   for (const size_t floats : {kFloats, size_t{1}, kFloats / 3}) {
     const net::Letter letter = next_letter(inbox);
-    CHECK(net::verified<wire::Reply>(letter.header.span()).number() == floats);
+    CHECK(net::verified<wire::Reply>(letter.header->span()).number() == floats);
     REQUIRE(letter.payload->size() == floats * sizeof(float));
     CHECK(
         std::ranges::equal(letter.payload->span(), std::as_bytes(std::span(tensor).first(floats))));

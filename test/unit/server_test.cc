@@ -1,8 +1,6 @@
 // The pserver's state machine under a seeded network that reorders and repeats requests.
 #include "ps/server.h"
 
-#include <cstring>
-
 #include "small_model.h"
 #include "testing.h"
 
@@ -31,8 +29,8 @@ class Harness {
                net::ConnectionId from = 1) {
     net::Letter letter{from};
     const auto header = net::packed(request);
-    letter.header.reset(header.size());
-    std::memcpy(letter.header.data(), header.data(), header.size());
+    letter.header = buffers_.take(header.size());
+    std::ranges::copy(header, letter.header->data());
     const auto ids = std::as_bytes(std::span(kIds));
     letter.payload = buffers_.take(ids.size() + floats.size() * sizeof(float));
     std::ranges::copy(std::as_bytes(std::span(floats)),

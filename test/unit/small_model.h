@@ -28,11 +28,11 @@ inline std::unique_ptr<table::Store> small_store(const Layout& layout, optim::Op
 
 // The dense weights, and then the rows of `ids`, with zeros for one that is not there.
 inline std::vector<float> weights_of(table::Store& store, const std::vector<uint64_t>& ids) {
-  std::vector<float> weights(store.dense_floats() + ids.size() * kRowWidth);
-  store.read_dense(weights.data());
+  std::vector<float> weights(store.dense().size() + ids.size() * kRowWidth);
+  std::ranges::copy(store.dense().weights(), weights.begin());
   const auto count = static_cast<uint32_t>(ids.size());
   store.read_rows({{&count, 1}, ids}, table::Store::Unknown::kZeros,
-                  weights.data() + store.dense_floats());
+                  weights.data() + store.dense().size());
   return weights;
 }
 

@@ -116,9 +116,9 @@ TEST_CASE("a store's threads do not change its bits") {
   const auto train = [&](size_t threads) {
     const auto store = small_store(layout, {}, {.threads = threads});
     for (uint64_t step = 0; step < 3; ++step) {
-      Gradient a(0, ids, store->dense_floats(), 10 * step);
-      Gradient b(1, {ids.rbegin(), ids.rbegin() + 300}, store->dense_floats(), 10 * step + 2);
-      Gradient c(2, {ids.begin() + 200, ids.end()}, store->dense_floats(), 10 * step + 4);
+      Gradient a(0, ids, store->dense().size(), 10 * step);
+      Gradient b(1, {ids.rbegin(), ids.rbegin() + 300}, store->dense().size(), 10 * step + 2);
+      Gradient c(2, {ids.begin() + 200, ids.end()}, store->dense().size(), 10 * step + 4);
       store->stage(std::vector{a.view, b.view, c.view});
       store->commit(9);
     }

@@ -14,6 +14,8 @@
 namespace flotilla::backend {
 namespace {
 
+constexpr size_t kWide = 32;  // Rows of fewer floats fill too few vectors to be worth special care.
+
 // Runs a kernel with denormal numbers taken as zero. The state of a weight whose gradient stays
 // zero decays through that range, where some processors are a hundred times slower.
 template <class Kernel, class... Args>
@@ -49,9 +51,14 @@ class CpuDevice final : public HostDevice {
     work();
   }
   std::unique_ptr<Device> make_queue() const override { return std::make_unique<CpuDevice>(); }
-  size_t padded(size_t width) const override { return width; }
+  size_t padded(size_t width) const override {
+    return width < kWide ? width : (width + 15) / 16 * 16;
+  }
 
-  void product(const Product& product) const override { flushed(cpu::product, product); }
+  void product(const Product& product) const override {
+    const bool skips_zeros = product.sparse_a && product.out.columns >= kWide;
+    flushed(skips_zeros ? cpu::sparse_product : cpu::product, product);
+  }
   void zero(Matrix out) const override {
     for (size_t r = 0; r < out.rows; ++r) std::fill_n(out.row(r), out.columns, 0.0F);
   }

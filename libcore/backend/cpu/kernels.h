@@ -9,6 +9,9 @@ namespace flotilla::backend::cpu {
 // product.cc
 void product(const Product& product);
 
+// sparse_product.cc
+void sparse_product(const Product& product);
+
 // layers.cc
 void add(ConstMatrix from, Matrix out);
 void add_rows(std::span<const RowPair> rows, size_t width);

@@ -110,10 +110,13 @@ HWY_FLATTEN void scatter(const Lookup& shared, ConstMatrix d_out, float* d_rows)
   for (size_t r = 0; r < d_out.rows; ++r) {
     const uint32_t* places = lookup.cells.places + r * lookup.stride;
     const float* from = d_out.row(r);
-    for (const Lookup::Field field : lookup.fields) {
-      add_run(from, d_rows + places[field.column] + field.offset, lookup.dim);
-      if (!lookup.summed) from += lookup.dim;
-    }
+    const size_t step = lookup.summed ? 0 : lookup.dim;
+    for_vectors(lookup.dim, [&](auto d, size_t i) HWY_ATTR {
+      for (size_t f = 0; f < lookup.fields.size(); ++f) {
+        float* to = d_rows + places[lookup.fields[f].column] + lookup.fields[f].offset + i;
+        hn::StoreU(hn::LoadU(d, to) + hn::LoadU(d, from + f * step + i), d, to);
+      }
+    });
   }
 }
 

@@ -99,7 +99,7 @@ class Blas {
 // Tensor cores need every size that is some matrix's width to be padded. Activations come so.
 // Weights of an awkward shape, and their gradients, pass through a padded copy.
 void CudaDevice::product(const Product& product) const {
-  const auto& [a, transpose_a, b, transpose_b, out, accumulate] = product;
+  const auto& [a, transpose_a, b, transpose_b, out, accumulate, sparse_a] = product;
   if (out.rows == 0 || out.columns == 0) return;
   const size_t inner = transpose_a ? a.rows : a.columns;
   const size_t m = transpose_a ? padded(out.rows) : out.rows;

@@ -7,7 +7,7 @@ class Bias final : public Op {
  public:
   Shape bind(const Binding& binding) override {
     bias_ = binding.dense_parameter("bias", {binding.inputs[0].width}, {});
-    return binding.inputs[0];
+    return {binding.inputs[0].width, binding.inputs[0].fields};
   }
 
   void forward(const Frame& frame) const override {

@@ -22,12 +22,16 @@ class Dense final : public Op {
                                   1 / std::sqrt(static_cast<double>(inputs))};
     weight_ = binding.dense_parameter("weight", {units, inputs}, initializer);
     if (has_bias_) bias_ = binding.dense_parameter("bias", {units}, initializer);
-    return {units};
+    reads_rectified_ = binding.inputs[0].rectified;
+    return {.width = units, .rectified = rectifies()};
   }
 
   void forward(const Frame& frame) const override {
-    frame.device.product(
-        {.a = frame.inputs[0], .b = weight(frame), .transpose_b = true, .out = frame.output});
+    frame.device.product({.a = frame.inputs[0],
+                          .b = weight(frame),
+                          .transpose_b = true,
+                          .out = frame.output,
+                          .sparse_a = reads_rectified_});
     frame.device.activate(activation_, has_bias_ ? frame.feed.weights + bias_ : nullptr,
                           frame.output);
   }
@@ -39,15 +43,20 @@ class Dense final : public Op {
     frame.device.product({.a = frame.d_output,
                           .transpose_a = true,
                           .b = frame.inputs[0],
-                          .out = {frame.feed.d_weights + weight_, w.rows, w.columns}});
+                          .out = {frame.feed.d_weights + weight_, w.rows, w.columns},
+                          .sparse_a = rectifies()});
     if (Gradient* dx = frame.d_inputs[0]) {
-      frame.device.product(
-          {.a = frame.d_output, .b = w, .out = dx->matrix, .accumulate = dx->written});
+      frame.device.product({.a = frame.d_output,
+                            .b = w,
+                            .out = dx->matrix,
+                            .accumulate = dx->written,
+                            .sparse_a = rectifies()});
       dx->written = true;
     }
   }
 
  private:
+  bool rectifies() const { return activation_ == backend::Activation::kRelu; }
   ConstMatrix weight(const Frame& frame) const {
     return {frame.feed.weights + weight_, frame.output.columns, frame.inputs[0].columns};
   }
@@ -55,6 +64,7 @@ class Dense final : public Op {
   int64_t units_ = 1;
   backend::Activation activation_ = backend::Activation::kNone;
   bool has_bias_ = true;
+  bool reads_rectified_ = false;
   size_t weight_ = 0;
   size_t bias_ = 0;
 };

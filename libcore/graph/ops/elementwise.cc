@@ -15,7 +15,7 @@ class Elementwise : public Op {
                                       binding.inputs[0].width, input.width));
       }
     }
-    return binding.inputs[0];
+    return {binding.inputs[0].width, binding.inputs[0].fields};
   }
 };
 

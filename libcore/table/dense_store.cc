@@ -1,0 +1,43 @@
+#include "table/dense_store.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace flotilla::table {
+
+DenseStore::DenseStore(const Layout& layout, std::vector<Block> blocks,
+                       std::span<const size_t> state_sizes, uint64_t seed)
+    : blocks_(std::move(blocks)) {
+  for (const Block& block : blocks_) {
+    starts_.push_back(starts_.back() + block.size);
+    state_starts_.push_back(state_starts_.back() + block.size * state_sizes[block.parameter]);
+  }
+  state_.reset_to_zeros(state_starts_.back());
+  live_->weights.reset(size());
+  for (size_t b = 0; b < blocks_.size(); ++b) {
+    const Parameter& parameter = layout.parameters[blocks_[b].parameter];
+    parameter.initializer.fill(parameter.seed(seed), blocks_[b].offset, weights(b));
+  }
+}
+
+void DenseStore::begin_step() {
+  before_step_ = live_;
+  if (live_->loans.are_back()) return;
+  const auto free = std::ranges::find_if(copies_, [](Copy& copy) { return copy.loans.are_back(); });
+  live_ = free != copies_.end() ? &*free : &copies_.emplace_back();
+  live_->weights.reset(size());
+}
+
+backend::DenseUpdate DenseStore::update(size_t block, const optim::Update& update,
+                                        const float* gradient) {
+  const size_t size = blocks_[block].size;
+  float* first = state_.data() + state_starts_[block];
+  float* second = state_starts_[block + 1] - state_starts_[block] > size ? first + size : nullptr;
+  return {.update = &update,
+          .gradient = gradient + starts_[block],
+          .from = {before_step_->weights.data() + starts_[block], first, second},
+          .to = {weights(block).data(), first, second},
+          .size = size};
+}
+
+}  // namespace flotilla::table
