@@ -117,6 +117,10 @@ class Program {
     add_job(check);
     add_cluster_size(check);
     check.add_flag("--no-data", size_.skips_data, "Do not look at the data files");
+    check
+        .add_option("--table-rows", size_.table_rows,
+                    "The distinct ids to size the cluster for; default: estimated from the data")
+        ->transform(whole_number(1, uint64_t{1} << 50));
 
     add_command("status", "Ask the scheduler at MS_SCHED_HOST:MS_SCHED_PORT about its nodes",
                 [this] { roles::status(variables_, as_json_); })

@@ -13,6 +13,13 @@ foreach(ranks 1 3 4 7)
   add_test(NAME mesh_${ranks} COMMAND communicator_checks mesh ${ranks})
 endforeach()
 
+if(NOT FLOTILLA_SANITIZE)
+  file(GLOB sources CONFIGURE_DEPENDS bench/parts/*.cc)
+  add_executable(bench_parts ${sources})
+  target_link_libraries(bench_parts PRIVATE flotilla_roles DNNL::dnnl OpenMP::OpenMP_CXX)
+  add_library(count_allocations MODULE cluster/count_allocations.cc)
+endif()
+
 # The plug-in's own sources, built for the CPU. The stand-in needs NVIDIA's headers.
 if(CUDAToolkit_FOUND AND NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
   add_subdirectory(stand_in)

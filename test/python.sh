@@ -9,8 +9,8 @@ make_environment() {
   cmp -s "$2" "$1/installed.txt" && return
   install_packages python3 python3-venv ca-certificates
   PATH=/usr/bin:$PATH python3 -m venv "$1"
-  "$1/bin/pip" install --quiet --disable-pip-version-check --requirement "$2" >&2
-  cp "$2" "$1/installed.txt"
+  "$1/bin/pip" install --quiet --disable-pip-version-check --requirement "$2" >&2 &&
+    cp "$2" "$1/installed.txt"
 }
 
 make_full_environment() {

@@ -8,6 +8,7 @@
 
 #include "backend/queue.h"
 #include "optim/optimizer.h"
+#include "tensor/initializer.h"
 #include "tensor/matrix.h"
 
 namespace flotilla::backend {
@@ -130,6 +131,9 @@ class Device : public WorkQueue {
 // The CPU, with the kernels that a store of shards needs too.
 class HostDevice : public Device {
  public:
+  // Sets the values that `Initializer::value` gives.
+  virtual void initialize(const Initializer& initializer, uint64_t seed, uint64_t id,
+                          std::span<float> values) const = 0;
   virtual bool all_finite(std::span<const float> values) const = 0;
   virtual void add_rows(std::span<const RowPair> rows, size_t width) const = 0;
   // Updates `segment` of each target from the same columns of its source, the gradient.

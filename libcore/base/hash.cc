@@ -9,8 +9,17 @@
 
 namespace flotilla {
 
-uint64_t hash_text(std::string_view text) {
+namespace {
+
+[[gnu::noinline]] uint64_t hash_long_text(std::string_view text) {
   return XXH3_64bits(text.data(), text.size());
+}
+
+}  // namespace
+
+// Most ids are short, and their way is quickest with the other out of the function.
+[[gnu::flatten]] uint64_t hash_text(std::string_view text) {
+  return text.size() <= 16 ? XXH3_64bits(text.data(), text.size()) : hash_long_text(text);
 }
 
 // A Feistel network permutes the next power of four; walking its cycle comes back into range.

@@ -159,6 +159,14 @@ std::string counted(uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", with_commas(count), noun, count == 1 ? "" : "s");
 }
 
+std::string bytes_text(double bytes) {
+  for (const char* unit : {"B", "kB", "MB", "GB"}) {
+    if (bytes < 999.5) return fmt::format("{:.3g} {}", bytes, unit);
+    bytes /= 1000;
+  }
+  return fmt::format("{:.2f} TB", bytes);
+}
+
 std::string duration_text(double seconds) {
   const int64_t whole = std::llround(seconds);
   if (whole < 60) return fmt::format("{} s", whole);

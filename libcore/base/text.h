@@ -33,6 +33,7 @@ std::string suggest(std::string_view word, const std::vector<std::string>& candi
 
 std::string with_commas(uint64_t number);                    // "97,683"
 std::string counted(uint64_t count, std::string_view noun);  // "1 row", "2 rows"
+std::string bytes_text(double bytes);                        // "2.35 MB"
 std::string duration_text(double seconds);                   // "42 s", "3 min 05 s"
 
 }  // namespace flotilla

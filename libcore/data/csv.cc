@@ -69,9 +69,9 @@ class CsvReader final : public Reader {
 
   Mark mark() const override { return scanner_.mark(); }
 
-  void seek(Mark mark) override {
+  void seek(Mark mark, uint64_t until) override {
     first_row_waits_ = false;
-    scanner_.seek(mark);
+    scanner_.seek(mark, until);
   }
 
  private:

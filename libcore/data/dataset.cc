@@ -110,7 +110,9 @@ void Dataset::Cursor::parse(uint64_t row, Examples& out) {
   const uint64_t marked = wanted / kRowsPerMark * kRowsPerMark;
   const bool seeks = next_ > wanted || next_ < marked;
   if (seeks) {
-    reader_->seek(file.marks[marked / kRowsPerMark]);
+    const size_t block = marked / kRowsPerMark;
+    reader_->seek(file.marks[block],
+                  block + 1 < file.marks.size() ? file.marks[block + 1].offset : file.bytes);
     next_ = marked;
   }
   if (reopens || seeks || next_ % kRowsPerMark == 0) {

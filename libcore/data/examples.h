@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
+#include "base/prefetch.h"
 #include "data/options.h"
 
 namespace flotilla::data {
@@ -22,6 +24,19 @@ struct Examples {
     dense.resize(capacity * dense_width);
     ids.resize(capacity * sparse_width);
     present.resize(capacity * sparse_width);
+  }
+
+  // Starts to bring an example into the cache.
+  void fetch(size_t index) const {
+    const auto lines = [&](const auto& values, size_t width) {
+      const auto bytes = std::as_bytes(std::span(values).subspan(index * width, width));
+      for (size_t at = 0; at < std::min<size_t>(bytes.size(), 256) + 63; at += 64)
+        prefetch(bytes.data() + at);
+    };
+    prefetch(labels.data() + index);
+    lines(dense, dense_width);
+    lines(ids, sparse_width);
+    lines(present, sparse_width);
   }
 
   void append(const Examples& from, size_t index) {

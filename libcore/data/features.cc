@@ -12,16 +12,19 @@
 namespace flotilla::data {
 namespace {
 
-bool is_missing(const DataOptions& options, std::string_view cell) {
-  const std::vector<std::string>& words = options.missing;
-  return cell.empty() ||
-         (!words.empty() && std::find(words.begin(), words.end(), cell) != words.end());
+bool is_listed(const std::vector<std::string>& words, std::string_view cell) {
+  return std::find(words.begin(), words.end(), cell) != words.end();
+}
+
+[[gnu::always_inline]] inline bool is_missing(const DataOptions& options, std::string_view cell) {
+  return cell.empty() || (!options.missing.empty() && is_listed(options.missing, cell));
 }
 
 // Most dense cells are small counts, whose logarithms are worth keeping.
-const std::array<float, 1000>& small_logs() {
+constexpr unsigned kSmallCounts = 1000;
+const std::array<float, kSmallCounts>& small_logs() {
   static const auto logs = [] {
-    std::array<float, 1000> table{};
+    std::array<float, kSmallCounts> table{};
     for (size_t i = 0; i < table.size(); ++i)
       table[i] = static_cast<float>(std::log1p(static_cast<double>(i)));
     return table;
@@ -29,18 +32,20 @@ const std::array<float, 1000>& small_logs() {
   return logs;
 }
 
-// The value of one to three digits. It does not branch on their number, which is hard to foresee.
-std::optional<unsigned> small_count(std::string_view cell) {
+// The value of up to three digits, or else kSmallCounts. None are 0. It does not branch on their
+// number, which is hard to foresee.
+[[gnu::always_inline]] inline unsigned small_count(std::string_view cell) {
   static constexpr std::array<unsigned, 4> kFirst{0, 0, 10, 100};
   static constexpr std::array<unsigned, 4> kMiddle{0, 0, 0, 10};
-  const size_t size = cell.size();
-  if (size - 1 >= 3) return std::nullopt;
-  const auto digit = [&](size_t at) { return static_cast<unsigned>(cell[at] - '0'); };
+  if (cell.size() > 3) return kSmallCounts;
+  const size_t filled = std::min<size_t>(cell.size(), 1);
+  const char* text = std::array{"0", cell.data()}[filled];
+  const auto digit = [&](size_t at) { return static_cast<unsigned>(text[at] - '0'); };
   const unsigned first = digit(0);
-  const unsigned middle = digit(size / 2);
-  const unsigned last = digit(size - 1);
-  if (first > 9 || middle > 9 || last > 9) return std::nullopt;
-  return first * kFirst[size] + middle * kMiddle[size] + last;
+  const unsigned middle = digit(cell.size() / 2);
+  const unsigned last = digit(cell.size() - filled);
+  if (first > 9 || middle > 9 || last > 9) return kSmallCounts;
+  return first * kFirst[cell.size()] + middle * kMiddle[cell.size()] + last;
 }
 
 std::optional<float> to_float(std::optional<double> number) {
@@ -71,8 +76,9 @@ std::optional<float> parse_label(const LabelOptions& label, std::string_view cel
     if (find_label(label.negative, cell) || label.negative.empty()) return 0;
     return label.positive.empty() ? std::optional(1.0F) : std::nullopt;
   }
-  const auto count = small_count(cell);
-  const std::optional<double> number = count ? std::optional<double>(*count) : parse_number(cell);
+  const unsigned count = small_count(cell);
+  const std::optional<double> number =
+      count < kSmallCounts ? std::optional<double>(count) : parse_number(cell);
   if (!number) return std::nullopt;
   if (label.at_least) return *number >= *label.at_least ? 1 : 0;
   if (label.kind == LabelOptions::Kind::kBinary && *number != 0 && *number != 1)
@@ -120,9 +126,10 @@ std::optional<CellProblem> append_example(const DataOptions& options, const Colu
   const bool takes_logs = options.dense_transform != DataOptions::Transform::kNone;
   const float* logs = small_logs().data();
   for (const size_t column : columns.dense) {
-    if (const auto count = small_count(cells[column]);
-        count && !is_missing(options, cells[column])) {
-      *dense++ = takes_logs ? logs[*count] : static_cast<float>(*count);
+    if (const unsigned count = small_count(cells[column]);
+        count < kSmallCounts &&
+        (options.missing.empty() || !is_listed(options.missing, cells[column]))) {
+      *dense++ = takes_logs ? logs[count] : static_cast<float>(count);
       continue;
     }
     const auto value = parse_dense(options, cells[column]);

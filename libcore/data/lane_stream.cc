@@ -24,8 +24,11 @@ void LaneStream::read(uint64_t step, Dataset::Cursor& cursor, const OnBadRow& on
     }
     window_start_ = step - in_window;
   }
+  constexpr uint64_t kAhead = 8;
   const uint64_t end = std::min<uint64_t>((in_window + 1) * order_.batch_size(), sequence_.size());
   for (uint64_t i = in_window * order_.batch_size(); i < end; ++i) {
+    if (i + kAhead < end && places_[sequence_[i + kAhead]] != kBad)
+      window_.fetch(places_[sequence_[i + kAhead]]);
     if (places_[sequence_[i]] != kBad) batch.append(window_, places_[sequence_[i]]);
   }
 }

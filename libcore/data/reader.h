@@ -38,7 +38,8 @@ class Reader {
 
   // Where the current row starts. After `seek` to it, `next` moves to that row.
   virtual Mark mark() const = 0;
-  virtual void seek(Mark mark) = 0;
+  // The next seek is likely to come at the offset `until`, so it does not read ahead past that.
+  virtual void seek(Mark mark, uint64_t until) = 0;
 };
 
 // `options` must outlive the reader. A pipe can be read, but not sought.

@@ -59,8 +59,11 @@ bool RecordScanner::fill() {
   plain_end_ = 0;
   if (end_ > kMaxRecordBytes) refuse_unended(false);
   if (buffer_.size() < end_ + kReadBytes) buffer_.resize(end_ + kReadBytes);
+  const uint64_t offset = next_.offset + end_;
+  const size_t wanted =
+      offset < until_ ? std::min<uint64_t>(until_ - offset, kReadBytes) : kReadBytes;
   const size_t count =
-      file_.read_some(std::as_writable_bytes(std::span(buffer_).subspan(end_, kReadBytes)));
+      file_.read_some(std::as_writable_bytes(std::span(buffer_).subspan(end_, wanted)));
   end_ += count;
   return count > 0;
 }
@@ -129,7 +132,8 @@ bool RecordScanner::next() {
   }
 }
 
-void RecordScanner::seek(Mark mark) {
+void RecordScanner::seek(Mark mark, uint64_t until) {
+  until_ = until;
   file_.seek(mark.offset);
   begin_ = end_ = plain_end_ = 0;
   next_ = mark;

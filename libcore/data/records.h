@@ -29,7 +29,7 @@ class RecordScanner {
   std::string_view record() const { return record_; }
   bool spans_lines() const { return next_.line > mark_.line + 1; }
   Mark mark() const { return mark_; }
-  void seek(Mark mark);
+  void seek(Mark mark, uint64_t until);
   const Path& path() const { return file_.path(); }
 
  private:
@@ -47,6 +47,7 @@ class RecordScanner {
   size_t end_ = 0;
   size_t plain_end_ = 0;  // No unread byte before it is a quote.
   Mark next_{0, 1};       // Of buffer_[begin_].
+  uint64_t until_ = 0;    // A read that starts before this offset stops there.
   Mark mark_;
   std::string_view record_;
 };

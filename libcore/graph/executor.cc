@@ -14,6 +14,24 @@ Executor::Executor(const Graph& graph, const backend::Device& device)
       slots_[node].d_inputs.push_back(input == 0 ? nullptr : &slots_[input].gradient);
     }
   }
+  choose_owners();
+}
+
+// A value lies within the output of its last reader, if that extends it. Its gradient is then whole
+// before any other reader adds to it. A GPU's products take no matrix with gaps.
+void Executor::choose_owners() {
+  for (size_t node = 0; node < slots_.size(); ++node) slots_[node].owner = node;
+  if (!device_.is_host()) return;
+  std::vector<bool> is_read_later(slots_.size());
+  for (size_t node = slots_.size() - 1; node > 0; --node) {
+    const std::vector<size_t>& inputs = graph_.nodes()[node].inputs;
+    for (size_t i = inputs.size(); i-- > 0;) {
+      if (i == 0 && graph_.nodes()[node].op->extends_input() && !is_read_later[inputs[0]]) {
+        slots_[inputs[0]].owner = slots_[node].owner;
+      }
+      is_read_later[inputs[i]] = true;
+    }
+  }
 }
 
 Frame Executor::frame(const Feed& feed, size_t node) {
@@ -25,6 +43,7 @@ void Executor::reserve(size_t examples) {
   if (examples <= capacity_) return;
   for (size_t number = 1; number < slots_.size(); ++number) {
     const Graph::Node& node = graph_.nodes()[number];
+    if (slots_[number].owner != number) continue;
     const size_t size = examples * device_.padded(node.shape.width);
     const std::string what =
         fmt::format("the layer {} ({} rows of {})", quote(node.name), examples, node.shape.width);
@@ -40,9 +59,10 @@ void Executor::forward(const Feed& feed) {
   for (size_t number = 1; number < slots_.size(); ++number) {
     const Graph::Node& node = graph_.nodes()[number];
     Slot& slot = slots_[number];
-    const size_t stride = device_.padded(node.shape.width);
-    slot.output = {slot.values.data(), feed.examples, node.shape.width, stride};
-    slot.gradient = {{slot.gradients.data(), feed.examples, node.shape.width, stride}};
+    const Slot& owner = slots_[slot.owner];
+    const size_t stride = device_.padded(graph_.nodes()[slot.owner].shape.width);
+    slot.output = {owner.values.data(), feed.examples, node.shape.width, stride};
+    slot.gradient = {{owner.gradients.data(), feed.examples, node.shape.width, stride}};
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       slot.inputs[i] = node.inputs[i] == 0 ? dense_input : slots_[node.inputs[i]].output;
     }

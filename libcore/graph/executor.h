@@ -26,6 +26,7 @@ class Executor {
 
  private:
   struct Slot {
+    size_t owner = 0;  // The node whose memory it uses.
     backend::Array<float> values;
     backend::Array<float> gradients;
     Matrix output;
@@ -34,6 +35,7 @@ class Executor {
     std::vector<Gradient*> d_inputs;
   };
 
+  void choose_owners();
   Frame frame(const Feed& feed, size_t node);
   void forward(const Feed& feed);
 

@@ -65,7 +65,7 @@ struct Gradient {
     return matrix;
   }
   void add(const backend::Device& device, ConstMatrix part) {
-    written ? device.add(part, matrix) : device.copy(part, matrix);
+    if (part.data != matrix.data) written ? device.add(part, matrix) : device.copy(part, matrix);
     written = true;
   }
 
@@ -90,6 +90,8 @@ class Op {
   virtual void declare(config::Section& /*section*/) {}
   // Checks the inputs, makes the parameters and returns the output's shape.
   virtual Shape bind(const Binding& binding) = 0;
+  // Whether its output starts with its first input, which may then be given that very memory.
+  virtual bool extends_input() const { return false; }
   virtual void forward(const Frame& frame) const = 0;
   // Contributes to the inputs' gradients, sets those of its dense parameters, and adds to those
   // of its rows.

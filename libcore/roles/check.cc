@@ -6,6 +6,7 @@
 #include "roles/commands.h"
 #include "roles/job_files.h"
 #include "roles/model_parts.h"
+#include "roles/sizing.h"
 #include "roles/worker_device.h"
 #include "train/tally.h"
 
@@ -15,8 +16,7 @@ namespace {
 constexpr uint64_t kRowsParsed = 1000;
 
 // Counts every file, and parses the first rows to catch a wrong label or column.
-std::string check_data(const Job& job, size_t lanes) {
-  JobFiles files(job.data);
+std::string check_data(const Job& job, JobFiles& files, size_t lanes) {
   Pulse pulse;
   for (data::DataFile& file : files.all) data::count_rows(file, job.data, pulse);
   const Plan plan(job, lanes, files.rows());
@@ -71,11 +71,18 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
               on_cluster ? fmt::format("plan for {} and {} on this host",
                                        counted(workers, "worker"), counted(servers, "pserver"))
                          : "plan for one process on this host");
+  const size_t batch = job.trainer.lane_batch(lanes);
+  IdCensus ids = IdCensus::at_worst(job.layout, batch);
   if (job.data.train.empty()) {
     plan.emplace_back("data: not checked, as data.train is not set");
+  } else if (options.skips_data) {
+    plan.emplace_back("data: not checked");
   } else {
-    plan.push_back(options.skips_data ? "data: not checked" : check_data(job, lanes));
+    JobFiles files(job.data);
+    plan.push_back(check_data(job, files, lanes));
+    ids = IdCensus::of_data(job, files.training(), batch);
   }
+  if (options.table_rows) ids.scale_to(static_cast<double>(*options.table_rows));
   if (!options.skips_data && !job.trainer.init_from.empty()) {
     Pulse pulse;
     open_first_model(job, pulse);
@@ -85,6 +92,12 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
   const char* shards = has_servers ? "on pservers" : "among the workers";
   if (on_gpus && workers == 1 && !has_servers && !job.trainer.host_tables) shards = "on the GPU";
   for (std::string& line : describe_parameters(job, shards)) plan.push_back(std::move(line));
+  if (ids.sampled_rows > 0 || options.table_rows || ids.tables.empty()) {
+    const ClusterSize size{workers, has_servers ? servers : 0, lanes, threads, on_gpus};
+    for (std::string& line : describe_needs(job, size, ids)) plan.push_back(std::move(line));
+  } else {
+    plan.emplace_back("estimates of memory and traffic need the data, or --table-rows");
+  }
 
   std::string text;
   if (job.model.layers.is_null()) {

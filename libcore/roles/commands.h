@@ -17,6 +17,7 @@ struct CheckOptions {
   std::optional<size_t> workers;
   std::optional<size_t> servers;
   bool skips_data = false;
+  std::optional<uint64_t> table_rows;  // In place of an estimate from the data.
 };
 
 // The resolved job as YAML that can be run, with its plan in comments.

@@ -6,7 +6,8 @@
 namespace flotilla::table {
 
 DenseStore::DenseStore(const Layout& layout, std::vector<Block> blocks,
-                       std::span<const size_t> state_sizes, uint64_t seed)
+                       std::span<const size_t> state_sizes, uint64_t seed,
+                       const backend::HostDevice& device)
     : blocks_(std::move(blocks)) {
   for (const Block& block : blocks_) {
     starts_.push_back(starts_.back() + block.size);
@@ -16,7 +17,7 @@ DenseStore::DenseStore(const Layout& layout, std::vector<Block> blocks,
   live_->weights.reset(size());
   for (size_t b = 0; b < blocks_.size(); ++b) {
     const Parameter& parameter = layout.parameters[blocks_[b].parameter];
-    parameter.initializer.fill(parameter.seed(seed), blocks_[b].offset, weights(b));
+    device.initialize(parameter.initializer, parameter.seed(seed), blocks_[b].offset, weights(b));
   }
 }
 

@@ -19,7 +19,7 @@ class DenseStore {
  public:
   // `state_sizes` is for each parameter.
   DenseStore(const Layout& layout, std::vector<Block> blocks, std::span<const size_t> state_sizes,
-             uint64_t seed);
+             uint64_t seed, const backend::HostDevice& device);
 
   const std::vector<Block>& blocks() const { return blocks_; }
   // Where a block is among the weights, and in a gradient.

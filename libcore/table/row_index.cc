@@ -1,5 +1,7 @@
 #include "table/row_index.h"
 
+#include <utility>
+
 #include "base/error.h"
 
 namespace flotilla::table {
@@ -23,17 +25,16 @@ RowIndex::RowIndex(size_t row_floats, Arena& arena)
       chunk_mask_((size_t{1} << chunk_bits_) - 1),
       directory_{make_segment(0)} {}
 
-RowIndex::Segment* RowIndex::make_segment(unsigned depth) {
-  auto* segment = static_cast<Segment*>(arena_.allocate(sizeof(Segment)));
-  segment->depth = depth;
-  return segment;
+RowIndex::Segment RowIndex::make_segment(unsigned depth) {
+  fills_.push_back({0, depth});
+  return {static_cast<Buckets*>(arena_.allocate(sizeof(Buckets))), fills_.size() - 1};
 }
 
 float* RowIndex::find(uint64_t id, uint64_t hash) const {
   const uint32_t tag = tag_of(hash);
-  const Segment& segment = segment_of(tag);
+  const Buckets& buckets = *segment_of(tag).buckets;
   for (size_t at = tag;; ++at) {
-    const Bucket& bucket = segment.buckets[at % kBuckets];
+    const Bucket& bucket = buckets[at % kBuckets];
     for (uint32_t bits = match_8(bucket.tags.data(), tag); bits != 0; bits &= bits - 1) {
       float* found = row(bucket.numbers[std::countr_zero(bits)]);
       if (id_of(found) == id) return found;
@@ -45,7 +46,7 @@ float* RowIndex::find(uint64_t id, uint64_t hash) const {
 float* RowIndex::insert(uint64_t id, uint64_t hash) {
   const uint32_t tag = tag_of(hash);
   if (size_ > UINT32_MAX) refuse_full();
-  while (segment_of(tag).size >= kBuckets * 6) split(tag);
+  while (fills_[segment_of(tag).number].size >= kBuckets * 6) split(tag);
   if (size_ >> chunk_bits_ == chunks_.size()) {
     chunks_.push_back(static_cast<float*>(arena_.allocate(stride_ * sizeof(float) << chunk_bits_)));
   }
@@ -56,30 +57,30 @@ float* RowIndex::insert(uint64_t id, uint64_t hash) {
 }
 
 void RowIndex::link(uint32_t tag, uint32_t number) {
-  Segment& segment = segment_of(tag);
+  Buckets& buckets = *segment_of(tag).buckets;
   size_t at = tag;
-  while (segment.buckets[at % kBuckets].tags.back() != 0) ++at;
-  Bucket& bucket = segment.buckets[at % kBuckets];
+  while (buckets[at % kBuckets].tags.back() != 0) ++at;
+  Bucket& bucket = buckets[at % kBuckets];
   const auto free = static_cast<size_t>(std::countr_zero(match_8(bucket.tags.data(), 0)));
   bucket.tags[free] = tag;
   bucket.numbers[free] = number;
-  ++segment.size;
+  ++fills_[segment_of(tag).number].size;
 }
 
 void RowIndex::split(uint32_t tag) {
-  Segment& lower = segment_of(tag);
-  const Segment old = lower;
-  if (old.depth == kMostDepth) refuse_full();
-  if (old.depth == depth_) {
+  const Segment lower = segment_of(tag);
+  const unsigned depth = fills_[lower.number].depth;
+  if (depth == kMostDepth) refuse_full();
+  if (depth == depth_) {
     directory_.resize(2 * directory_.size());
     for (size_t at = directory_.size(); at-- > 0;) directory_[at] = directory_[at / 2];
     ++depth_;
   }
-  const size_t half = size_t{1} << (depth_ - old.depth - 1);
+  const size_t half = size_t{1} << (depth_ - depth - 1);
   std::fill_n(&directory_[position_of(tag) / (2 * half) * (2 * half) + half], half,
-              make_segment(old.depth + 1));
-  lower = {.depth = old.depth + 1};
-  for (const Bucket& bucket : old.buckets) {
+              make_segment(depth + 1));
+  fills_[lower.number] = {0, depth + 1};
+  for (const Bucket& bucket : std::exchange(*lower.buckets, {})) {
     for (size_t i = 0; i < bucket.tags.size() && bucket.tags[i] != 0; ++i) {
       link(bucket.tags[i], bucket.numbers[i]);
     }

@@ -64,17 +64,22 @@ class RowIndex {
     std::array<uint32_t, 8> tags;
     std::array<uint32_t, 8> numbers;
   };
+  using Buckets = std::array<Bucket, kBuckets>;
   struct Segment {
-    std::array<Bucket, kBuckets> buckets;
-    size_t size;
-    unsigned depth;  // How many top bits its tags share.
+    Buckets* buckets;
+    size_t number;  // Of its entry in `fills_`.
+  };
+  // It lies apart from the buckets, where it would cost an insertion another miss of the cache.
+  struct Fill {
+    uint32_t size;
+    unsigned depth;  // How many top bits the segment's tags share.
   };
 
   static uint32_t tag_of(uint64_t hash) { return std::max(static_cast<uint32_t>(hash), 1U); }
   size_t position_of(uint32_t tag) const { return uint64_t{tag} << depth_ >> 32; }
-  Segment& segment_of(uint32_t tag) const { return *directory_[position_of(tag)]; }
-  const Bucket& home(uint32_t tag) const { return segment_of(tag).buckets[tag % kBuckets]; }
-  Segment* make_segment(unsigned depth);
+  Segment segment_of(uint32_t tag) const { return directory_[position_of(tag)]; }
+  const Bucket& home(uint32_t tag) const { return (*segment_of(tag).buckets)[tag % kBuckets]; }
+  Segment make_segment(unsigned depth);
   void link(uint32_t tag, uint32_t number);
   void split(uint32_t tag);
 
@@ -83,7 +88,8 @@ class RowIndex {
   const unsigned chunk_bits_;
   const size_t chunk_mask_;
   std::vector<float*> chunks_;
-  std::vector<Segment*> directory_;  // For each value of a tag's top `depth_` bits.
+  std::vector<Fill> fills_;
+  std::vector<Segment> directory_;  // For each value of a tag's top `depth_` bits.
   unsigned depth_ = 0;
   size_t size_ = 0;
 };

@@ -27,7 +27,7 @@ Store::Store(const Layout& layout, Options options, const backend::HostDevice& d
       team_(options_.threads, "store"),
       members_(options_.threads),
       dense_(layout, dense_blocks(layout, options_.shards, options_.home),
-             state_sizes(layout, options_), options_.seed) {
+             state_sizes(layout, options_), options_.seed, device) {
   for (size_t shard = 0, owned = 0; shard < kShards; ++shard) {
     if (options_.shards[shard]) member_of_shard_[shard] = owned++ % members_.size();
   }
@@ -65,7 +65,8 @@ float* Store::create_row(RowIndex& rows, size_t table, uint64_t id) {
   float* row = rows.insert(id, mix(id));
   for (const size_t p : layout_.tables[table].parameters) {
     const Parameter& parameter = layout_.parameters[p];
-    parameter.initializer.fill(seeds_[p], id, {row + parameter.offset, parameter.shape[0]});
+    device_.initialize(parameter.initializer, seeds_[p], id,
+                       {row + parameter.offset, parameter.shape[0]});
   }
   return row;
 }
@@ -112,7 +113,6 @@ void Store::for_own_keys(size_t member, const Keys& keys, const Visit& visit) co
 // rows are fetched some keys ahead.
 template <class Visit>
 void Store::find_rows(size_t member, const Keys& keys, Unknown unknown, const Visit& visit) {
-  constexpr size_t kAhead = 24;
   Member& own = members_[member];
   if (own.searches.size() < keys.ids.size()) own.searches.resize(keys.ids.size());
   Search* searches = own.searches.data();
@@ -121,16 +121,16 @@ void Store::find_rows(size_t member, const Keys& keys, Unknown unknown, const Vi
     searches[count++] = {mix(keys.ids[position]), position, table, offset};
   });
   RowIndex* tables = own.tables.data();
-  for (size_t i = 0; i < count + 2 * kAhead; ++i) {
+  for (size_t i = 0; i < count + 2 * kRowsAhead; ++i) {
     if (i < count) tables[searches[i].table].prefetch_bucket(searches[i].hash);
-    if (i >= kAhead && i - kAhead < count) {
-      Search& search = searches[i - kAhead];
+    if (i >= kRowsAhead && i - kRowsAhead < count) {
+      Search& search = searches[i - kRowsAhead];
       search.row = tables[search.table].guess(search.hash);
       if (search.row != nullptr)
         RowIndex::prefetch_row(search.row, layout_.tables[search.table].width);
     }
-    if (i < 2 * kAhead) continue;
-    Search& search = searches[i - 2 * kAhead];
+    if (i < 2 * kRowsAhead) continue;
+    Search& search = searches[i - 2 * kRowsAhead];
     const uint64_t id = keys.ids[search.position];
     if (search.row == nullptr || RowIndex::id_of(search.row) != id) {
       search.row = tables[search.table].find(id, search.hash);

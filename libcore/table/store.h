@@ -67,7 +67,11 @@ class Store {
   void for_each_row(size_t table, const Visit& visit) const {
     for (const Member& member : members_) {
       const RowIndex& rows = member.tables[table];
-      for (size_t n = 0; n < rows.size(); ++n) visit(RowIndex::id_of(rows.row(n)), rows.row(n));
+      for (size_t n = 0; n < rows.size(); ++n) {
+        if (n + kRowsAhead < rows.size())
+          RowIndex::prefetch_row(rows.row(n + kRowsAhead), layout_.tables[table].width);
+        visit(RowIndex::id_of(rows.row(n)), rows.row(n));
+      }
     }
   }
 
@@ -78,6 +82,8 @@ class Store {
   void commit(uint64_t examples);
 
  private:
+  static constexpr size_t kRowsAhead = 24;  // How far ahead of their use rows are fetched.
+
   // Neighbouring parameters of a row that have the same optimizer are updated as one.
   struct RowRun {
     size_t parameter;

@@ -2,6 +2,7 @@
 #include <set>
 #include <thread>
 
+#include "base/bulk_writer.h"
 #include "base/queue.h"
 #include "base/team.h"
 #include "base/text.h"
@@ -80,6 +81,29 @@ TEST_CASE("a queue keeps its order, and closing it ends the waits") {
   queue.close();
   producer.join();
   CHECK(!queue.push(0));
+}
+
+TEST_CASE("a bulk file holds what was appended, wherever its pieces end") {
+  constexpr size_t kPiece = 4 << 20;
+  const Scratch scratch;
+  const std::vector<float> values = random_floats(1, kPiece);
+  for (const size_t size : {size_t{0}, size_t{5}, kPiece, 3 * kPiece + 1}) {
+    const auto bytes = std::as_bytes(std::span(values)).first(size);
+    BulkWriter file(scratch / "bulk");
+    file.append(bytes.first(size / 3));
+    file.append(bytes.subspan(size / 3));
+    file.finish();
+    const bool is_same = read_file(scratch / "bulk", 4 * kPiece) ==
+                         std::string_view(reinterpret_cast<const char*>(bytes.data()), size);
+    CHECK(is_same);
+  }
+}
+
+TEST_CASE("sizes are written to three digits") {
+  CHECK(bytes_text(12) == "12 B");
+  CHECK(bytes_text(999'600) == "1 MB");
+  CHECK(bytes_text(2.345e10) == "23.4 GB");
+  CHECK(bytes_text(1.5e15) == "1500.00 TB");
 }
 
 }  // namespace flotilla::testing

@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "config/yaml.h"
 #include "data/dataset.h"
 #include "data/records.h"
@@ -121,6 +122,25 @@ TEST_CASE("rows are found by number, across files and buffers") {
   scratch.write("d/03000-0.csv", "y,x,c\n");
   CHECK(has(error_of([&] { cursor.read(3000, examples), cursor.read(0, examples); }),
             "changed while"));
+}
+
+TEST_CASE("a plain record is split wherever its separators fall") {
+  data::CellSplitter splitter(true);
+  for (uint64_t seed = 0; seed < 2000; ++seed) {
+    std::string record;
+    for (size_t i = 0; i < seed % 200; ++i) {
+      record += draw(seed, i) % (1 + seed % 11) == 0 ? ',' : static_cast<char>('a' + i % 26);
+    }
+    REQUIRE(splitter.split(record, ','));
+    REQUIRE(std::ranges::equal(splitter.cells(), split(record, ',')));
+  }
+}
+
+TEST_CASE("short cells are the numbers that they spell") {
+  for (const char* cell : {"0", "7", "42", "007", "999", "1000", "-1", "1e2", ".5", "+3", "5."}) {
+    CHECK(parse(fmt::format("y,x,c\n1,{},a\n", cell)) == fmt::format("1,{},a;", std::stof(cell)));
+  }
+  CHECK(parse("y,x,c\n1,,a\n1,99,b\n", "missing: ['99']") == "1,0,a;1,0,b;");
 }
 
 }  // namespace flotilla::testing

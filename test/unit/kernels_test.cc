@@ -160,4 +160,16 @@ TEST_CASE("a NaN or an infinity is found wherever it is") {
   });
 }
 
+TEST_CASE("first values have the bits of the scalar formula") {
+  on_every_target([](const backend::HostDevice& device, size_t width) {
+    using Type = Initializer::Type;
+    for (const Type type : {Type::kUniform, Type::kNormal, Type::kConstant}) {
+      const Initializer initializer{type, 0.37};
+      std::vector<float> values(width);
+      device.initialize(initializer, 5, 77, values);
+      for (size_t i = 0; i < width; ++i) CHECK(values[i] == initializer.value(5, 77, i));
+    }
+  });
+}
+
 }  // namespace flotilla::testing

@@ -1,5 +1,8 @@
 #include "net/network.h"
 
+#include <cstring>
+
+#include "base/team.h"
 #include "net/handshake.h"
 #include "net/mailbox.h"
 #include "schemas/parameters_generated.h"
@@ -92,6 +95,38 @@ TEST_CASE("messages arrive whole and in order, until one is over the limit") {
   }
   CHECK(has(next_letter(inbox).closed.value_or(""), "over the limit"));
   CHECK(next_letter(replies).closed);
+}
+
+TEST_CASE("threads that overfill one socket keep their messages whole and in order") {
+  constexpr size_t kSenders = 3;
+  constexpr size_t kEach = 8;
+  const std::vector<float> tensor = random_floats(1, 2 << 20);
+  const auto part = [&](uint64_t number) {
+    return std::as_bytes(std::span(tensor)).subspan(draw(1, number) % (4 * tensor.size()));
+  };
+  Loans loans;
+  net::Mailbox inbox(256, tensor.size() * sizeof(float));
+  net::Mailbox replies(256, 0);
+  net::Network server("");
+  net::Network client("");
+  const auto connection = client.connect(server.listen({"127.0.0.1"}, inbox), replies, 60);
+  Team(kSenders, "sender").run([&](size_t sender) {
+    for (uint64_t number = sender; number < kSenders * kEach; number += kSenders) {
+      const net::Bytes payload = part(number);
+      client.send(connection, {.header = net::packed(wire::ReplyT{.number = number}),
+                               .payload = {&payload, 1},
+                               .loan = loans.lend()});
+    }
+  });
+  std::array<size_t, kSenders> counts{};
+  for (size_t i = 0; i < kSenders * kEach; ++i) {
+    const net::Letter letter = next_letter(inbox);
+    const uint64_t number = net::verified<wire::Reply>(letter.header->span()).number();
+    CHECK(number / kSenders == counts[number % kSenders]++);
+    REQUIRE(letter.payload->size() == part(number).size());
+    CHECK(std::memcmp(letter.payload->data(), part(number).data(), part(number).size()) == 0);
+  }
+  CHECK(loans.are_back(std::chrono::minutes(1)));
 }
 
 }  // namespace flotilla::testing

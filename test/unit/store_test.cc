@@ -152,4 +152,25 @@ TEST_CASE("a key plan sends each id once, to its pserver, and finds each cell's 
   }
 }
 
+TEST_CASE("dense weights that are on loan stay as they were, and steps go on") {
+  const Layout layout = small_layout(40'000);
+  const auto lender = small_store(layout, {});
+  const auto plain = small_store(layout, {});
+  std::vector<Loans::Loan> loans;
+  for (uint64_t step = 0; step < 6; ++step) {
+    const std::span<const float> lent = lender->dense().weights();
+    const std::vector<float> before(lent.begin(), lent.end());
+    if (step % 3 == 0) loans.clear();
+    loans.push_back(lender->dense().lend());
+    for (table::Store* store : {lender.get(), plain.get()}) {
+      const Gradient gradient(0, {}, store->dense().size(), step);
+      REQUIRE(store->stage({&gradient.view, 1}));
+      store->commit(1);
+    }
+    CHECK(std::ranges::equal(lent, before));
+    CHECK(!std::ranges::equal(lender->dense().weights(), before));
+    CHECK(std::ranges::equal(lender->dense().weights(), plain->dense().weights()));
+  }
+}
+
 }  // namespace flotilla::testing

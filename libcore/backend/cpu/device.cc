@@ -106,6 +106,10 @@ class CpuDevice final : public HostDevice {
   void scores(Loss loss, ConstMatrix outputs, Matrix scores) const override {
     flushed(cpu::scores, loss, outputs, scores);
   }
+  void initialize(const Initializer& initializer, uint64_t seed, uint64_t id,
+                  std::span<float> values) const override {
+    cpu::initialize(initializer, seed, id, values);
+  }
   void update(const DenseUpdate& update) const override { flushed(cpu::update, update); }
   void update_rows(const optim::Update& update, const Segment& segment,
                    std::span<const RowPair> rows) const override {

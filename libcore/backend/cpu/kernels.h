@@ -29,6 +29,8 @@ double loss(Loss loss, ConstMatrix outputs, const float* labels, Matrix d_output
 void scores(Loss loss, ConstMatrix outputs, Matrix scores);
 
 // update.cc
+void initialize(const Initializer& initializer, uint64_t seed, uint64_t id,
+                std::span<float> values);
 void update(const DenseUpdate& dense);
 void update_rows(const optim::Update& update, const Segment& segment,
                  std::span<const RowPair> rows);

@@ -1,4 +1,4 @@
-// The optimizers' formulas as Highway kernels.
+// The initializers' and the optimizers' formulas as Highway kernels.
 #include "backend/cpu/kernels.h"
 #include "base/prefetch.h"
 
@@ -59,6 +59,17 @@ HWY_FLATTEN void apply_rows(const optim::Update u, const Segment segment,
   }
 }
 
+// The compiler makes vectors of it, since Highway cannot multiply 64-bit integers.
+HWY_FLATTEN void initialize(const Initializer& initializer, uint64_t seed, uint64_t id,
+                            std::span<float> values) {
+  if (initializer.type != Initializer::Type::kUniform) return initializer.fill(seed, id, values);
+  const Initializer uniform{Initializer::Type::kUniform, initializer.scale};
+  float* out = values.data();
+  const size_t size = values.size();
+#pragma omp simd
+  for (size_t i = 0; i < size; ++i) out[i] = uniform.value(seed, id, i);
+}
+
 void update(const DenseUpdate& dense) {
   with_formula(dense.update->rule, [&](auto formula) HWY_ATTR {
     apply_dense<decltype(formula)>(*dense.update, dense);
@@ -75,6 +86,12 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace flotilla::backend::cpu {
+
+HWY_EXPORT(initialize);
+void initialize(const Initializer& initializer, uint64_t seed, uint64_t id,
+                std::span<float> values) {
+  HWY_DYNAMIC_DISPATCH(initialize)(initializer, seed, id, values);
+}
 
 HWY_EXPORT(update);
 void update(const DenseUpdate& dense) {

@@ -16,10 +16,13 @@ class Concat final : public Op {
     return {width, same_dim ? width / dim : 1};
   }
 
+  bool extends_input() const override { return true; }
+
   void forward(const Frame& frame) const override {
     size_t column = 0;
     for (const ConstMatrix& input : frame.inputs) {
-      frame.device.copy(input, frame.output.slice(column, input.columns));
+      const Matrix place = frame.output.slice(column, input.columns);
+      if (place.data != input.data) frame.device.copy(input, place);
       column += input.columns;
     }
   }

@@ -1,0 +1,32 @@
+// How many ids a job's data holds, which decides the size of its tables and of its messages.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "data/dataset.h"
+#include "roles/job.h"
+
+namespace flotilla::roles {
+
+struct IdCensus {
+  struct Table {
+    double in_batch = 0;  // Distinct ids, on average.
+    double in_all = 0;
+  };
+
+  // From a sample of the training rows, of which bad ones are passed over.
+  static IdCensus of_data(const Job& job, const data::Dataset& training, size_t batch_size);
+  // With no data to go by: no id comes twice in a batch, and each column has as many as any other.
+  static IdCensus at_worst(const Layout& layout, size_t batch_size);
+
+  double table_rows() const;
+  // Keeps the tables' proportions.
+  void scale_to(double rows);
+
+  std::vector<Table> tables;
+  uint64_t sampled_rows = 0;
+  uint64_t data_rows = 0;
+};
+
+}  // namespace flotilla::roles

@@ -1,0 +1,208 @@
+#include "roles/sizing.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/text.h"
+#include "cluster/placement.h"
+#include "table/sum_order.h"
+#include "train/crew.h"
+
+namespace flotilla::roles {
+namespace {
+
+// Measured: a daemon's code, libraries and stacks, and what oneDNN adds for each thread.
+constexpr double kProgramBytes = 16e6;
+constexpr double kThreadBytes = 8e6;
+constexpr double kSavingBytes = 9e6;
+constexpr double kIndexBytes = 16;  // For each table row.
+constexpr double kPlanBytes = 20;   // For each sparse cell of a batch.
+constexpr double kBatchesAhead = 6;
+constexpr double kLinkBytesPerSecond = 10e9 / 8;
+
+// In bytes. Traffic is for a step, in which every lane takes one batch.
+struct Needs {
+  double memory = 0;
+  double sent = 0;
+  double received = 0;
+};
+
+class Estimate {
+ public:
+  Estimate(const Job& job, const ClusterSize& size, const IdCensus& ids)
+      : job_(job),
+        size_(size),
+        ids_(ids),
+        sync_(job.strategy.sync),
+        ranks_(std::min(size.workers, size.lanes)),
+        hosts_(size.servers > 0 ? size.servers : size.workers),
+        batch_(job.trainer.lane_batch(size.lanes)),
+        own_lanes_(std::ceil(1.0 * size.lanes / size.workers)) {
+    weigh_parameters();
+    count_subtrees();
+  }
+
+  // Shards, on a pserver or on a worker.
+  Needs host() const {
+    const double share = std::ceil(1.0 * table::kShards / hosts_) / table::kShards;
+    const double lanes = size_.lanes;
+    const double pushes = lanes * (id_bytes_ + row_bytes_);
+    const double dense_pushes = sharded_.weights * (sync_ ? all_subtrees_ : lanes);
+    const double dense_pulls = sharded_.weights * (sync_ ? ranks_ : lanes);
+    const double held = table_bytes_ + sharded_.with_state;
+    const double passing = 2 * pushes + dense_pushes + (sync_ ? 0 : sharded_.weights);
+    return {.memory = share * (held + passing) + kSavingBytes,
+            .sent = share * (lanes * row_bytes_ + dense_pulls),
+            .received = share * (lanes * id_bytes_ + pushes + dense_pushes)};
+  }
+
+  Needs server() const {
+    Needs needs = host();
+    needs.memory += kProgramBytes;
+    return needs;
+  }
+
+  Needs worker() const {
+    Needs needs{.memory = kProgramBytes + compute_bytes() + data_bytes(),
+                .sent = own_lanes_ * (2 * id_bytes_ + row_bytes_) +
+                        sharded_.weights * (sync_ ? own_subtrees_ : own_lanes_),
+                .received = own_lanes_ * row_bytes_ + sharded_.weights * (sync_ ? 1 : own_lanes_)};
+    if (size_.servers == 0 && job_.layout.has_any(Home::kShards)) {
+      const Needs shards = host();
+      const double remote = 1 - 1.0 / hosts_;
+      needs = {needs.memory + shards.memory, remote * (needs.sent + shards.sent),
+               remote * (needs.received + shards.received)};
+    }
+    const double reduced = replicated_.weights * (own_subtrees_ + 1) * (1 - 1.0 / ranks_);
+    const double copies = job_.strategy.allreduce.updates_after_backward ? 1 : 2;
+    return {needs.memory + copies * replicated_.with_state + reduced, needs.sent + reduced,
+            needs.received + reduced};
+  }
+
+  double examples_per_step() const { return batch_ * size_.lanes; }
+
+ private:
+  struct DenseBytes {
+    double weights = 0;
+    double with_state = 0;
+  };
+
+  void weigh_parameters() {
+    for (const IdCensus::Table& table : ids_.tables) {
+      id_bytes_ += table.in_batch * sizeof(uint64_t);
+      table_bytes_ += table.in_all * (sizeof(uint64_t) + kIndexBytes);
+    }
+    for (size_t p = 0; p < job_.layout.parameters.size(); ++p) {
+      const Parameter& parameter = job_.layout.parameters[p];
+      const double weights = parameter.size() * sizeof(float);
+      const double with_state = weights * (1 + job_.optimizers[p].state_size());
+      if (parameter.sparse) {
+        row_bytes_ += ids_.tables[parameter.table].in_batch * weights;
+        table_bytes_ += ids_.tables[parameter.table].in_all * with_state;
+      } else {
+        DenseBytes& dense = parameter.home == Home::kShards ? sharded_ : replicated_;
+        dense = {dense.weights + weights, dense.with_state + with_state};
+      }
+    }
+  }
+
+  // A synchronous worker sends one dense gradient for each whole subtree of its lanes.
+  void count_subtrees() {
+    for (size_t rank = 0; rank < size_.workers; ++rank) {
+      const auto own = cluster::LaneRange::of_worker(rank, size_.workers, size_.lanes);
+      double subtrees = 0;
+      for (size_t lane = own.first; lane < own.end; ++subtrees) {
+        lane += size_.on_gpus ? own.size() : table::subtree_size(lane, own.end, size_.lanes);
+      }
+      own_subtrees_ = std::max(own_subtrees_, subtrees);
+      all_subtrees_ += subtrees;
+    }
+  }
+
+  double compute_bytes() const {
+    const double threads = std::min<double>(size_.threads, own_lanes_);
+    const double dense = sharded_.weights + replicated_.weights;
+    const double round = sharded_.weights + (sync_ ? own_lanes_ : 1) * (dense + 2 * row_bytes_);
+    const double rounds = train::Crew::rounds_under_way(job_.layout, true, sync_);
+    double activations = 0;
+    for (const graph::Graph::Node& node : job_.graph->nodes()) {
+      activations += 2 * batch_ * node.shape.width * sizeof(float);
+    }
+    return (sync_ ? 1 : threads) * rounds * round + threads * (activations + kThreadBytes);
+  }
+
+  double data_bytes() const {
+    const double cells = job_.data.sparse.size();
+    const double row =
+        (1 + job_.data.dense.size()) * sizeof(float) + cells * (1 + sizeof(uint64_t));
+    double window =
+        std::max<double>(batch_, job_.trainer.shuffle ? job_.trainer.shuffle_window : 0);
+    if (ids_.data_rows > 0) window = std::min(window, 1.0 * ids_.data_rows / size_.lanes);
+    // Every epoch deals a worker other rows, which it keeps too.
+    const double kept = std::min(1.0, job_.trainer.epochs * own_lanes_ / size_.lanes);
+    return own_lanes_ * (window * row + kBatchesAhead * batch_ * (row + cells * kPlanBytes)) +
+           (job_.data.in_memory ? kept * ids_.data_rows * row : 0);
+  }
+
+  const Job& job_;
+  const ClusterSize& size_;
+  const IdCensus& ids_;
+  const bool sync_;
+  const size_t ranks_;
+  const size_t hosts_;
+  const double batch_;
+  const double own_lanes_;
+  double own_subtrees_ = 0;
+  double all_subtrees_ = 0;
+  double id_bytes_ = 0;  // Of a batch, as is the next.
+  double row_bytes_ = 0;
+  double table_bytes_ = 0;
+  DenseBytes sharded_;
+  DenseBytes replicated_;
+};
+
+// To the three digits that an estimate deserves at most.
+std::string roughly(double count) {
+  const double unit = std::pow(10, std::max(0.0, std::floor(std::log10(count + 1)) - 2));
+  return with_commas(static_cast<uint64_t>(std::round(count / unit) * unit));
+}
+
+std::string describe_ids(const IdCensus& ids) {
+  double in_batch = 0;
+  for (const IdCensus::Table& table : ids.tables) in_batch += table.in_batch;
+  const std::string source =
+      ids.sampled_rows == 0 ? "at most" : "going by " + counted(ids.sampled_rows, "row");
+  return fmt::format("estimates for {} table rows, and {} distinct ids in a batch, {}:",
+                     roughly(ids.table_rows()), roughly(in_batch), source);
+}
+
+}  // namespace
+
+std::vector<std::string> describe_needs(const Job& job, const ClusterSize& size,
+                                        const IdCensus& ids) {
+  const Estimate estimate(job, size, ids);
+  std::vector<std::string> lines{ids.tables.empty() ? "estimates:" : describe_ids(ids)};
+  double busiest = 0;
+  const char* bound = "";
+  const auto add = [&](const char* role, const Needs& needs, bool knows_memory) {
+    std::string line = knows_memory ? bytes_text(needs.memory) + " of memory"
+                                    : "memory is not estimated with a GPU";
+    const double traffic = std::max(needs.sent, needs.received);
+    if (traffic > 0) {
+      line += fmt::format("; a step sends {} and receives {}", bytes_text(needs.sent),
+                          bytes_text(needs.received));
+    }
+    lines.push_back(fmt::format("  {:<7}  {}", role, line));
+    if (traffic > busiest) bound = role;
+    busiest = std::max(busiest, traffic);
+  };
+  add("worker", estimate.worker(), !size.on_gpus);
+  if (size.servers > 0) add("pserver", estimate.server(), true);
+  if (busiest == 0) return lines;
+  lines.push_back(
+      fmt::format("  at 10 Gbit/s for each node, a {}'s link is full at {} examples a second",
+                  bound, roughly(estimate.examples_per_step() * kLinkBytesPerSecond / busiest)));
+  return lines;
+}
+
+}  // namespace flotilla::roles

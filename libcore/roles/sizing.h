@@ -1,0 +1,23 @@
+// What a job asks of each node. test/bench/run checks these estimates against real runs.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "roles/id_census.h"
+
+namespace flotilla::roles {
+
+struct ClusterSize {
+  size_t workers = 1;
+  size_t servers = 0;
+  size_t lanes = 1;
+  size_t threads = 1;  // Of each worker.
+  bool on_gpus = false;
+};
+
+// The memory and the traffic of the busiest node of each role, and the rate that links allow.
+std::vector<std::string> describe_needs(const Job& job, const ClusterSize& size,
+                                        const IdCensus& ids);
+
+}  // namespace flotilla::roles

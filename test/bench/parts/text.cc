@@ -1,0 +1,32 @@
+// From a file of text to shuffled batches of numbers and hashed ids, on one thread.
+#include "data/lane_stream.h"
+#include "parts.h"
+#include "roles/job_files.h"
+#include "timing.h"
+
+namespace flotilla::bench {
+
+// It includes the pass that counts the rows.
+Figures text(const std::string& job_file, const std::string& log) {
+  const roles::Job job = roles::Job::load({{job_file}, {"data.train=" + log}});
+  size_t rows = 0;
+  const double seconds = seconds_of([&] {
+    roles::JobFiles files(job.data);
+    Pulse pulse;
+    for (data::DataFile& file : files.all) data::count_rows(file, job.data, pulse);
+    const roles::Plan plan(job, 1, files.rows());
+    const data::Dataset dataset = files.training();
+    data::Dataset::Cursor cursor(dataset, job.data);
+    data::LaneStream lane(plan.training(), job.data, 0);
+    data::Examples batch(job.data);
+    const data::LaneStream::OnBadRow refuse = [](const data::BadRow& bad) { throw bad; };
+    for (uint64_t step = 0; step < plan.training().steps_per_epoch(); ++step) {
+      batch.size = 0;
+      lane.read(step, cursor, refuse, batch);
+      rows += batch.size;
+    }
+  });
+  return {{"rows_per_second", rows / seconds}};
+}
+
+}  // namespace flotilla::bench
