@@ -54,7 +54,6 @@ void Client::send(wire::RequestT& request, const table::Keys& keys, std::span<co
     ++pending.ticket->pending_;
     pending_.emplace(request.number = ++last_number_, pending);
     for (const net::Bytes part : payload) request_bytes_ += part.size();
-    show_waiting();
   }
   counts.assign(keys.counts.begin(), keys.counts.end());
   request.counts.swap(counts);
@@ -62,9 +61,12 @@ void Client::send(wire::RequestT& request, const table::Keys& keys, std::span<co
   request.counts.swap(counts);
 }
 
+// Only a thread that waits has sent all that it should. One that sticks before that is at fault
+// itself, even if its earlier requests are unanswered.
 void Client::show_waiting() {
-  pulse_.waiting_for =
-      pending_.empty() ? Pulse::kNobody : options_.servers[pending_.begin()->second.server].number;
+  pulse_.waiting_for = waiters_ == 0 || pending_.empty()
+                           ? Pulse::kNobody
+                           : options_.servers[pending_.begin()->second.server].number;
 }
 
 void Client::pull(Ticket& ticket, const KeyPlan& keys, const Pull& pull) {
@@ -105,8 +107,11 @@ bool Client::wait(Ticket& ticket) {
     pulse_.check();
     if (failure_) std::rethrow_exception(failure_);
     if (ticket.pending_ == 0) return std::exchange(ticket.finite_, true);
+    ++waiters_;
     show_waiting();
     changed_.wait_for(lock, kPollInterval);
+    --waiters_;
+    show_waiting();
   }
 }
 
@@ -146,7 +151,7 @@ void Client::received(net::ConnectionId /*from*/, Buffer<std::byte>& header) {
   Ticket& ticket = *pending_.at(reply.number()).ticket;
   pending_.erase(reply.number());
   ticket.finite_ = ticket.finite_ && reply.finite();
-  show_waiting();
+  if (waiters_ > 0) show_waiting();
   if (--ticket.pending_ > 0) return;
   lock.unlock();
   changed_.notify_all();

@@ -103,6 +103,7 @@ class Client final : net::Receiver {
   std::vector<Link> links_;  // Constant once all are connected.
   std::pmr::unsynchronized_pool_resource memory_;
   std::pmr::map<uint64_t, Pending> pending_{&memory_};
+  size_t waiters_ = 0;
   uint64_t last_number_ = 0;
   uint64_t request_bytes_ = 0;
   uint64_t reply_bytes_ = 0;
