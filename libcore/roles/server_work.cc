@@ -17,7 +17,7 @@ class ServerWork final : public Work {
     if (const wire::ServeT* serve = task.AsServe()) {
       shards_.set_up(*serve);
     } else if (task.AsSave() != nullptr) {
-      done.saved.push_back(shards_.save());
+      shards_.save(done);
     } else {
       throw Error("the scheduler sent a task that is not for a pserver");
     }

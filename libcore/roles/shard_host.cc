@@ -39,7 +39,10 @@ void ShardHost::set_up(const wire::ServeT& task) {
   load_part(own_, *store_, task.trained);
   server_ = std::make_unique<ps::Server>(
       *store_, ps::Server::Options{own_.job_id, task.lanes, job_.strategy.sync}, mailbox_.buffers(),
-      [this](net::ConnectionId to, net::Outgoing reply) { network_.send(to, std::move(reply)); });
+      [this](net::ConnectionId to, net::Outgoing reply) {
+        for (const net::Bytes part : reply.payload) reply_bytes_ += part.size();
+        network_.send(to, std::move(reply));
+      });
   count_rows();
 }
 
@@ -57,6 +60,7 @@ void ShardHost::handle(net::Letter letter) {
   const std::lock_guard lock(mutex_);
   own_.pulse.busy = true;
   const net::ConnectionId from = letter.from;
+  request_bytes_ += letter.payload ? letter.payload->size() : 0;
   try {
     server_->handle(std::move(letter));
   } catch (const net::BadMessage& error) {
@@ -68,10 +72,11 @@ void ShardHost::handle(net::Letter letter) {
   own_.pulse.beat();
 }
 
-std::unique_ptr<wire::SavedPartT> ShardHost::save() {
+void ShardHost::save(wire::DoneT& done) {
   const std::lock_guard lock(mutex_);
   if (!store_) throw Error("the scheduler asked for shards that were never set up");
-  return save_part(own_, *store_, rank_);
+  done.saved.push_back(save_part(own_, *store_, rank_));
+  report({{"shard_request_bytes", request_bytes_}, {"shard_reply_bytes", reply_bytes_}}, done);
 }
 
 void ShardHost::count_rows() {

@@ -20,7 +20,8 @@ class ShardHost {
   void set_up(const wire::ServeT& task);
   // Answers requests for a moment. False before `set_up`.
   bool serve();
-  std::unique_ptr<wire::SavedPartT> save();
+  // It also reports the payloads' bytes so far.
+  void save(wire::DoneT& done);
 
  private:
   void handle(net::Letter letter);
@@ -35,6 +36,8 @@ class ShardHost {
   std::mutex mutex_;  // Guards the store, once it is being served.
   std::unique_ptr<table::Store> store_;
   std::unique_ptr<ps::Server> server_;
+  uint64_t request_bytes_ = 0;
+  uint64_t reply_bytes_ = 0;
 };
 
 }  // namespace flotilla::roles

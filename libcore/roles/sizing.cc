@@ -35,10 +35,11 @@ class Estimate {
         ids_(ids),
         sync_(job.strategy.sync),
         ranks_(std::min(size.workers, size.lanes)),
-        hosts_(size.servers > 0 ? size.servers : size.workers),
+        hosts_(size.servers > 0 ? size.servers : std::min(size.workers, table::kShards)),
         batch_(job.trainer.lane_batch(size.lanes)),
         own_lanes_(std::ceil(1.0 * size.lanes / size.workers)) {
     weigh_parameters();
+    place_blocks();
     count_subtrees();
   }
 
@@ -46,14 +47,15 @@ class Estimate {
   Needs host() const {
     const double share = std::ceil(1.0 * table::kShards / hosts_) / table::kShards;
     const double lanes = size_.lanes;
-    const double pushes = lanes * (id_bytes_ + row_bytes_);
-    const double dense_pushes = sharded_.weights * (sync_ ? all_subtrees_ : lanes);
-    const double dense_pulls = sharded_.weights * (sync_ ? ranks_ : lanes);
-    const double held = table_bytes_ + sharded_.with_state;
-    const double passing = 2 * pushes + dense_pushes + (sync_ ? 0 : sharded_.weights);
-    return {.memory = share * (held + passing) + kSavingBytes,
-            .sent = share * (lanes * row_bytes_ + dense_pulls),
-            .received = share * (lanes * id_bytes_ + pushes + dense_pushes)};
+    const double ids = share * lanes * id_bytes_;
+    const double rows = share * lanes * row_bytes_;
+    const double dense = dense_share_ * sharded_.weights;
+    const double dense_pushes = dense * (sync_ ? all_subtrees_ : lanes);
+    const double held = share * table_bytes_ + dense_share_ * sharded_.with_state;
+    const double passing = 2 * (ids + rows) + dense_pushes + (sync_ ? 0 : dense);
+    return {.memory = held + passing + kSavingBytes,
+            .sent = rows + dense * (sync_ ? ranks_ : lanes),
+            .received = 2 * ids + rows + dense_pushes};
   }
 
   Needs server() const {
@@ -106,6 +108,19 @@ class Estimate {
     }
   }
 
+  // A model has few dense blocks, so one host may have far more than its share.
+  void place_blocks() {
+    const auto map = cluster::ShardMap::even(hosts_);
+    for (size_t host = 0; host < hosts_; ++host) {
+      double bytes = 0;
+      for (const table::Block& block :
+           table::dense_blocks(job_.layout, map.shards_of(host), Home::kShards)) {
+        bytes += block.size * sizeof(float);
+      }
+      if (bytes > 0) dense_share_ = std::max(dense_share_, bytes / sharded_.weights);
+    }
+  }
+
   // A synchronous worker sends one dense gradient for each whole subtree of its lanes.
   void count_subtrees() {
     for (size_t rank = 0; rank < size_.workers; ++rank) {
@@ -152,6 +167,7 @@ class Estimate {
   const size_t hosts_;
   const double batch_;
   const double own_lanes_;
+  double dense_share_ = 0;
   double own_subtrees_ = 0;
   double all_subtrees_ = 0;
   double id_bytes_ = 0;  // Of a batch, as is the next.

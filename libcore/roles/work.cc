@@ -27,4 +27,11 @@ void Assignment::check_output() const {
   std::filesystem::remove(probe);
 }
 
+void report(const Counters& counters, wire::DoneT& done) {
+  for (const auto& [name, value] : counters) {
+    done.counters.push_back(
+        std::make_unique<wire::CounterT>(wire::CounterT{.name = name, .value = value}));
+  }
+}
+
 }  // namespace flotilla::roles

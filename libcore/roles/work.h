@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "base/counters.h"
 #include "base/pulse.h"
 #include "cluster/control.h"
 #include "cluster/environment.h"
@@ -42,6 +43,8 @@ class Work {
   // Spends a moment on what it does between tasks. False if there is no such thing.
   virtual bool serve() { return false; }
 };
+
+void report(const Counters& counters, wire::DoneT& done);
 
 std::unique_ptr<Work> make_server_work(Assignment& assignment);
 std::unique_ptr<Work> make_worker_work(Assignment& assignment);

@@ -55,12 +55,9 @@ class WorkerWork final : public Work {
       for (const uint32_t file : count->files) done.files.push_back(count_file(file));
     } else if (const wire::StartT* start = task.AsStart()) {
       train(*start);
-      for (const auto& [name, value] : trainer_ ? trainer_->counters() : Counters()) {
-        done.counters.push_back(
-            std::make_unique<wire::CounterT>(wire::CounterT{.name = name, .value = value}));
-      }
+      if (trainer_) report(trainer_->counters(), done);
     } else if (task.AsSave() != nullptr) {
-      if (shards_) done.saved.push_back(shards_->save());
+      if (shards_) shards_->save(done);
       if (auto part = trainer_ ? trainer_->save() : nullptr) done.saved.push_back(std::move(part));
     } else if (task.AsEvaluate() != nullptr && plan_) {
       if (trainer_) done.metrics = std::make_unique<wire::MetricsT>(evaluate().pack());

@@ -54,8 +54,8 @@ def test_a_batch_is_two_requests_to_each_pserver_and_no_spare_byte(host, sync):
     host.write_rows("train.csv", [[n % 2, n, f"u{n % 5}", "same"] for n in range(400)])
     summary = host.train(job, workers=2, servers=3)
     steps, ids, dense_floats = 20, 5 + 1, 2  # The price's weight, and the bias.
-    assert summary["steps"] == steps and len(summary["counters"]) == 2
-    for counters in summary["counters"].values():
+    assert summary["steps"] == steps
+    for counters in (summary["counters"][f"worker-{rank}"] for rank in range(2)):
         assert counters["requests"] == 3 * (2 * steps + 1)  # The last one commits.
         assert counters["reply_bytes"] == steps * 4 * (ids + dense_floats)
         assert counters["request_bytes"] == steps * (2 * 8 * ids + 4 * (ids + dense_floats))
@@ -64,15 +64,17 @@ def test_a_batch_is_two_requests_to_each_pserver_and_no_spare_byte(host, sync):
 @pytest.mark.parametrize(("sync", "lanes"), [(False, 4), (True, 4), (True, 6)])
 def test_check_foresees_the_traffic(host, sync, lanes):
     job = host.write_job(strategy={"sync": sync}, trainer={"lanes": lanes})
-    expected = estimates(host, job, "--workers", 2, "--servers", 2)
-    summary = host.train(job, workers=2, servers=2)
-    up, down = (
-        [each[key] / summary["steps"] for each in summary["counters"].values()]
-        for key in ("request_bytes", "reply_bytes")
-    )
+    expected = estimates(host, job, "--workers", 2, "--servers", 5)
+    summary = host.train(job, workers=2, servers=5)
+
+    def most(key):
+        return max(each.get(key, 0) for each in summary["counters"].values()) / summary["steps"]
+
     assert expected["rows"] == summary["table_rows"]
-    assert expected["worker"][1:] == pytest.approx([max(up), max(down)], rel=0.05)
-    assert expected["pserver"][1:] == pytest.approx([sum(down) / 2, sum(up) / 2], rel=0.2)
+    worker = [most("request_bytes"), most("reply_bytes")]
+    server = [most("shard_reply_bytes"), most("shard_request_bytes")]
+    assert expected["worker"][1:] == pytest.approx(worker, rel=0.05)
+    assert expected["pserver"][1:] == pytest.approx(server, rel=0.1)
 
 
 def test_check_foresees_the_traffic_of_an_allreduce(host):

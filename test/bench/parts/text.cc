@@ -5,10 +5,10 @@
 #include "timing.h"
 
 namespace flotilla::bench {
+namespace {
 
 // It includes the pass that counts the rows.
-Figures text(const std::string& job_file, const std::string& log) {
-  const roles::Job job = roles::Job::load({{job_file}, {"data.train=" + log}});
+double rows_per_second(const roles::Job& job) {
   size_t rows = 0;
   const double seconds = seconds_of([&] {
     roles::JobFiles files(job.data);
@@ -26,7 +26,16 @@ Figures text(const std::string& job_file, const std::string& log) {
       rows += batch.size;
     }
   });
-  return {{"rows_per_second", rows / seconds}};
+  return rows / seconds;
+}
+
+}  // namespace
+
+// The best of three, as for the peer.
+Figures text(const std::string& job_file, const std::string& log) {
+  const roles::Job job = roles::Job::load({{job_file}, {"data.train=" + log}});
+  return {{"rows_per_second",
+           std::max({rows_per_second(job), rows_per_second(job), rows_per_second(job)})}};
 }
 
 }  // namespace flotilla::bench

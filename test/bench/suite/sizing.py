@@ -5,31 +5,33 @@ from commands import say
 from table import Table, figure
 
 
-def measured(outcome: Outcome) -> dict[str, list[float]]:
-    """In the form of `Job.estimates`. Workers that host shards have no counts of that traffic."""
-    job, steps = outcome.job, outcome.summary["steps"]
-    if job.servers == 0:
-        return {"worker": [outcome.peak_bytes["worker"]]}
-    counters = outcome.summary["counters"].values()
-    up, down = (
-        [each[key] / steps for each in counters] for key in ("request_bytes", "reply_bytes")
-    )
-    return {
-        "worker": [outcome.peak_bytes["worker"], max(up), max(down)],
-        "pserver": [outcome.peak_bytes["pserver"], sum(down) / job.servers, sum(up) / job.servers],
-    }
+def traffic(outcome: Outcome, counters: dict[str, int]) -> list[float]:
+    """What a node sends and receives in a step, less what a worker's own shards account for."""
+    job = outcome.job
+    remote = 1 if job.servers else 1 - 1 / job.workers
+    reduced = counters.get("communicator_0_bytes", 0)
+    return [
+        (remote * sum(counters.get(key, 0) for key in keys) + reduced) / outcome.summary["steps"]
+        for keys in (("request_bytes", "shard_reply_bytes"), ("reply_bytes", "shard_request_bytes"))
+    ]
+
+
+def measured(outcome: Outcome, role: str) -> list[float]:
+    """The most of any node of the role, in the form of `Job.estimates`."""
+    counters = outcome.summary["counters"]
+    nodes = [traffic(outcome, each) for name, each in counters.items() if name.startswith(role)]
+    return [outcome.peak_bytes[role], *map(max, zip(*nodes, strict=True))]
 
 
 def measure(table: Table, outcomes: dict[str, Outcome]) -> None:
     memory = table.row("Estimates of `check`", "Error in a node's memory", "%")
-    traffic = table.row("Estimates of `check`", "Error in a node's traffic", "%")
+    moved = table.row("Estimates of `check`", "Error in a node's traffic", "%")
     for name, outcome in outcomes.items():
-        estimates = outcome.job.estimates()
-        for role, figures in measured(outcome).items():
+        for role, estimates in outcome.job.estimates().items():
             for row, real, estimate in zip(
-                (memory, traffic, traffic), figures, estimates[role], strict=False
+                (memory, moved, moved), measured(outcome, role), estimates, strict=True
             ):
                 row.values.append(100 * abs(estimate / real - 1))
                 say(f"{name}, {role}: {figure(estimate)} bytes expected, {figure(real)} measured")
-    for row in memory, traffic:
+    for row in memory, moved:
         row.targets.append(("all ≤ 20", max(row.values) <= 20 if row.values else None))
