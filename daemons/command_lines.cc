@@ -32,8 +32,9 @@ CLI::Validator whole_number(uint64_t least, uint64_t most) {
   const auto check = [=](std::string& text) -> std::string {
     const int64_t number = parse_integer(text).value_or(-1);
     if (std::cmp_less(number, least) || std::cmp_greater(number, most)) {
-      return fmt::format("{} is not a whole number from {} to {}", quote(text), least,
-                         with_commas(most));
+      return fmt::format("{} is not a whole number from {} to {}{}", quote(text), least,
+                         with_commas(most),
+                         text.find(',') == std::string::npos ? "" : "; write it without commas");
     }
     text = std::to_string(number);
     return "";

@@ -164,7 +164,8 @@ class Network::Engine {
               listener.acceptor.close();
               listener.pause.cancel();
             }
-            for (const auto& [id, session] : sessions_) session->close(kShutdownSeconds);
+            // Closing one may end it, which takes it off the list.
+            for (const auto& [id, session] : std::map(sessions_)) session->close(kShutdownSeconds);
             work_.reset();
           },
           true);

@@ -15,12 +15,21 @@ namespace {
 
 constexpr uint64_t kRowsParsed = 1000;
 
-// Counts every file, and parses the first rows to catch a wrong label or column.
-std::string check_data(const Job& job, JobFiles& files, size_t lanes) {
+struct CheckedData {
+  std::string description;
+  IdCensus ids;
+};
+
+// Counts every file, parses the first rows to catch a wrong label or column, and samples the rest.
+CheckedData check_data(const Job& job, size_t lanes) {
+  JobFiles files(job.data);
   Pulse pulse;
   for (data::DataFile& file : files.all) data::count_rows(file, job.data, pulse);
   const Plan plan(job, lanes, files.rows());
   uint64_t bad_rows = 0;
+  const auto count = [&](const data::BadRow& bad) {
+    train::check_bad_rows(++bad_rows, plan.bad_row_limit(), bad.what());
+  };
   for (const data::Dataset& dataset : {files.training(), files.evaluation()}) {
     data::Dataset::Cursor cursor(dataset, job.data);
     data::Examples examples(job.data);
@@ -28,11 +37,15 @@ std::string check_data(const Job& job, JobFiles& files, size_t lanes) {
       try {
         cursor.read(row, examples);
       } catch (const data::BadRow& bad) {
-        train::check_bad_rows(++bad_rows, plan.bad_row_limit(), bad.what());
+        count(bad);
       }
     }
   }
-  return plan.describe();
+  const auto count_if_new = [&](uint64_t row, const data::BadRow& bad) {
+    if (row >= kRowsParsed) count(bad);
+  };
+  return {plan.describe(),
+          IdCensus::of_data(job, files.training(), job.trainer.lane_batch(lanes), count_if_new)};
 }
 
 std::vector<std::string> describe_parameters(const Job& job, const char* shards) {
@@ -71,16 +84,18 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
               on_cluster ? fmt::format("plan for {} and {} on this host",
                                        counted(workers, "worker"), counted(servers, "pserver"))
                          : "plan for one process on this host");
-  const size_t batch = job.trainer.lane_batch(lanes);
-  IdCensus ids = IdCensus::at_worst(job.layout, batch);
+  if (options.table_rows && job.layout.tables.empty()) {
+    throw InputError("--table-rows: this model has no tables; leave the flag out");
+  }
+  IdCensus ids = IdCensus::at_worst(job.layout, job.trainer.lane_batch(lanes));
   if (job.data.train.empty()) {
     plan.emplace_back("data: not checked, as data.train is not set");
   } else if (options.skips_data) {
     plan.emplace_back("data: not checked");
   } else {
-    JobFiles files(job.data);
-    plan.push_back(check_data(job, files, lanes));
-    ids = IdCensus::of_data(job, files.training(), batch);
+    CheckedData checked = check_data(job, lanes);
+    plan.push_back(std::move(checked.description));
+    ids = std::move(checked.ids);
   }
   if (options.table_rows) ids.scale_to(static_cast<double>(*options.table_rows));
   if (!options.skips_data && !job.trainer.init_from.empty()) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/hash.h"
 #include "data/lane_stream.h"
 
 namespace flotilla::roles {
@@ -29,8 +30,8 @@ Frequencies frequencies_of(std::span<uint64_t> ids) {
   return counts;
 }
 
-// The distinct ids in `times` as many rows. They grow as a power of the rows. The ids seen once
-// give the exponent, and those seen twice how quickly it fades.
+// The distinct ids in `times` as many blocks of rows. They grow as a power of the blocks. The ids
+// seen in one block give the exponent, and those seen in two how quickly it fades.
 double extrapolate(const Frequencies& seen, double times) {
   if (seen.once == 0 || times <= 1) return seen.distinct;
   const double exponent = seen.once / seen.distinct;
@@ -38,45 +39,81 @@ double extrapolate(const Frequencies& seen, double times) {
   return seen.distinct * std::exp(exponent * -std::expm1(-fading * std::log(times)) / fading);
 }
 
-}  // namespace
+void append_distinct(const data::Examples& rows, const TableLayout& table,
+                     std::vector<uint64_t>& ids) {
+  const auto before = std::ssize(ids);
+  for (const size_t column : table.columns) {
+    for (size_t cell = column; cell < rows.size * rows.sparse_width; cell += rows.sparse_width) {
+      if (rows.present[cell] != 0) ids.push_back(rows.ids[cell]);
+    }
+  }
+  std::sort(ids.begin() + before, ids.end());
+  ids.erase(std::unique(ids.begin() + before, ids.end()), ids.end());
+}
 
-IdCensus IdCensus::of_data(const Job& job, const data::Dataset& training, size_t batch_size) {
-  const Layout& layout = job.layout;
-  const auto seed = static_cast<uint64_t>(job.trainer.seed);
-  const data::Order order(data::Split(training.rows(), job.data.holdout, seed),
-                          {1, batch_size, static_cast<uint64_t>(job.trainer.shuffle_window), seed});
-  IdCensus census{.tables = std::vector<Table>(layout.tables.size()), .data_rows = order.rows()};
-  if (layout.tables.empty()) return census;
-
-  data::Dataset::Cursor cursor(training, job.data);
+void count_batches(const Job& job, const data::Order& order, data::Dataset::Cursor& cursor,
+                   IdCensus& census) {
   data::LaneStream lane(order, job.data, 0);
   data::Examples batch(job.data);
-  std::vector<std::vector<uint64_t>> ids(layout.tables.size());
-  const uint64_t steps = std::min<uint64_t>(
-      order.steps_per_epoch(), 1 + kSampledCells / (batch_size * layout.sparse_columns));
-  const uint64_t counted = std::clamp<uint64_t>(order.rows() / batch_size, 1, kBatchesCounted);
+  std::vector<uint64_t> ids;
+  const uint64_t steps =
+      std::clamp<uint64_t>(order.rows() / order.batch_size(), 1, kBatchesCounted);
   for (uint64_t step = 0; step < steps; ++step) {
     batch.size = 0;
     lane.read(
         step, cursor, [](const data::BadRow& /*row*/) {}, batch);
-    for (size_t table = 0; table < ids.size(); ++table) {
-      const size_t before = ids[table].size();
-      for (const size_t column : layout.tables[table].columns) {
-        for (size_t row = 0; row < batch.size; ++row) {
-          const size_t cell = row * batch.sparse_width + column;
-          if (batch.present[cell] != 0) ids[table].push_back(batch.ids[cell]);
-        }
-      }
-      if (step >= counted) continue;
-      census.tables[table].in_batch +=
-          frequencies_of(std::span(ids[table]).subspan(before)).distinct / std::min(counted, steps);
+    for (size_t table = 0; table < census.tables.size(); ++table) {
+      ids.clear();
+      append_distinct(batch, job.layout.tables[table], ids);
+      census.tables[table].in_batch += 1.0 * ids.size() / steps;
     }
   }
-  census.sampled_rows = std::min(order.rows(), steps * batch_size);
-  for (size_t table = 0; table < ids.size(); ++table) {
-    census.tables[table].in_all =
-        extrapolate(frequencies_of(ids[table]), 1.0 * order.rows() / census.sampled_rows);
+}
+
+// It counts blocks and not rows, since logs are often grouped by user or session.
+void count_blocks(const Job& job, const data::Split& split, data::Dataset::Cursor& cursor,
+                  const IdCensus::OnBadRow& on_bad_row, IdCensus& census) {
+  constexpr uint64_t kBlock = data::kRowsPerMark;
+  const uint64_t blocks = (split.size() + kBlock - 1) / kBlock;
+  const uint64_t sampled =
+      std::min<uint64_t>(blocks, 2 + kSampledCells / (kBlock * job.layout.sparse_columns));
+  std::vector<std::vector<uint64_t>> ids(census.tables.size());
+  std::vector<uint64_t> rows;
+  data::Examples block(job.data);
+  for (uint64_t i = 0; i < sampled; ++i) {
+    const uint64_t first = permute(0, blocks, i) * kBlock;
+    rows.clear();
+    split.append_rows(first, std::min(kBlock, split.size() - first), rows);
+    block.size = 0;
+    for (const uint64_t row : rows) {
+      try {
+        cursor.read(row, block);
+      } catch (const data::BadRow& bad) {
+        on_bad_row(row, bad);
+      }
+    }
+    census.sampled_rows += rows.size();
+    for (size_t table = 0; table < ids.size(); ++table)
+      append_distinct(block, job.layout.tables[table], ids[table]);
   }
+  for (size_t table = 0; table < ids.size(); ++table) {
+    census.tables[table].in_all = extrapolate(frequencies_of(ids[table]), 1.0 * blocks / sampled);
+  }
+}
+
+}  // namespace
+
+IdCensus IdCensus::of_data(const Job& job, const data::Dataset& training, size_t batch_size,
+                           const OnBadRow& on_bad_row) {
+  const auto seed = static_cast<uint64_t>(job.trainer.seed);
+  const auto window = static_cast<uint64_t>(job.trainer.shuffle ? job.trainer.shuffle_window : 0);
+  const data::Split split(training.rows(), job.data.holdout, seed);
+  IdCensus census{.tables = std::vector<Table>(job.layout.tables.size()),
+                  .data_rows = split.size()};
+  if (census.tables.empty()) return census;
+  data::Dataset::Cursor cursor(training, job.data);
+  count_blocks(job, split, cursor, on_bad_row, census);
+  count_batches(job, data::Order(split, {1, batch_size, window, seed}), cursor, census);
   return census;
 }
 
@@ -99,6 +136,7 @@ void IdCensus::scale_to(double rows) {
   const double before = table_rows();
   for (Table& table : tables) {
     table.in_all = before > 0 ? table.in_all * rows / before : rows / tables.size();
+    table.in_batch = std::min(table.in_batch, table.in_all);
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "data/dataset.h"
@@ -15,8 +16,11 @@ struct IdCensus {
     double in_all = 0;
   };
 
-  // From a sample of the training rows, of which bad ones are passed over.
-  static IdCensus of_data(const Job& job, const data::Dataset& training, size_t batch_size);
+  using OnBadRow = std::function<void(uint64_t row, const data::BadRow&)>;
+
+  // From a sample of the training rows.
+  static IdCensus of_data(const Job& job, const data::Dataset& training, size_t batch_size,
+                          const OnBadRow& on_bad_row);
   // With no data to go by: no id comes twice in a batch, and each column has as many as any other.
   static IdCensus at_worst(const Layout& layout, size_t batch_size);
 

@@ -14,6 +14,7 @@ namespace {
 // Measured: a daemon's code, libraries and stacks, and what oneDNN adds for each thread.
 constexpr double kProgramBytes = 16e6;
 constexpr double kThreadBytes = 8e6;
+constexpr double kStoreThreadBytes = 2.3e6;  // The unused ends of its tables and its huge page.
 constexpr double kSavingBytes = 9e6;
 constexpr double kIndexBytes = 16;  // For each table row.
 constexpr double kPlanBytes = 20;   // For each sparse cell of a batch.
@@ -36,7 +37,8 @@ class Estimate {
         sync_(job.strategy.sync),
         ranks_(std::min(size.workers, size.lanes)),
         hosts_(size.servers > 0 ? size.servers : std::min(size.workers, table::kShards)),
-        batch_(job.trainer.lane_batch(size.lanes)),
+        batch_(std::min<uint64_t>(job.trainer.lane_batch(size.lanes),
+                                  ids.data_rows > 0 ? ids.data_rows : UINT64_MAX)),
         own_lanes_(std::ceil(1.0 * size.lanes / size.workers)) {
     weigh_parameters();
     place_blocks();
@@ -53,7 +55,8 @@ class Estimate {
     const double dense_pushes = dense * (sync_ ? all_subtrees_ : lanes);
     const double held = share * table_bytes_ + dense_share_ * sharded_.with_state;
     const double passing = 2 * (ids + rows) + dense_pushes + (sync_ ? 0 : dense);
-    return {.memory = held + passing + kSavingBytes,
+    const double threads = job_.trainer.thread_num.value_or(1);
+    return {.memory = held + passing + threads * kStoreThreadBytes + kSavingBytes,
             .sent = rows + dense * (sync_ ? ranks_ : lanes),
             .received = 2 * ids + rows + dense_pushes};
   }

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness import ROOT, sets
+from harness import ROOT, clicks, sets
 
 MODES = {
     "asynchronous": ({"mode": "ps", "sync": False}, 2),
@@ -101,6 +101,24 @@ def test_check_foresees_the_ids_beyond_its_sample(host):
     real = 13 * sum(map(len, columns))
     expected = estimates(host, ROOT / "configs/criteo.yaml", *sets("data.train=log.tsv"))
     assert expected["rows"] == pytest.approx(real, rel=0.1)
+
+
+@pytest.mark.unsanitized
+def test_check_foresees_the_ids_of_a_log_that_is_grouped_by_user(host):
+    blanks = [f"c{n}" for n in range(999)]  # So many cells leave room for few rows in the sample.
+    job = host.write_job(data={"sparse": ["user", *blanks], "eval": []})
+    rows = ([n % 2, 1, n // 10, "," * (len(blanks) - 1)] for n in range(50_000))
+    host.write_rows("train.csv", rows, header=["label", "price", "user", *blanks])
+    assert estimates(host, job)["rows"] == pytest.approx(5000, rel=0.1)
+
+
+def test_check_counts_each_bad_row_of_its_sample_once(host):
+    job = host.write_job()
+    rows = clicks(3000)
+    rows[5][0] = rows[2500][0] = "maybe"
+    host.write_rows("train.csv", rows)
+    host.start("ms-sched", "check", job, *sets("data.max_bad_rows=1")).ends(2, "train.csv:2502")
+    host.run("ms-sched", "check", job, *sets("data.max_bad_rows=2"))
 
 
 def test_check_sizes_for_the_table_rows_that_it_is_told(host):

@@ -185,3 +185,18 @@ def test_rows_in_memory_are_not_read_again(host):
     step = host.status()["step"]
     until(lambda: host.status()["step"] > step + 200, "later epochs")
     assert daemons["worker-0"].popen.poll() is None
+
+
+@pytest.mark.slow
+@pytest.mark.unsanitized
+def test_very_large_dense_weights_are_not_pulled_ahead(host):
+    """One asynchronous lane then never computes on stale weights, and so is a synchronous one."""
+    job = host.write_job(
+        model={"hidden": [11600, 11600]},
+        optimizer={"type": "sgd"},
+        trainer={"lanes": 1, "batch_size": 4, "epochs": 1},
+    )
+    for name in "train.csv", "test.csv":
+        host.write_rows(name, clicks(12))
+    first, second = (host.train(job, *sets(f"strategy.sync={s}"), workers=1) for s in (True, False))
+    assert first["model_digest"] == second["model_digest"]

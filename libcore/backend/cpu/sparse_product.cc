@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
+#include <array>
 #include <utility>
 
 #include "backend/cpu/kernels.h"
@@ -114,7 +114,8 @@ HWY_FLATTEN void find_entries(ConstMatrix a, bool transposed, Entries& entries) 
   entries.values.reset(rows * inner + hn::Lanes(Floats()));
   entries.depths.reset(entries.values.size());
   entries.starts.reset(rows * ((inner + stride - 1) / stride) + 1);
-  HWY_ALIGN float turned[kTurned * kMostDepth];
+  HWY_ALIGN std::array<float, kTurned * kMostDepth> room;
+  float* turned = room.data();
   uint32_t* start = entries.starts.data();
   size_t end = *start = 0;
   for (size_t k = 0; k < inner; k += stride) {
@@ -194,14 +195,15 @@ HWY_FLATTEN void multiply(const Entries& entries, ConstMatrix b, bool transposed
   const size_t inner = transposed ? b.columns : b.rows;
   const size_t vectors = (out.columns + lanes - 1) / lanes;
   const size_t panels = (vectors + kVectors - 1) / kVectors;
-  HWY_ALIGN float panel[kMostDepth * kVectors * hn::MaxLanes(Floats())];
+  HWY_ALIGN std::array<float, kMostDepth * kVectors * hn::MaxLanes(Floats())> room;
+  float* panel = room.data();
   for (size_t p = 0; p < panels; ++p) {
     const size_t column = vectors * p / panels * lanes;
     const size_t width = vectors * (p + 1) / panels * lanes - column;
     const Matrix own = out.slice(column, std::min(width, out.columns - column));
     Matrix sums = own;
     if (own.columns < width) {
-      std::memset(panel, 0, sizeof panel);
+      room.fill(0);
       spare.reset(out.rows * width);
       sums = {spare.data(), out.rows, own.columns, width};
       if (accumulates) copy_rows(own, sums.data, width);

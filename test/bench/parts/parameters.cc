@@ -1,9 +1,8 @@
 // A pserver's store, alone and behind a client.
-#include <sys/resource.h>
-
 #include <deque>
 #include <numeric>
 
+#include "base/file.h"
 #include "partner.h"
 #include "parts.h"
 #include "ps/client.h"
@@ -106,10 +105,10 @@ double time_rounds(const Layout& layout, Rule rule, size_t table_rows, size_t tu
   return seconds / kSteps;
 }
 
+// Unlike getrusage's, this peak does not start from that of the parent process.
 double peak_resident_bytes() {
-  rusage usage{};
-  ::getrusage(RUSAGE_SELF, &usage);
-  return 1024.0 * usage.ru_maxrss;
+  const std::string status = read_file("/proc/self/status", 1 << 16);
+  return 1024 * std::stod(status.substr(status.find("VmHWM:") + 6));
 }
 
 }  // namespace

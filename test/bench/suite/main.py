@@ -68,7 +68,7 @@ def main() -> int:
         if "strain" in arguments.only:
             outcomes |= strain.measure(table, folder)
         if outcomes:
-            sizing.measure(table, outcomes)
+            sizing.measure(table, folder, outcomes)
         print(f"{hardware()}; {arguments.rows:,} rows; {arguments.rounds} turns each.\n")
         print(table.markdown(), end="", flush=True)
         if arguments.plot:

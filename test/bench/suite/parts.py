@@ -62,5 +62,5 @@ def measure(table: Table, folder: Path, rows: int, rounds: int) -> None:
     allreduce.at_most(1, gloo, "Gloo")
     allreduce.at_most(1.25, mpi, "Open MPI")
     text.at_least(2, arrow, "pyarrow")
-    memory.at_most(1.25)
-    pause.at_most(50)
+    memory.never_over(1.25)
+    pause.never_over(50)

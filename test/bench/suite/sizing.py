@@ -1,8 +1,12 @@
 """Holds the estimates of `ms-sched check` against the runs that were made."""
 
-from cluster import Outcome
-from commands import say
+from pathlib import Path
+
+from cluster import SYNCHRONOUS, Job, Outcome, train
+from commands import CannotRun, generated_log, say
 from table import Table, figure
+
+GROUP = "Estimates of `check`"
 
 
 def traffic(outcome: Outcome, counters: dict[str, int]) -> list[float]:
@@ -23,9 +27,15 @@ def measured(outcome: Outcome, role: str) -> list[float]:
     return [outcome.peak_bytes[role], *map(max, zip(*nodes, strict=True))]
 
 
-def measure(table: Table, outcomes: dict[str, Outcome]) -> None:
-    memory = table.row("Estimates of `check`", "Error in a node's memory", "%")
-    moved = table.row("Estimates of `check`", "Error in a node's traffic", "%")
+def measure(table: Table, folder: Path, outcomes: dict[str, Outcome]) -> None:
+    for name, changes in ("asynchronous", ()), ("synchronous", SYNCHRONOUS):
+        job = Job(generated_log(folder, 300_000), ["trainer.thread_num=4", *changes])
+        try:
+            outcomes[f"4 threads, {name}"] = train(job)
+        except CannotRun as error:
+            table.row(GROUP, f"A job of 4 threads, {name}").why_not = str(error)
+    memory = table.row(GROUP, "Error in a node's memory", "%")
+    moved = table.row(GROUP, "Error in a node's traffic", "%")
     for name, outcome in outcomes.items():
         for role, estimates in outcome.job.estimates().items():
             for row, real, estimate in zip(
@@ -34,4 +44,4 @@ def measure(table: Table, outcomes: dict[str, Outcome]) -> None:
                 row.values.append(100 * abs(estimate / real - 1))
                 say(f"{name}, {role}: {figure(estimate)} bytes expected, {figure(real)} measured")
     for row in memory, moved:
-        row.targets.append(("all ≤ 20", max(row.values) <= 20 if row.values else None))
+        row.never_over(20)

@@ -29,6 +29,10 @@ class Row:
         return statistics.median(self.values) if self.values else float("nan")
 
     @property
+    def auc(self) -> float:
+        return statistics.median(self.aucs) if self.aucs else float("nan")
+
+    @property
     def title(self) -> str:
         return self.name.replace(" {version}", f" {self.version}".rstrip())
 
@@ -46,6 +50,9 @@ class Row:
 
     def at_most(self, bound: float, other: "Row | None" = None, called: str = "") -> None:
         self.hold("≤", bound, other, called)
+
+    def never_over(self, bound: float) -> None:
+        self.targets.append((f"all ≤ {bound}", max(self.values) <= bound if self.values else None))
 
     def hold(self, sign: str, bound: float, other: "Row | None", called: str) -> None:
         """Holds the median to a bound, or its ratio to another row's."""
@@ -70,7 +77,7 @@ class Row:
             self.title,
             f"{figure(self.median)} {self.unit}".strip(),
             spread if len(self.values) > 1 else "",
-            f"{statistics.median(self.aucs):.3f}" if self.aucs else "",
+            f"{self.auc:.3f}" if self.aucs else "",
             targets,
         ]
 
@@ -85,7 +92,7 @@ class Table:
 
     def is_met(self) -> bool:
         rows = [row for group in self.groups.values() for row in group]
-        return all(met for row in rows for _, met in row.targets)
+        return all(not row.why_not and all(met for _, met in row.targets) for row in rows)
 
     def markdown(self) -> str:
         lines = [["Work", "Median", "Range", "AUC", "Target"], ["---"] * 5]

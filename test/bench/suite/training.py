@@ -11,6 +11,7 @@ from table import Row, Table
 LARGE, SMALL = "Hidden layers 400, 400, 400", "Hidden layers 64, 32"
 FLOPS_PER_EXAMPLE = 6 * (429 * 400 + 400 * 400 + 400 * 400 + 400)
 ENOUGH = 0.75  # Of the limit. It stands in for a ratio over a peer that would need more.
+AUC_MARGIN = 0.01
 TEST_ROWS = 50_000
 
 
@@ -77,7 +78,14 @@ def measure_limit(row: Row) -> None:
 
 
 def fastest(rows: list[Row]) -> Row:
-    return max(rows, key=lambda row: row.median if row.values else 0)
+    """One that could not run may be the fastest, and so makes the target unknown."""
+    return max(rows, key=lambda row: row.median if row.values else float("inf"))
+
+
+def hold_quality(ours: Row, peers: list[Row]) -> None:
+    aucs = [row.auc for row in peers if row.aucs]
+    is_near = ours.auc >= max(aucs) - AUC_MARGIN if aucs and ours.aucs else None
+    ours.targets.append((f"AUC within {AUC_MARGIN} of the best", is_near))
 
 
 def hold_to_peer(ours: Row, ratio: float, theirs: Row, called: str, limit: Row) -> None:
@@ -111,4 +119,7 @@ def measure(table: Table, folder: Path, rows: int, rounds: int) -> dict[str, Out
         row.at_least(0.55, limit, "the limit")
         hold_to_peer(row, 1.75, single, "PyTorch alone", limit)
     small.at_least(3, fastest(small_clusters), "the best peer")
+    for row in asynchronous, synchronous, collective:
+        hold_quality(row, [single, rpc, ddp, tensorflow, paddle])
+    hold_quality(small, small_clusters)
     return contest.outcomes
