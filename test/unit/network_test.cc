@@ -23,7 +23,7 @@ std::vector<std::byte> pass(const std::vector<std::byte>& message, Handshake& to
 std::string shake(Handshake& caller, Handshake& listener) {
   std::string heard;
   std::vector<std::byte> message = caller.open();
-  for (bool to_listener = true; message.size() > 0; to_listener = !to_listener) {
+  for (bool to_listener = true; !message.empty(); to_listener = !to_listener) {
     heard.append(reinterpret_cast<const char*>(message.data()), message.size());
     message = pass(message, to_listener ? listener : caller);
   }
