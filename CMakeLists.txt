@@ -34,6 +34,8 @@ if(FLOTILLA_SANITIZE)
   list(APPEND options -fsanitize=${FLOTILLA_SANITIZE} -fno-sanitize-recover=all
        -fno-omit-frame-pointer -g1 -O1)
   add_link_options(-fsanitize=${FLOTILLA_SANITIZE})
+  # Compiling a folder's files together halves the time. Their private names must differ for that.
+  set(flotilla_unity UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${options}>")
 

@@ -34,6 +34,9 @@ function(flotilla_library folder)
 
   list(TRANSFORM arg_USES PREPEND flotilla_)
   add_library(flotilla_${folder} STATIC ${files})
+  if(flotilla_unity AND NOT folder STREQUAL backend)  # Highway's files include themselves.
+    set_target_properties(flotilla_${folder} PROPERTIES ${flotilla_unity})
+  endif()
   target_include_directories(flotilla_${folder} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(flotilla_${folder} PUBLIC ${arg_USES} ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()

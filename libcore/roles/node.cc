@@ -17,9 +17,9 @@
 namespace flotilla::roles {
 namespace {
 
-constexpr double kTickSeconds = 0.04;  // The scheduler's step is at most this old.
+constexpr double kNodeTickSeconds = 0.04;  // The scheduler's step is at most this old.
 constexpr double kAttemptSeconds = 2;
-constexpr double kReminderSeconds = 10;
+constexpr double kJoinReminderSeconds = 10;
 constexpr double kTidyingSeconds = 10;  // For a GPU to be given back.
 
 // The work's thread shares it, and so keeps it alive if that thread has to be left behind.
@@ -96,7 +96,7 @@ class Node : public std::enable_shared_from_this<Node> {
         }
         if (now > remind_at && speaks()) {
           log::info("waiting for the scheduler at {} ({})", where, error.what());
-          remind_at = now + kReminderSeconds;
+          remind_at = now + kJoinReminderSeconds;
         }
         const double pause = std::clamp((now - start) / 10, 0.005, 0.25);
         std::this_thread::sleep_for(std::chrono::duration<double>(pause));
@@ -111,7 +111,7 @@ class Node : public std::enable_shared_from_this<Node> {
 
   Verdict supervise() {
     for (double heard_at = monotonic_seconds(), woke_at = heard_at;;) {
-      const auto letter = mailbox_.letters().pop_within(kTickSeconds);
+      const auto letter = mailbox_.letters().pop_within(kNodeTickSeconds);
       check_signal();
       const double now = monotonic_seconds();
       if (letter || now - woke_at > limits_.suspension_limit()) heard_at = now;
@@ -183,7 +183,8 @@ class Node : public std::enable_shared_from_this<Node> {
   // Quickly while training advances, so that the scheduler's figures are fresh.
   void beat(double now) {
     const uint64_t batches = assignment_->tally.read().batches;
-    if (now - beat_at_ < (batches == beat_batches_ ? limits_.beat_interval() : kTickSeconds / 2))
+    if (now - beat_at_ <
+        (batches == beat_batches_ ? limits_.beat_interval() : kNodeTickSeconds / 2))
       return;
     beat_at_ = now;
     beat_batches_ = batches;

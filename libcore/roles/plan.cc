@@ -61,9 +61,10 @@ size_t worker_threads(size_t cores, size_t workers) {
   return std::max<size_t>(1, cores / workers);
 }
 
-// Beside workers, which need the cores far more, pservers take a quarter as many threads.
-size_t server_threads(size_t cores, size_t workers, size_t servers) {
-  return std::max<size_t>(1, cores / servers / (workers > 0 ? 4 : 1));
+// Synchronous workers rest while pservers work. Beside asynchronous ones, which need the cores far
+// more, pservers take a quarter as many threads.
+size_t server_threads(size_t cores, size_t workers, size_t servers, bool synchronous) {
+  return std::max<size_t>(1, cores / servers / (workers > 0 && !synchronous ? 4 : 1));
 }
 
 }  // namespace flotilla::roles

@@ -43,6 +43,6 @@ std::vector<std::string> describe_batches_and_promises(const Job& job, size_t la
 
 // The threads that a daemon gets by default, on cores that it shares with so many others.
 size_t worker_threads(size_t cores, size_t workers);
-size_t server_threads(size_t cores, size_t workers, size_t servers);
+size_t server_threads(size_t cores, size_t workers, size_t servers, bool synchronous);
 
 }  // namespace flotilla::roles

@@ -81,7 +81,7 @@ size_t Roster::threads(const Member& member) const {
   const size_t cores = member.join.cores.size();
   const size_t workers = count_on_same_cores(member, workers_);
   if (member.join.role == wire::Role::Worker) return worker_threads(cores, workers);
-  return server_threads(cores, workers, count_on_same_cores(member, hosts_));
+  return server_threads(cores, workers, count_on_same_cores(member, hosts_), job_.strategy.sync);
 }
 
 cluster::LaneRange Roster::lanes(const Member& member) const {
@@ -137,8 +137,8 @@ wire::ServeT Roster::serve_task(const Member& host) const {
   // Beside its lanes, a worker's shards get the share of the cores that a pserver's would.
   const bool yields = host.join.role == wire::Role::Worker && host.ready.threads == 0;
   return {.rank = rank_of(host, hosts_),
-          .threads =
-              static_cast<uint32_t>(yields ? server_threads(threads(host), 1, 1) : threads(host)),
+          .threads = static_cast<uint32_t>(
+              yields ? server_threads(threads(host), 1, 1, job_.strategy.sync) : threads(host)),
           .lanes = static_cast<uint32_t>(lanes_),
           .servers = static_cast<uint32_t>(hosts_.size()),
           .server_of_shard = cluster::ShardMap::even(hosts_.size()).server_of_shard};

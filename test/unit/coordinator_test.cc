@@ -161,7 +161,8 @@ TEST_CASE("workers on one host share its cores, and get a lane for each") {
   CHECK(s.nodes[kWorker0].start.threads == 4);
   CHECK(s.nodes[kWorker1].start.lanes == 8);
   CHECK(s.nodes[kWorker1].start.first_lane == 4);
-  CHECK(s.nodes[kServer].serve.threads == 2);
+  CHECK(s.nodes[kServer].serve.threads == 8);
+  CHECK(roles::server_threads(8, 2, 1, false) == 2);
 }
 
 TEST_CASE("each worker gets a GPU and a lane, and one with no choice gets its GPU first") {

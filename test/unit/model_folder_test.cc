@@ -7,10 +7,10 @@
 namespace flotilla::testing {
 namespace {
 
-const std::vector<uint64_t> kIds{
+const std::vector<uint64_t> kSavedIds{
     0, 1, 1ULL << 31, (1ULL << 32) + 1, (1ULL << 53) + 1, 1ULL << 63, UINT64_MAX};
 
-// Saves a model in which the row of kIds[i] starts with i, and returns its digest.
+// Saves a model in which the row of kSavedIds[i] starts with i, and returns its digest.
 Digest save(const Layout& layout, size_t servers, const Path& folder) {
   Pulse pulse;
   const Path staging = folder.string() + ".partial";
@@ -19,9 +19,9 @@ Digest save(const Layout& layout, size_t servers, const Path& folder) {
   for (size_t rank = 0; rank < servers; ++rank) {
     const auto store = small_store(
         layout, {}, {.shards = cluster::ShardMap::even(servers).shards_of(rank), .seed = 5});
-    for (size_t i = 0; i < kIds.size(); ++i) {
-      if (store->shards()[table::shard_of(kIds[i])])
-        *store->row(0, kIds[i]) = static_cast<float>(i);
+    for (size_t i = 0; i < kSavedIds.size(); ++i) {
+      if (store->shards()[table::shard_of(kSavedIds[i])])
+        *store->row(0, kSavedIds[i]) = static_cast<float>(i);
     }
     parts.push_back(checkpoint::save_part(*store, staging, rank, pulse));
     digest.add(parts.back().digest);
@@ -45,14 +45,15 @@ TEST_CASE("seven extreme ids keep seven rows through saving and loading") {
   CHECK(save(layout, 1, scratch / "one") == save(layout, 3, scratch / "three"));
 
   const auto original = small_store(layout, {}, {.seed = 5});
-  for (size_t i = 0; i < kIds.size(); ++i) *original->row(0, kIds[i]) = static_cast<float>(i);
+  for (size_t i = 0; i < kSavedIds.size(); ++i)
+    *original->row(0, kSavedIds[i]) = static_cast<float>(i);
   CHECK(original->row_count() == 7);
   for (const char* name : {"one", "three"}) {
     const auto store = load(layout, scratch / name);
     CHECK(store->row_count() == 7);
-    CHECK((weights_of(*store, kIds) == weights_of(*original, kIds)));
-    for (size_t i = 0; i < kIds.size(); ++i)
-      CHECK(*store->row(0, kIds[i]) == static_cast<float>(i));
+    CHECK((weights_of(*store, kSavedIds) == weights_of(*original, kSavedIds)));
+    for (size_t i = 0; i < kSavedIds.size(); ++i)
+      CHECK(*store->row(0, kSavedIds[i]) == static_cast<float>(i));
   }
 }
 

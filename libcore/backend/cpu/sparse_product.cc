@@ -76,19 +76,43 @@ HWY_INLINE void transpose(ConstMatrix from, float* to, size_t stride) {
   }
 }
 
+// For each set of eight lanes, as bits, the numbers of those lanes.
+constexpr auto kLaneNumbers = [] {
+  std::array<std::array<uint8_t, 8>, 256> numbers{};
+  for (size_t set = 0; set < numbers.size(); ++set) {
+    for (size_t lane = 0, count = 0; lane < 8; ++lane) {
+      if ((set >> lane & 1) != 0) numbers[set][count++] = static_cast<uint8_t>(lane);
+    }
+  }
+  return numbers;
+}();
+
+// Where the CPU has no instruction for it, Highway's `Compress` copies a table on every call.
+template <class Mask>
+HWY_INLINE auto kept_lanes(Mask kept) {
+  const hn::RebindToUnsigned<Floats> words;
+  if constexpr (hn::MaxLanes(Floats()) > 8) {
+    return hn::Compress(hn::Iota(words, 0), hn::RebindMask(words, kept));
+  } else {
+    std::array<uint8_t, 8> set;
+    hn::StoreMaskBits(Floats(), kept, set.data());
+    const hn::Rebind<uint8_t, Floats> bytes;
+    return hn::PromoteTo(words, hn::LoadU(bytes, kLaneNumbers[set[0]].data()));
+  }
+}
+
 HWY_INLINE size_t append_nonzeros(const float* row, size_t size, Entries& entries, size_t end) {
   const Floats d;
   const hn::RebindToUnsigned<Floats> words;
   float* values = entries.values.data();
   uint32_t* depths = entries.depths.data();
   size_t i = 0;
-  auto depth = hn::Iota(words, 0);
   for (; i + hn::Lanes(d) <= size; i += hn::Lanes(d)) {
     const auto x = hn::LoadU(d, row + i);
     const auto kept = hn::Not(x == hn::Zero(d));
-    hn::StoreU(hn::Compress(x, kept), d, values + end);
-    hn::StoreU(hn::Compress(depth, hn::RebindMask(words, kept)), words, depths + end);
-    depth = depth + hn::Set(words, static_cast<uint32_t>(hn::Lanes(d)));
+    const auto lanes = kept_lanes(kept);
+    hn::StoreU(hn::TableLookupLanes(x, hn::IndicesFromVec(d, lanes)), d, values + end);
+    hn::StoreU(lanes + hn::Set(words, static_cast<uint32_t>(i)), words, depths + end);
     end += hn::CountTrue(d, kept);
   }
   for (; i < size; ++i) {
