@@ -11,9 +11,10 @@
 namespace flotilla::roles {
 namespace {
 
-// Measured: a daemon's code, libraries and stacks, and what oneDNN adds for each thread.
+// Measured: a daemon's code, libraries and stacks, and what products add once and for each thread.
 constexpr double kProgramBytes = 16e6;
-constexpr double kThreadBytes = 8e6;
+constexpr double kProductBytes = 5e6;
+constexpr double kThreadBytes = 3e6;
 constexpr double kStoreThreadBytes = 2.3e6;  // The unused ends of its tables and its huge page.
 constexpr double kSavingBytes = 9e6;
 constexpr double kIndexBytes = 16;  // For each table row.
@@ -68,7 +69,7 @@ class Estimate {
   }
 
   Needs worker() const {
-    Needs needs{.memory = kProgramBytes + compute_bytes() + data_bytes(),
+    Needs needs{.memory = kProgramBytes + kProductBytes + compute_bytes() + data_bytes(),
                 .sent = own_lanes_ * (2 * id_bytes_ + row_bytes_) +
                         sharded_.weights * (sync_ ? own_subtrees_ : own_lanes_),
                 .received = own_lanes_ * row_bytes_ + sharded_.weights * (sync_ ? 1 : own_lanes_)};

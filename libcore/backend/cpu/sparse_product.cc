@@ -177,6 +177,8 @@ HWY_NOINLINE HWY_FLATTEN void add_panel(const Pass pass,
   const float* panel = pass.panel;
   for (size_t r = 0; r < pass.sums.rows; ++r) {
     float* row = pass.sums.row(r);
+    const float* later = pass.sums.row(std::min(r + 2, pass.sums.rows - 1));
+    (__builtin_prefetch(later + kIndex * lanes), ...);
     const size_t first = pass.starts[r];
     const size_t end = pass.starts[r + 1];
     const auto add = [&](auto... sum) HWY_ATTR {
