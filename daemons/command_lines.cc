@@ -126,6 +126,14 @@ class Program {
     add_command("status", "Ask the scheduler at MS_SCHED_HOST:MS_SCHED_PORT about its nodes",
                 [this] { roles::status(variables_, as_json_); })
         .add_flag("--json", as_json_, "Print JSON");
+    add_command("drain", "Have a node hand its work over and leave",
+                [this] { verdict_ = roles::drain(variables_, path_); })
+        .add_option("NODE", path_, "Its name, as status lists it")
+        ->required();
+    add_command("inspect", "List and verify checkpoints, models and their ledgers",
+                [this] { roles::inspect(path_); })
+        .add_option("DIR", path_, "The output folder of a run, or a checkpoint or a model")
+        ->required();
     add_command("reference", "Print every key of the job file, in Markdown",
                 [] { print(roles::job_reference()); });
   }

@@ -1,6 +1,6 @@
 find_package(Catch2 REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS unit/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS unit/*.cc unit/simulator/*.cc)
 add_executable(unit_tests ${sources})
 target_link_libraries(unit_tests PRIVATE flotilla_roles Catch2::Catch2WithMain hwy::hwy)
 target_compile_options(unit_tests PRIVATE -O1)
@@ -21,6 +21,7 @@ if(NOT FLOTILLA_SANITIZE)
   add_executable(bench_parts ${sources})
   target_link_libraries(bench_parts PRIVATE flotilla_roles DNNL::dnnl OpenMP::OpenMP_CXX)
   add_library(count_allocations MODULE cluster/count_allocations.cc)
+  add_library(die_on_save MODULE cluster/die_on_save.cc)
 endif()
 
 # The plug-in's own sources, built for the CPU. The stand-in needs NVIDIA's headers.

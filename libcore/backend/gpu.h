@@ -48,10 +48,12 @@ class GpuTables {
 
   // As of the last `make_room`.
   virtual size_t row_count() const = 0;
-  // Both wait for `queue`, and move whole rows of weights to or from the host.
+  // A row is its weights, and then each parameter's state.
+  virtual size_t row_floats(size_t table) const = 0;
+  // Both wait for `queue`, and move the first so many floats of rows to or from the host.
   virtual void put(const Device& queue, size_t table, std::span<const uint64_t> ids,
-                   std::span<const float> weights) = 0;
-  virtual void get_all(const Device& queue, size_t table, const Visit& visit) = 0;
+                   std::span<const float> rows) = 0;
+  virtual void get_all(const Device& queue, size_t table, size_t floats, const Visit& visit) = 0;
 };
 
 struct NcclOptions {

@@ -18,6 +18,14 @@ namespace flotilla {
 namespace {
 
 std::atomic<int> last_signal{0};
+std::atomic<double> first_signal_at{0};
+std::atomic<bool> signal_repeated{false};
+
+void record_signal(int signal) {
+  const double now = monotonic_seconds();
+  if (last_signal.exchange(signal) == 0) first_signal_at = now;
+  if (now - first_signal_at > 1) signal_repeated = true;
+}
 
 }  // namespace
 
@@ -53,7 +61,7 @@ void name_thread(const std::string& name) {
 
 void catch_stop_signals() {
   struct sigaction action {};
-  action.sa_handler = [](int signal) { last_signal = signal; };
+  action.sa_handler = record_signal;
   action.sa_flags = SA_RESTART;
   ::sigaction(SIGINT, &action, nullptr);
   ::sigaction(SIGTERM, &action, nullptr);
@@ -61,6 +69,10 @@ void catch_stop_signals() {
 
 int caught_signal() {
   return last_signal;
+}
+
+bool is_signal_repeated() {
+  return signal_repeated;
 }
 
 std::string signal_name(int signal) {

@@ -26,6 +26,9 @@ void name_thread(const std::string& name);
 // that supervise a job poll `caught_signal`, and `main` ends the process by that signal.
 void catch_stop_signals();
 int caught_signal();
+// Whether another came over a second after the first. Those that a supervisor sends to a whole
+// group, and that are passed on within it, count as one.
+bool is_signal_repeated();
 
 // "SIGTERM"
 std::string signal_name(int signal);

@@ -9,7 +9,7 @@
 namespace flotilla {
 
 // Counts those who still read some memory, so that its owner knows when it may change. Any thread
-// may use it. It must outlive its loans.
+// may use it. It must outlive its loans, which keep an `owner` alive for that.
 class Loans {
  public:
   struct Return {
@@ -17,13 +17,14 @@ class Loans {
       const std::lock_guard lock(loans->mutex_);
       if (--loans->out_ == 0) loans->all_back_.notify_all();
     }
+    std::shared_ptr<const void> owner;
   };
   using Loan = std::unique_ptr<Loans, Return>;
 
-  Loan lend() {
+  Loan lend(std::shared_ptr<const void> owner = nullptr) {
     const std::lock_guard lock(mutex_);
     ++out_;
-    return Loan(this);
+    return {this, Return{std::move(owner)}};
   }
 
   bool are_back(std::chrono::milliseconds within = {}) {

@@ -14,26 +14,31 @@ class Pulse {
   static constexpr int kNobody = -1;
   static constexpr int kSomePeer = -2;  // It lasts for one heartbeat, unless it is set again.
 
-  // Both throw Cancelled after `cancel`.
+  // Both throw Cancelled after `cancel`, and while an interruption lasts.
   void beat() {
-    beats_.fetch_add(1, std::memory_order_relaxed);
+    tick();
     check();
   }
   void check() const {
-    if (cancelled_) throw Cancelled();
+    if (is_cancelled()) throw Cancelled();
   }
+  // A beat of work that goes on through interruptions.
+  void tick() { beats_.fetch_add(1, std::memory_order_relaxed); }
   void cancel() { cancelled_ = true; }
-  bool is_cancelled() const { return cancelled_; }
+  // Each interruption lasts until its own `resume`.
+  void interrupt() { ++interruptions_; }
+  void resume() { --interruptions_; }
+  bool is_cancelled() const { return cancelled_ || interruptions_ > 0; }
   uint64_t beats() const { return beats_.load(std::memory_order_relaxed); }
 
-  // Whether there is work in hand, and the node that it waits for. Nodes are numbered by rank,
-  // pservers first.
+  // Whether there is work in hand, and the number of the node that it waits for.
   std::atomic<bool> busy{false};
   std::atomic<int> waiting_for{kNobody};
 
  private:
   std::atomic<uint64_t> beats_{0};
   std::atomic<bool> cancelled_{false};
+  std::atomic<int> interruptions_{0};
 };
 
 }  // namespace flotilla

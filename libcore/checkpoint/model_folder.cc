@@ -65,14 +65,17 @@ class WeightSink {
   Pulse& pulse_;
 };
 
-void save_blocks(table::Store& store, const Path& path, WeightSink& sink) {
+void save_blocks(table::Store& store, const table::ShardSet& shards, const Path& path,
+                 WeightSink& sink) {
   std::vector<TensorInfo> tensors;
   for (const table::Block& block : store.dense().blocks()) {
+    if (!shards[block.shard]) continue;
     tensors.push_back({block_tensor(store.layout(), block), Type::kF32, {block.size}});
   }
   TensorWriter file(path, tensors);
   for (size_t b = 0; b < store.dense().blocks().size(); ++b) {
     const table::Block& block = store.dense().blocks()[b];
+    if (!shards[block.shard]) continue;
     const uint64_t id = block.offset;
     sink.write(file, store.layout().parameters[block.parameter], {&id, 1},
                store.dense().weights(b));
@@ -82,8 +85,8 @@ void save_blocks(table::Store& store, const Path& path, WeightSink& sink) {
 
 // Calls `write(ids, weights)` for some rows at a time, with `width` weights of each from `offset`.
 template <class Write>
-void for_rows(const table::Store& store, size_t table, size_t offset, size_t width,
-              const Write& write) {
+void for_rows(const table::Store& store, const table::ShardSet& shards, size_t table, size_t offset,
+              size_t width, const Write& write) {
   std::vector<uint64_t> ids(std::min(kRowsAtOnce, store.row_count(table)));
   std::vector<float> weights(ids.size() * width);
   size_t count = 0;
@@ -92,6 +95,7 @@ void for_rows(const table::Store& store, size_t table, size_t offset, size_t wid
     count = 0;
   };
   store.for_each_row(table, [&](uint64_t id, const float* row) {
+    if (!shards[table::shard_of(id)]) return;
     ids[count] = id;
     std::copy_n(row + offset, width, weights.data() + count * width);
     if (++count == ids.size()) flush();
@@ -100,25 +104,35 @@ void for_rows(const table::Store& store, size_t table, size_t offset, size_t wid
 }
 
 // All the ids come first, which keeps every tensor aligned.
-FileSum save_tables(table::Store& store, const Path& path, WeightSink& sink, Pulse& pulse) {
+FileSum save_tables(table::Store& store, const table::ShardSet& shards, const Path& path,
+                    WeightSink& sink, Pulse& pulse) {
   const Layout& layout = store.layout();
   std::vector<TensorInfo> tensors;
+  std::vector<size_t> counts(layout.tables.size());
   for (size_t t = 0; t < layout.tables.size(); ++t) {
-    tensors.push_back({ids_tensor(layout.tables[t]), Type::kU64, {store.row_count(t)}});
+    if (store.rows_in(~shards) == 0) {
+      counts[t] = store.row_count(t);
+    } else {
+      for_rows(store, shards, t, 0, 0, [&](auto ids, auto /*weights*/) {
+        counts[t] += ids.size();
+        pulse.beat();
+      });
+    }
+    tensors.push_back({ids_tensor(layout.tables[t]), Type::kU64, {counts[t]}});
   }
   for (const Parameter& p : layout.parameters) {
-    if (p.sparse) tensors.push_back({p.name, Type::kF32, {store.row_count(p.table), p.shape[0]}});
+    if (p.sparse) tensors.push_back({p.name, Type::kF32, {counts[p.table], p.shape[0]}});
   }
   TensorWriter file(path, tensors);
   for (size_t t = 0; t < layout.tables.size(); ++t) {
-    for_rows(store, t, 0, 0, [&](auto ids, auto /*weights*/) {
+    for_rows(store, shards, t, 0, 0, [&](auto ids, auto /*weights*/) {
       file.append(std::as_bytes(ids));
       pulse.beat();
     });
   }
   for (const Parameter& p : layout.parameters) {
     if (!p.sparse) continue;
-    for_rows(store, p.table, p.offset, p.shape[0],
+    for_rows(store, shards, p.table, p.offset, p.shape[0],
              [&](auto ids, auto weights) { sink.write(file, p, ids, weights); });
   }
   return file.finish();
@@ -186,14 +200,15 @@ void load_table(const TensorReader& file, table::Store& store, size_t t, Pulse& 
 
 }  // namespace
 
-Part save_part(table::Store& store, const Path& staging, size_t rank, Pulse& pulse) {
+Part save_part(table::Store& store, const table::ShardSet& shards, const Path& staging, size_t rank,
+               Pulse& pulse) {
   Part part;
   WeightSink sink(store.device(), part.digest, pulse);
   make_folder(staging);
-  save_blocks(store, staging / blocks_file(rank), sink);
+  save_blocks(store, shards, staging / blocks_file(rank), sink);
   if (store.has_tables())
-    part.tables = save_tables(store, staging / tables_file(rank), sink, pulse);
-  part.table_rows = store.row_count();
+    part.tables = save_tables(store, shards, staging / tables_file(rank), sink, pulse);
+  part.table_rows = store.rows_in(shards);
   return part;
 }
 
@@ -245,6 +260,8 @@ SavedModel::SavedModel(Path folder, Pulse& pulse) : folder_(std::move(folder)) {
       throw InputError("{} has format version {}, and this release reads {}; upgrade Flotilla",
                        path.string(), manifest.at("version").dump(), kModelVersion);
     }
+    digest_ = manifest.at("digest");
+    table_rows_ = manifest.at("table_rows");
     for (const Json& entry : manifest.at("parameters")) {
       parameters_.push_back({entry.at("name"), entry.at("shape")});
     }
@@ -257,6 +274,7 @@ SavedModel::SavedModel(Path folder, Pulse& pulse) : folder_(std::move(folder)) {
             "the model again",
             (folder_ / name).string(), kManifest);
       }
+      bytes_ += sum.bytes;
       if (name.starts_with("tables-")) table_files_.push_back(name);
     }
   } catch (const Json::exception& error) {

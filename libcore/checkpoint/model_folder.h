@@ -22,8 +22,9 @@ struct Part {
   uint64_t table_rows = 0;
 };
 
-// Throws InputError if a weight is not finite.
-Part save_part(table::Store& store, const Path& staging, size_t rank, Pulse& pulse);
+// Saves some of the store's shards. Throws InputError if a weight is not finite.
+Part save_part(table::Store& store, const table::ShardSet& shards, const Path& staging, size_t rank,
+               Pulse& pulse);
 
 // `job` is the YAML from which the features and the graph can be built again.
 void commit_model(const Path& staging, const Path& folder, const Layout& layout,
@@ -35,6 +36,9 @@ class SavedModel {
   SavedModel(Path folder, Pulse& pulse);
 
   Path job_file() const;
+  const std::string& digest() const { return digest_; }
+  uint64_t table_rows() const { return table_rows_; }
+  uint64_t bytes() const { return bytes_; }
 
   // Throws InputError unless the two have the same parameters.
   void check_parameters(const Layout& layout) const;
@@ -43,6 +47,9 @@ class SavedModel {
 
  private:
   Path folder_;
+  std::string digest_;
+  uint64_t table_rows_ = 0;
+  uint64_t bytes_ = 0;
   std::vector<Parameter> parameters_;
   std::vector<std::string> table_files_;
 };

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <span>
+#include <string>
 #include <utility>
 
 #include "net/message.h"
@@ -20,6 +21,11 @@ Message message(Body body) {
   Message result;
   result.Set(std::move(body));
   return result;
+}
+
+// What the nodes of one formation show each other, and nobody else has.
+inline std::string formation_id(const std::string& job_id, uint64_t formation) {
+  return job_id + "/" + std::to_string(formation);
 }
 
 // It lasts as `net::packed` does.

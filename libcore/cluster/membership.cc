@@ -10,6 +10,9 @@ namespace flotilla::cluster {
 
 namespace {
 
+constexpr double kReturnSeconds =
+    1;  // Nodes that have lost the scheduler call four times a second.
+
 // Empty for a node with no id.
 std::string wanted_name(const wire::JoinT& join) {
   if (!parse_integer(join.node_id)) return join.node_id;
@@ -26,16 +29,27 @@ std::string Member::describe() const {
   return fmt::format("{} (pid {} on {})", name, join.pid, join.host);
 }
 
-size_t Membership::vacancies(wire::Role role) const {
-  const auto taken = std::count_if(members_.begin(), members_.end(), [&](const Member& member) {
-    return member.join.role == role && !member.spare;
-  });
-  return (role == wire::Role::Worker ? workers_ : servers_) - static_cast<size_t>(taken);
+std::optional<Holding> Holding::of(const wire::HoldingT* sent) {
+  if (sent == nullptr) return std::nullopt;
+  return Holding{sent->formation, unpack_set(sent->shards), data::Ledger::unpack(sent->ledger),
+                 sent->is_staged};
 }
 
-bool Membership::has_name(const std::string& name) const {
-  return std::any_of(members_.begin(), members_.end(),
-                     [&](const Member& member) { return member.name == name; });
+size_t Membership::vacancies(wire::Role role, Size size) const {
+  const auto taken = static_cast<size_t>(std::ranges::count_if(members_, [&](const Member& member) {
+    return member.join.role == role && !member.spare && !member.is_leaving;
+  }));
+  return size.of(role) - std::min(taken, size.of(role));
+}
+
+Member* Membership::find_predecessor(const wire::JoinT& join, double now) {
+  const std::string name = wanted_name(join);
+  for (Member& other : members_) {
+    if (!join.instance.empty() && other.join.instance == join.instance) return &other;
+    const bool is_quiet = now - other.heard_at > 3 * options_.beat_interval();
+    if (!name.empty() && wanted_name(other.join) == name && is_quiet) return &other;
+  }
+  return nullptr;
 }
 
 Member& Membership::add(net::ConnectionId connection, wire::JoinT join, double now) {
@@ -48,38 +62,51 @@ Member& Membership::add(net::ConnectionId connection, wire::JoinT join, double n
   }
   // A node that came earlier with no id may have been given this very name.
   const std::string stem = name.empty() ? role_name(join.role) : name;
-  for (size_t n = 0; name.empty() || has_name(name); ++n) name = fmt::format("{}-{}", stem, n);
-  const bool spare = vacancies(join.role) == 0;
+  if (!join.name.empty()) name = join.name;
+  for (size_t n = 0; name.empty() || find(name) != nullptr; ++n)
+    name = fmt::format("{}-{}", stem, n);
   return members_.emplace_back(Member{.connection = connection,
                                       .join = std::move(join),
                                       .name = std::move(name),
-                                      .spare = spare,
+                                      .number = next_number_++,
                                       .heard_at = now,
                                       .advanced_at = now});
 }
 
-Member* Membership::remove(net::ConnectionId connection) {
-  members_.remove_if([&](const Member& member) { return member.connection == connection; });
-  for (Member& member : members_) {
-    if (member.spare && vacancies(member.join.role) > 0) {
+void Membership::remove(const Member& member) {
+  members_.erase(std::ranges::find(members_, member.connection, &Member::connection));
+}
+
+std::vector<Member*> Membership::promote() {
+  std::vector<Member*> promoted;
+  for (const wire::Role role : {wire::Role::Worker, wire::Role::Server}) {
+    size_t free = vacancies(role, most_);
+    for (Member& member : members_) {
+      const bool had_place = !member.join.job_id.empty() && !member.join.was_spare;
+      if (free == 0 || member.join.role != role || !member.spare || (is_patient() && !had_place))
+        continue;
       member.spare = false;
-      return &member;
+      promoted.push_back(&member);
+      --free;
     }
   }
-  return nullptr;
+  return promoted;
 }
 
 Member* Membership::find(net::ConnectionId connection) {
-  const auto found = std::find_if(members_.begin(), members_.end(), [&](const Member& member) {
-    return member.connection == connection;
-  });
+  const auto found = std::ranges::find(members_, connection, &Member::connection);
+  return found == members_.end() ? nullptr : &*found;
+}
+
+Member* Membership::find(const std::string& name) {
+  const auto found = std::ranges::find(members_, name, &Member::name);
   return found == members_.end() ? nullptr : &*found;
 }
 
 std::vector<Member*> Membership::active(wire::Role role) {
   std::vector<Member*> result;
   for (Member& member : members_) {
-    if (member.join.role == role && !member.spare) result.push_back(&member);
+    if (member.join.role == role && member.is_active()) result.push_back(&member);
   }
   std::sort(result.begin(), result.end(), [](const Member* a, const Member* b) {
     return a->name.size() != b->name.size() ? a->name.size() < b->name.size() : a->name < b->name;
@@ -87,20 +114,24 @@ std::vector<Member*> Membership::active(wire::Role role) {
   return result;
 }
 
-std::string Membership::missing() const {
-  std::vector<std::string> parts;
+std::string Membership::missing(Size size) const {
+  std::vector<std::string> absent;
+  std::vector<std::string> unready;
   for (const wire::Role role : {wire::Role::Worker, wire::Role::Server}) {
-    if (vacancies(role) > 0) {
-      parts.push_back(
-          fmt::format("{} of {}", vacancies(role),
-                      counted(role == wire::Role::Worker ? workers_ : servers_, role_name(role))));
+    if (const size_t count = vacancies(role, size); count > 0) {
+      absent.push_back(fmt::format("{} of {}", count, counted(size.of(role), role_name(role))));
+    }
+    const auto is_active = [&](const Member& each) {
+      return each.join.role == role && each.is_active();
+    };
+    if (std::cmp_greater_equal(std::ranges::count_if(members_, is_active), size.of(role))) continue;
+    for (const Member& member : members_) {
+      if (member.join.role == role && !member.spare && !member.is_ready)
+        unready.push_back(member.name);
     }
   }
-  if (!parts.empty()) return join(parts, " and ");
-  for (const Member& member : members_) {
-    if (!member.spare && !member.is_ready) parts.push_back(member.name);
-  }
-  return parts.empty() ? "" : join(parts) + " to get ready";
+  if (!absent.empty()) return join(absent, " and ");
+  return unready.empty() ? "" : join(unready) + " to get ready";
 }
 
 void Membership::beat(Member& member, const wire::BeatT& beat, double now) {
@@ -112,6 +143,11 @@ void Membership::beat(Member& member, const wire::BeatT& beat, double now) {
 
 void Membership::forgive(double now) {
   for (Member& member : members_) member.heard_at = member.advanced_at = now;
+  patient_until_ = now + kReturnSeconds;
+}
+
+void Membership::tick(double now) {
+  if (patient_until_ && now > *patient_until_) patient_until_.reset();
 }
 
 Member* Membership::find_silent(double now) {
@@ -123,10 +159,10 @@ Member* Membership::find_silent(double now) {
 
 // One stuck node soon stalls others, which then wait for a node. So the fault lies with a node
 // that stands still and waits for nobody, or failing that, with the node that does not answer.
-std::optional<Fault> Membership::find_stuck(double now) {
-  const Member* overdue = nullptr;
-  const Member* culprit = nullptr;
-  for (const Member& member : members_) {
+std::optional<Membership::Stuck> Membership::find_stuck(double now) {
+  Member* overdue = nullptr;
+  Member* culprit = nullptr;
+  for (Member& member : members_) {
     if (member.tasks == 0 && !member.busy) continue;
     if (now - member.advanced_at > options_.progress_timeout) overdue = &member;
     // What a silent node last said of its waiting is out of date.
@@ -139,14 +175,13 @@ std::optional<Fault> Membership::find_stuck(double now) {
   }
   if (overdue == nullptr) return std::nullopt;
   std::string problem = "has made no progress";
-  std::vector<Member*> nodes = active(wire::Role::Server);
-  for (Member* worker : active(wire::Role::Worker)) nodes.push_back(worker);
-  if (culprit == nullptr && static_cast<size_t>(overdue->waiting_for) < nodes.size()) {
-    culprit = nodes[static_cast<size_t>(overdue->waiting_for)];
+  const auto awaited = std::ranges::find(members_, overdue->waiting_for, &Member::number);
+  if (culprit == nullptr && awaited != members_.end()) {
+    culprit = &*awaited;
     if (culprit != overdue) problem = "has not answered " + overdue->name;
   }
   if (culprit == nullptr) culprit = overdue;
-  return Fault{culprit->name,
+  return Stuck{culprit,
                fmt::format("{} is stuck: it {} for {} s; if the job is just that slow, raise "
                            "cluster.progress_timeout",
                            culprit->describe(), problem, options_.progress_timeout)};

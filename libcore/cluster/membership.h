@@ -7,17 +7,35 @@
 
 #include "cluster/control.h"
 #include "cluster/options.h"
+#include "cluster/placement.h"
+#include "data/ledger.h"
+#include "net/address.h"
 
 namespace flotilla::cluster {
+
+// As `wire::Holding`.
+struct Holding {
+  static std::optional<Holding> of(const wire::HoldingT* sent);
+
+  uint64_t formation = 0;
+  table::ShardSet shards;
+  data::Ledger ledger;
+  bool is_staged = false;
+};
 
 struct Member {
   // "worker-1 (pid 4242 on host-a)"
   std::string describe() const;
+  bool is_worker() const { return join.role == wire::Role::Worker; }
+  // Whether it may be given lanes and shards.
+  bool is_active() const { return is_ready && !spare && !is_leaving; }
 
   net::ConnectionId connection = 0;
   wire::JoinT join;
   std::string name;
-  bool spare = false;
+  int number = 0;  // As `Pulse::waiting_for` has it.
+  bool spare = true;
+  bool is_leaving = false;
   bool is_ready = false;
   wire::ReadyT ready;
 
@@ -28,48 +46,74 @@ struct Member {
   bool busy = false;
   int waiting_for = -1;
   wire::ProgressT progress;
+
+  // What it last said of itself.
+  std::optional<Holding> shards;
+  std::optional<Holding> replica;
+  net::Address mesh;
+  std::optional<size_t> gpu;
+  // What it was last given.
+  LaneRange lanes;
+  bool has_counts = false;
 };
 
-// Why a job must end, and whom to name.
-struct Fault {
-  std::string node;
-  std::string message;
+struct Size {
+  size_t of(wire::Role role) const { return role == wire::Role::Worker ? workers : servers; }
+
+  size_t workers = 0;
+  size_t servers = 0;
 };
 
 // The scheduler's view of who is in the cluster and who is well. Times are passed in, in seconds.
 class Membership {
  public:
-  Membership(size_t workers, size_t servers, ClusterOptions options)
-      : workers_(workers), servers_(servers), options_(options) {}
+  struct Stuck {
+    Member* member;
+    std::string message;
+  };
 
-  // A node beyond the wanted number becomes a spare. Throws InputError for an identity in use.
+  // Nodes beyond `most` are spares.
+  Membership(Size wanted, Size most, ClusterOptions options)
+      : wanted_(wanted), most_(most), options_(options) {}
+
+  // The member whose place this node takes: itself before its connection broke, or one that had its
+  // identity and has fallen silent.
+  Member* find_predecessor(const wire::JoinT& join, double now);
+  // It is a spare until it is promoted. Throws InputError for an identity in use.
   Member& add(net::ConnectionId connection, wire::JoinT join, double now);
-  // Returns the spare that takes the node's place, if there is one.
-  Member* remove(net::ConnectionId connection);
+  void remove(const Member& member);
+  // Gives the free places to spares, and returns those.
+  std::vector<Member*> promote();
   Member* find(net::ConnectionId connection);
+  Member* find(const std::string& name);
 
   std::list<Member>& all() { return members_; }
   const std::list<Member>& all() const { return members_; }
-  // The nodes of a role that are not spares, by rank.
+  // By name.
   std::vector<Member*> active(wire::Role role);
 
-  // Who has yet to join or to get ready, in words. Empty when the job can start.
-  std::string missing() const;
-  size_t vacancies(wire::Role role) const;
+  const Size& wanted() const { return wanted_; }
+  // Who has yet to join or to get ready for a cluster of this size, in words. Empty if nobody has.
+  std::string missing(Size size) const;
+  size_t vacancies(wire::Role role, Size size) const;
+
+  // After the scheduler itself was away, it starts every clock anew, and for a moment keeps places
+  // for the nodes that come back.
+  void forgive(double now);
+  bool is_patient() const { return patient_until_.has_value(); }
+  void tick(double now);
 
   static void beat(Member& member, const wire::BeatT& beat, double now);
-  // Starts every clock anew, after the scheduler itself was suspended.
-  void forgive(double now);
   Member* find_silent(double now);
-  std::optional<Fault> find_stuck(double now);
+  std::optional<Stuck> find_stuck(double now);
 
  private:
-  bool has_name(const std::string& name) const;
-
-  size_t workers_;
-  size_t servers_;
+  Size wanted_;
+  Size most_;
   ClusterOptions options_;
   std::list<Member> members_;
+  int next_number_ = 0;
+  std::optional<double> patient_until_;
 };
 
 const char* role_name(wire::Role role);

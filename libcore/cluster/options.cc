@@ -1,5 +1,7 @@
 #include "cluster/options.h"
 
+#include "cluster/environment.h"
+
 namespace flotilla::cluster {
 
 void ClusterOptions::declare(config::Section& section) {
@@ -10,16 +12,34 @@ void ClusterOptions::declare(config::Section& section) {
       .keeps_model();
   section
       .add("node_timeout", node_timeout,
-           "Seconds within which a lost or frozen daemon ends the job on all the others.")
+           "Seconds within which a daemon that is frozen or cut off is taken for dead.")
       .range(1, kYear)
       .keeps_model();
   section
       .add("progress_timeout", progress_timeout,
-           "Seconds after which a node that is alive, but whose work stands still, ends the job.")
+           "Seconds after which a node that is alive, but whose work stands still, is dismissed.")
       .range(0.5, kYear)
       .keeps_model();
-  section.reserve("recovery_timeout", 600.0, "Seconds allowed for replacing a lost node.");
-  section.reserve("replication_factor", int64_t{1}, "Copies of each shard.");
+  section
+      .add("recovery_timeout", recovery_timeout,
+           "Seconds that a job waits for a lost daemon to be replaced. With 0, any loss ends it.")
+      .range(0, kYear)
+      .keeps_model();
+  section
+      .add("replication_factor", replication_factor,
+           "Copies of each shard, on different hosts where there are any.")
+      .range(1, 8)
+      .keeps_model();
+  section
+      .add("min_workers", min_workers,
+           "The fewest workers with which an elastic job trains. Unset: 1.")
+      .range(1, kMaxWorkers)
+      .keeps_model();
+  section
+      .add("max_workers", max_workers,
+           "The most that it uses. Further ones wait as spares. Unset: no limit.")
+      .range(1, kMaxWorkers)
+      .keeps_model();
   section
       .add("trust_network", trust_network,
            "Listen beyond loopback with no token. Anyone who can reach a port can then read and "

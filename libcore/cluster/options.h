@@ -10,7 +10,7 @@ namespace flotilla::cluster {
 struct ClusterOptions {
   void declare(config::Section& section);
 
-  // Silence is judged before `node_timeout` is up, to leave every daemon time to hear and end.
+  // Silence is judged before `node_timeout` is up, to leave the others time to hear of it.
   double silence_limit() const { return 0.7 * node_timeout; }
   double beat_interval() const { return std::min({node_timeout, progress_timeout, 10.0}) / 10; }
   // A loop that was away for this long was itself suspended, and cannot judge others' silence.
@@ -19,6 +19,10 @@ struct ClusterOptions {
   double join_timeout = 300;
   double node_timeout = 30;
   double progress_timeout = 600;
+  double recovery_timeout = 600;
+  int64_t replication_factor = 1;
+  std::optional<int64_t> min_workers;
+  std::optional<int64_t> max_workers;
   bool trust_network = false;
 };
 

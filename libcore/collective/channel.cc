@@ -15,7 +15,7 @@ std::vector<size_t> ranks_between(size_t first, size_t end, size_t step) {
 
 Channel::Channel(backend::Fabric& fabric, const Options& options, size_t index, size_t rank,
                  size_t ranks)
-    : index_(index) {
+    : index_(index), rank_(rank) {
   const auto size = static_cast<size_t>(options.group_size);
   const size_t first =
       index * options.communicator_count(ranks) / static_cast<size_t>(options.channels);
@@ -34,9 +34,12 @@ void Channel::allreduce(const backend::Device& queue, std::span<const backend::T
   if (group_) group_->broadcast(queue, std::as_writable_bytes(total), 0);
 }
 
-void Channel::broadcast(const backend::Device& queue, std::span<std::byte> bytes) {
-  if (across_) across_->broadcast(queue, bytes, 0);
-  if (group_) group_->broadcast(queue, bytes, 0);
+void Channel::broadcast(const backend::Device& queue, std::span<std::byte> bytes, size_t root) {
+  const size_t size = group_ ? group_->size() : 1;
+  const bool is_first = rank_ / size == root / size;
+  if (group_ && is_first) group_->broadcast(queue, bytes, root % size);
+  if (across_) across_->broadcast(queue, bytes, root / size);
+  if (group_ && !is_first) group_->broadcast(queue, bytes, 0);
 }
 
 void Channel::confirm(const backend::Device& queue) {

@@ -15,13 +15,13 @@ class Channel {
   Channel(backend::Fabric& fabric, const Options& options, size_t index, size_t rank, size_t ranks);
 
   void allreduce(const backend::Device& queue, std::span<const backend::Term> terms, size_t count);
-  // From rank 0.
-  void broadcast(const backend::Device& queue, std::span<std::byte> bytes);
+  void broadcast(const backend::Device& queue, std::span<std::byte> bytes, size_t root);
   void confirm(const backend::Device& queue);
   void count(Counters& counters) const;
 
  private:
   size_t index_;
+  size_t rank_;
   std::unique_ptr<backend::Communicator> group_;   // Null with no hierarchy.
   std::unique_ptr<backend::Communicator> across_;  // Null on a rank that leads no group.
 };

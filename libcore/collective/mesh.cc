@@ -47,7 +47,7 @@ net::ConnectionId Mesh::connection_to(size_t rank) {
   net::ConnectionId& connection = dialed_[rank];
   if (connection == 0) {
     connection = cluster::dial(network_, peers_.at(rank), *this, options_.connect_seconds, pulse_);
-    network_.send(connection, {net::packed(wire::ParcelT{.job_id = options_.job_id,
+    network_.send(connection, {net::packed(wire::ParcelT{.job_id = options_.formation_id,
                                                          .rank = static_cast<uint32_t>(rank_)})});
   }
   return connection;
@@ -126,7 +126,7 @@ void Mesh::received(net::ConnectionId from, Buffer<std::byte>& header) {
     parcels_[{fields.communicator(), senders_[from]}].push_back(std::move(parcel));
     lock.unlock();
     changed_.notify_all();
-  } else if (flatbuffers::GetString(fields.job_id()) == options_.job_id) {
+  } else if (flatbuffers::GetString(fields.job_id()) == options_.formation_id) {
     senders_[from] = fields.rank();
   } else {
     throw net::BadMessage("it belongs to another job");

@@ -17,7 +17,7 @@ namespace flotilla::collective {
 class Mesh final : public backend::Fabric, net::Receiver {
  public:
   struct Options {
-    std::string job_id;
+    std::string formation_id;
     std::string token;
     bool trusted = false;
     double connect_seconds = 10;  // To reach a host, and for it to stay silent.

@@ -1,5 +1,6 @@
 #include "collective/reducer.h"
 
+#include <array>
 #include <cmath>
 
 #include "base/host.h"
@@ -7,8 +8,12 @@
 namespace flotilla::collective {
 namespace {
 
-// A count travels as two floats, each of which stays exact when summed over 4,096 ranks.
-constexpr uint64_t kCountBase = 4096;
+// An account's numbers travel as digits in floats, which stay exact when summed over 4,096 ranks.
+constexpr int kDigitBits = 12;
+constexpr size_t kDigits = data::Account::kRowSumBits / kDigitBits;
+constexpr std::array kNumbers{&data::Account::examples, &data::Account::bad_rows,
+                              &data::Account::row_sum};
+constexpr size_t kAccountFloats = kNumbers.size() * kDigits;
 
 // The dense parameters on workers, from last to first, with neighbours joined up to a size.
 std::vector<Run> pack(const Layout& layout, double most_bytes) {
@@ -42,7 +47,7 @@ Reducer::Reducer(const Layout& layout, const Options& options, backend::Fabric& 
     channels_.emplace_back(fabric, options, index, rank, ranks);
     if (index == 0 || !options.one_at_a_time) runners_.emplace_back().queue = device.make_queue();
   }
-  examples_.reserve(device, 2, "the count of examples");
+  account_.reserve(device, kAccountFloats, "the count of examples");
   for (Runner& runner : runners_) {
     if (device.is_host()) runner.thread = std::thread([this, &runner] { serve(runner); });
   }
@@ -60,24 +65,25 @@ void Reducer::abort() {
   }
 }
 
-void Reducer::broadcast(float* weights) {
+void Reducer::broadcast(float* weights, size_t root) {
   for (const Run run : pack(layout_, options_.fuses_broadcasts ? HUGE_VAL : 0)) {
     channels_[0].broadcast(*runners_[0].queue,
-                           std::as_writable_bytes(std::span(weights + run.offset, run.size)));
+                           std::as_writable_bytes(std::span(weights + run.offset, run.size)), root);
     ++broadcasts_;
     pulse_.beat();
   }
   confirm();
 }
 
-void Reducer::begin(std::span<const backend::Term> gradients, uint64_t examples,
+void Reducer::begin(std::span<const backend::Term> gradients, const data::Account& account,
                     const Reduced& reduced) {
   gradients_ = gradients;
   reduced_ = &reduced;
   for (std::atomic<size_t>& count : completions_) count = 0;
-  const uint64_t high = examples / kCountBase;
-  examples_.host()[0] = static_cast<float>(high);
-  examples_.host()[1] = static_cast<float>(examples % kCountBase);
+  for (size_t i = 0; i < kAccountFloats; ++i) {
+    const uint64_t digits = account.*kNumbers[i / kDigits] >> (i % kDigits * kDigitBits);
+    account_.host()[i] = static_cast<float>(digits % (1 << kDigitBits));
+  }
   start(0);
 }
 
@@ -109,10 +115,10 @@ void Reducer::run(size_t job) {
   const backend::Device& queue = *runner.queue;
   if (job == 0) {
     // Whole numbers add up alike in any order, so the ranks can stand for lanes.
-    const backend::Term count{rank_, 1, examples_.device()};
-    examples_.upload(queue, 0, 2);
-    channel.allreduce(queue, {&count, 1}, 2);
-    examples_.download(queue, 0, 2);
+    const backend::Term count{rank_, 1, account_.device()};
+    account_.upload(queue, 0, kAccountFloats);
+    channel.allreduce(queue, {&count, 1}, kAccountFloats);
+    account_.download(queue, 0, kAccountFloats);
     return;
   }
   const Run bucket = buckets_[job - 1];
@@ -145,13 +151,17 @@ void Reducer::confirm() {
 }
 
 // The runners' own waits end when the pulse is cancelled, and so this one does.
-uint64_t Reducer::finish() {
+data::Account Reducer::finish() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return open_jobs_ == 0 || failure_; });
   if (failure_) std::rethrow_exception(failure_);
   confirm();
-  return static_cast<uint64_t>(examples_.host()[0]) * kCountBase +
-         static_cast<uint64_t>(examples_.host()[1]);
+  data::Account sums;
+  for (size_t i = 0; i < kAccountFloats; ++i) {
+    sums.*kNumbers[i / kDigits] += static_cast<uint64_t>(account_.host()[i])
+                                   << (i % kDigits * kDigitBits);
+  }
+  return data::Account() += sums;
 }
 
 void Reducer::count(Counters& counters) const {

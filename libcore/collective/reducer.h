@@ -11,6 +11,7 @@
 #include "base/pulse.h"
 #include "base/queue.h"
 #include "collective/channel.h"
+#include "data/ledger.h"
 #include "tensor/layout.h"
 
 namespace flotilla::collective {
@@ -29,18 +30,19 @@ class Reducer {
   // From the last parameter to the first, as the backward pass finishes them.
   const std::vector<Run>& buckets() const { return buckets_; }
 
-  // Gives every rank the weights of rank 0.
-  void broadcast(float* weights);
+  // Gives every rank the root's weights, or a plane of their state.
+  void broadcast(float* weights, size_t root);
 
   // Opens a step. `gradients` are this rank's, whole. Both they and `reduced` must last until
   // `finish` has returned or `abort` has been called.
-  void begin(std::span<const backend::Term> gradients, uint64_t examples, const Reduced& reduced);
+  void begin(std::span<const backend::Term> gradients, const data::Account& account,
+             const Reduced& reduced);
   // Says that `queue` holds the work that completes the bucket in one of the gradients. Each takes
   // the buckets in order, on any thread.
   void completed(size_t bucket, const backend::Device& queue);
   // Waits until the first gradient holds the sums and they are known to be whole. Returns the
-  // examples of all ranks.
-  uint64_t finish();
+  // account of all ranks.
+  data::Account finish();
   void abort();
 
   void count(Counters& counters) const;
@@ -69,10 +71,10 @@ class Reducer {
   std::vector<Channel> channels_;
   std::deque<Runner> runners_;
 
-  // Job 0 of a step sums the examples, and job b + 1 bucket b.
+  // Job 0 of a step sums the accounts, and job b + 1 bucket b.
   std::span<const backend::Term> gradients_;
   const Reduced* reduced_ = nullptr;
-  backend::Mirror<float> examples_;
+  backend::Mirror<float> account_;
   std::vector<std::atomic<size_t>> completions_;  // For each bucket.
   backend::Mark completed_;
   uint64_t allreduces_ = 0;

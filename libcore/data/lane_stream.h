@@ -5,23 +5,26 @@
 #include <vector>
 
 #include "data/dataset.h"
-#include "data/order.h"
+#include "data/ledger.h"
 
 namespace flotilla::data {
 
 // One lane's batches. It holds one window of parsed rows, however large the data is.
 class LaneStream {
  public:
-  // Told of each bad row once, in the first epoch. It may throw.
+  // Told of each bad row once, in the first epoch, unless its batch comes before the first that is
+  // read. It may throw.
   using OnBadRow = std::function<void(const BadRow&)>;
 
   LaneStream(const Order& order, const DataOptions& options, uint64_t lane)
       : order_(order), lane_(lane), window_(options) {}
 
   // Appends the lane's rows in `step`, which counts across epochs. Bad rows are left out.
-  void read(uint64_t step, Dataset::Cursor& cursor, const OnBadRow& on_bad_row, Examples& batch);
+  Account read(uint64_t step, Dataset::Cursor& cursor, const OnBadRow& on_bad_row, Examples& batch);
 
  private:
+  void fill_window(uint64_t step, Dataset::Cursor& cursor, const OnBadRow& on_bad_row);
+
   static constexpr uint32_t kBad = UINT32_MAX;
 
   const Order& order_;

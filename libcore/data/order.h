@@ -16,6 +16,8 @@ class Split {
       : rows_(rows), holdout_(holdout), seed_(seed), side_(side) {}
 
   uint64_t size() const { return count_before(rows_); }
+  uint64_t whole_rows() const { return rows_; }
+  double holdout() const { return holdout_; }
   // Whether a row of the whole is on this side.
   bool contains(uint64_t row) const;
   // Appends the numbers in the whole of this side's rows [first, first + count).
@@ -46,6 +48,8 @@ class Order {
 
   Order(Split split, Options options);
 
+  const Split& split() const { return split_; }
+  const Options& options() const { return options_; }
   uint64_t rows() const { return split_.size(); }
   uint64_t lanes() const { return options_.lanes; }
   uint64_t batch_size() const { return options_.batch_size; }

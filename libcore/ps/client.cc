@@ -8,8 +8,19 @@ namespace {
 constexpr std::chrono::milliseconds kPollInterval{50};
 
 template <class Float>
-std::span<Float> rows_of(const KeyPlan& keys, size_t server, Float* rows) {
-  return {rows + keys.rows_start(server), keys.rows_start(server + 1) - keys.rows_start(server)};
+std::span<Float> rows_of(const KeyPlan& keys, size_t group, size_t count, Float* rows) {
+  return {rows + keys.rows_start(group), keys.rows_start(group + count) - keys.rows_start(group)};
+}
+
+std::vector<Run> runs_of(const Layout& layout, const table::ShardSet& shards) {
+  std::vector<Run> runs;
+  for (const table::Block& block : table::dense_blocks(layout, shards, Home::kShards)) {
+    const size_t offset = block.start(layout);
+    if (runs.empty() || runs.back().offset + runs.back().size != offset)
+      runs.push_back({offset, 0});
+    runs.back().size += block.size;
+  }
+  return runs;
 }
 
 }  // namespace
@@ -20,17 +31,14 @@ Client::Client(const Layout& layout, Options options, Pulse& pulse)
       network_(options_.token, false, net::Network::Traffic::kTensors) {
   network_.set_link_timeout(options_.connect_seconds);
   for (size_t server = 0; server < options_.servers.size(); ++server) {
-    Link link{
-        cluster::dial(network_, options_.servers[server], *this, options_.connect_seconds, pulse_)};
-    for (const table::Block& block :
-         table::dense_blocks(layout, shards().shards_of(server), Home::kShards)) {
-      const size_t offset = block.start(layout);
-      if (link.dense.empty() || link.dense.back().offset + link.dense.back().size != offset) {
-        link.dense.push_back({offset, 0});
-      }
-      link.dense.back().size += block.size;
+    Link link{0, runs_of(layout, shards().shards_of(server)),
+              runs_of(layout, shards().primaries_of(server))};
+    if (shards().shards_of(server).any()) {
+      link.connection = cluster::dial(network_, options_.servers[server], *this,
+                                      options_.connect_seconds, pulse_);
+      network_.send(link.connection,
+                    {net::packed(wire::RequestT{.job_id = options_.formation_id})});
     }
-    network_.send(link.connection, {net::packed(wire::RequestT{.job_id = options_.job_id})});
     const std::lock_guard lock(mutex_);
     links_.push_back(std::move(link));
   }
@@ -40,13 +48,23 @@ Client::~Client() {
   network_.shut_down();
 }
 
-void Client::send(wire::RequestT& request, const table::Keys& keys, std::span<const float> rows,
-                  const float* dense, const Pending& pending) {
+void Client::send(wire::RequestT& request, const KeyPlan& keys, std::span<const uint32_t> groups,
+                  const float* rows, const float* dense, const Pending& pending) {
   thread_local std::vector<uint32_t> counts;
   thread_local std::vector<net::Bytes> payload;
   const Link& link = links_[pending.server];
-  payload.assign({std::as_bytes(keys.ids), std::as_bytes(rows)});
-  for (const Run run : link.dense) {
+  if (groups.empty()) return;
+  counts.clear();
+  payload.clear();
+  for (const uint32_t group : groups) {
+    const table::Keys own = keys.keys(group);
+    counts.insert(counts.end(), own.counts.begin(), own.counts.end());
+    payload.push_back(std::as_bytes(own.ids));
+  }
+  for (const uint32_t group : groups) {
+    if (rows != nullptr) payload.push_back(std::as_bytes(rows_of(keys, group, 1, rows)));
+  }
+  for (const Run run : link.pushed) {
     if (dense != nullptr) payload.push_back(std::as_bytes(std::span(dense + run.offset, run.size)));
   }
   {
@@ -55,7 +73,6 @@ void Client::send(wire::RequestT& request, const table::Keys& keys, std::span<co
     pending_.emplace(request.number = ++last_number_, pending);
     for (const net::Bytes part : payload) request_bytes_ += part.size();
   }
-  counts.assign(keys.counts.begin(), keys.counts.end());
   request.counts.swap(counts);
   network_.send(link.connection, {net::packed(request), payload});
   request.counts.swap(counts);
@@ -74,10 +91,14 @@ void Client::pull(Ticket& ticket, const KeyPlan& keys, const Pull& pull) {
                          .step = pull.step,
                          .lane = static_cast<uint32_t>(pull.lane),
                          .wants_dense = pull.dense != nullptr,
-                         .creates_rows = pull.creates_rows};
+                         .creates_rows = pull.trains};
   for (size_t server = 0; server < links_.size(); ++server) {
-    send(request, keys.keys(server), {}, nullptr,
-         {&ticket, server, rows_of(keys, server, pull.rows), pull.dense});
+    const auto& [groups, primaries] = shards().route(server);
+    request.wanted_groups = static_cast<uint32_t>(primaries);
+    const std::span<float> rows =
+        rows_of(keys, primaries > 0 ? groups[0] : 0, primaries, pull.rows);
+    send(request, keys, std::span(groups).first(pull.trains ? groups.size() : primaries), nullptr,
+         nullptr, {&ticket, server, rows, pull.dense});
   }
 }
 
@@ -85,11 +106,13 @@ void Client::push(Ticket& ticket, const KeyPlan& keys, const Push& push) {
   wire::RequestT request{.verb = wire::Verb::Push,
                          .step = push.step,
                          .lane = static_cast<uint32_t>(push.lane),
-                         .examples = static_cast<uint32_t>(push.examples),
+                         .examples = static_cast<uint32_t>(push.account.examples),
                          .dense_lanes = static_cast<uint32_t>(push.dense_lanes),
-                         .lanes = static_cast<uint32_t>(push.lanes)};
+                         .lanes = static_cast<uint32_t>(push.lanes),
+                         .bad_rows = static_cast<uint32_t>(push.account.bad_rows),
+                         .row_sum = push.account.row_sum};
   for (size_t server = 0; server < links_.size(); ++server) {
-    send(request, keys.keys(server), rows_of(keys, server, push.rows),
+    send(request, keys, shards().route(server).groups, push.rows,
          push.dense_lanes > 0 ? push.dense : nullptr, {&ticket, server});
   }
 }
@@ -136,7 +159,7 @@ void Client::place(net::ConnectionId from, std::span<const std::byte> header,
   }
   const Pending& pending = found->second;
   into.push_back(std::as_writable_bytes(pending.rows));
-  for (const Run run : links_[pending.server].dense) {
+  for (const Run run : links_[pending.server].pulled) {
     if (pending.dense == nullptr) break;
     into.push_back(std::as_writable_bytes(std::span(pending.dense + run.offset, run.size)));
   }

@@ -10,6 +10,7 @@
 
 #include "base/counters.h"
 #include "cluster/peer.h"
+#include "data/ledger.h"
 #include "ps/key_plan.h"
 #include "schemas/parameters_generated.h"
 
@@ -24,7 +25,7 @@ class Client final : net::Receiver {
   struct Options {
     std::vector<cluster::Peer> servers;
     cluster::ShardMap shards;
-    std::string job_id;
+    std::string formation_id;
     std::string token;
     double connect_seconds = 10;  // To reach a host, and for it to stay silent.
   };
@@ -38,7 +39,7 @@ class Client final : net::Receiver {
 
   struct Pull {
     uint64_t step = 0;
-    bool creates_rows = false;
+    bool trains = false;  // If so it creates rows, and reaches every copy of a shard.
     float* rows = nullptr;
     float* dense = nullptr;  // Null if it is not wanted.
     size_t lane = 0;
@@ -46,7 +47,7 @@ class Client final : net::Receiver {
   struct Push {
     uint64_t step = 0;
     size_t lane = 0;
-    size_t examples = 0;
+    data::Account account;
     const float* rows = nullptr;
     const float* dense = nullptr;
     size_t dense_lanes = 0;  // How many lanes `dense` is the sum of, or 0 to send none.
@@ -74,8 +75,10 @@ class Client final : net::Receiver {
 
  private:
   struct Link {
-    net::ConnectionId connection = 0;
-    std::vector<Run> dense;  // Where its blocks lie among the dense weights.
+    net::ConnectionId connection = 0;  // None to a host of no shards.
+    // Where its blocks lie among the dense weights: all, and those of which it is the primary.
+    std::vector<Run> pushed;
+    std::vector<Run> pulled;
   };
   struct Pending {
     Ticket* ticket;
@@ -84,8 +87,8 @@ class Client final : net::Receiver {
     float* dense = nullptr;
   };
 
-  void send(wire::RequestT& request, const table::Keys& keys, std::span<const float> rows,
-            const float* dense, const Pending& pending);
+  void send(wire::RequestT& request, const KeyPlan& keys, std::span<const uint32_t> groups,
+            const float* rows, const float* dense, const Pending& pending);
   void fail(const std::exception_ptr& cause);
   void show_waiting();
 

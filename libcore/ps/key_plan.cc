@@ -35,15 +35,15 @@ void KeyPlan::find_distinct(size_t table, size_t examples, const uint64_t* ids,
   table_starts_.push_back(next);
 }
 
-// Calls `visit(position, group)` for each distinct id, where a group is one table on one pserver.
+// Calls `visit(position, bin)` for each distinct id, where a bin is one table of one group.
 template <class Visit>
 void KeyPlan::for_distinct(const Visit& visit) const {
   const size_t tables = layout_.tables.size();
   for (size_t table = 0; table < tables; ++table) {
     for (size_t at = table_starts_[table], end = table_starts_[table + 1]; at < end; ++at) {
-      const size_t server =
-          shards_.servers == 1 ? 0 : shards_.server_of_shard[table::shard_of(distinct_.data()[at])];
-      visit(at, server * tables + table);
+      const size_t group =
+          shards_.groups() == 1 ? 0 : shards_.group_of(table::shard_of(distinct_.data()[at]));
+      visit(at, group * tables + table);
     }
   }
 }
@@ -55,19 +55,19 @@ void KeyPlan::build(size_t examples, const uint64_t* ids, const uint8_t* present
   distinct_.reset(cells + 1);
   table_starts_.assign(1, 1);
   for (size_t table = 0; table < tables; ++table) find_distinct(table, examples, ids, present);
-  counts_.assign(shards_.servers * tables, 0);
-  for_distinct([&](size_t /*position*/, size_t group) { ++counts_[group]; });
+  counts_.assign(shards_.groups() * tables, 0);
+  for_distinct([&](size_t /*position*/, size_t bin) { ++counts_[bin]; });
 
   id_starts_.assign(1, 0);
   row_starts_.assign(1, layout_.widest_row());
-  groups_.clear();
-  for (size_t server = 0; server < shards_.servers; ++server) {
+  bins_.clear();
+  for (size_t group = 0; group < shards_.groups(); ++group) {
     size_t id = id_starts_.back();
     size_t row = row_starts_.back();
     for (size_t table = 0; table < tables; ++table) {
-      groups_.push_back({id, row, layout_.tables[table].width});
-      id += counts_[server * tables + table];
-      row += counts_[server * tables + table] * layout_.tables[table].width;
+      bins_.push_back({id, row, layout_.tables[table].width});
+      id += counts_[group * tables + table];
+      row += counts_[group * tables + table] * layout_.tables[table].width;
     }
     id_starts_.push_back(id);
     row_starts_.push_back(row);
@@ -76,8 +76,8 @@ void KeyPlan::build(size_t examples, const uint64_t* ids, const uint8_t* present
   ids_.reset(cells);
   place_of_.reset(cells + 1);
   place_of_.data()[0] = 0;
-  for_distinct([&](size_t position, size_t group) {
-    Cursor& next = groups_[group];
+  for_distinct([&](size_t position, size_t bin) {
+    Cursor& next = bins_[bin];
     ids_.data()[next.id++] = distinct_.data()[position];
     place_of_.data()[position] = static_cast<uint32_t>(next.row);
     next.row += next.width;
@@ -85,10 +85,10 @@ void KeyPlan::build(size_t examples, const uint64_t* ids, const uint8_t* present
   for (uint32_t& place : places_) place = place_of_.data()[place];
 }
 
-table::Keys KeyPlan::keys(size_t server) const {
+table::Keys KeyPlan::keys(size_t group) const {
   const size_t tables = layout_.tables.size();
-  return {std::span(counts_).subspan(server * tables, tables),
-          ids_.span().subspan(id_starts_[server], id_starts_[server + 1] - id_starts_[server])};
+  return {std::span(counts_).subspan(group * tables, tables),
+          ids_.span().subspan(id_starts_[group], id_starts_[group + 1] - id_starts_[group])};
 }
 
 }  // namespace flotilla::ps

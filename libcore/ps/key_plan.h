@@ -8,10 +8,11 @@
 
 namespace flotilla::ps {
 
-// The distinct ids of one batch, grouped by pserver and table, and where each cell's row will lie.
+// The distinct ids of one batch, by group of shards and by table, and where each cell's row will
+// lie.
 //
-// A batch's rows are one array: a row of zeros for missing cells, and then each pserver's rows just
-// as it sends them. Their gradients have the same layout.
+// A batch's rows are one array: a row of zeros for missing cells, and then each group's rows just
+// as they are sent. Their gradients have the same layout.
 class KeyPlan {
  public:
   KeyPlan(const Layout& layout, const cluster::ShardMap& shards)
@@ -20,14 +21,14 @@ class KeyPlan {
   // `ids` and `present` have an entry for each example and sparse column.
   void build(size_t examples, const uint64_t* ids, const uint8_t* present);
 
-  table::Keys keys(size_t server) const;
-  // Where a pserver's rows start. The last one's end where the array does.
-  size_t rows_start(size_t server) const { return row_starts_[server]; }
+  table::Keys keys(size_t group) const;
+  // Where a group's rows start. The last one's end where the array does.
+  size_t rows_start(size_t group) const { return row_starts_[group]; }
   size_t row_floats() const { return row_starts_.back(); }
   const uint32_t* places() const { return places_.data(); }
 
  private:
-  // Where the next id of a group, and its row, will go.
+  // Where the next id of a bin, and its row, will go.
   struct Cursor {
     size_t id;
     size_t row;
@@ -39,16 +40,16 @@ class KeyPlan {
 
   const Layout& layout_;
   const cluster::ShardMap& shards_;
-  std::vector<uint32_t> counts_;  // For each group.
+  std::vector<uint32_t> counts_;  // For each bin.
   Buffer<uint64_t> ids_;
-  std::vector<size_t> id_starts_;  // For each pserver, and the total.
+  std::vector<size_t> id_starts_;  // For each group, and the total.
   std::vector<size_t> row_starts_;
   std::vector<uint32_t> places_;
 
   Buffer<uint64_t> distinct_;  // Table after table, from position 1.
   std::vector<uint32_t> table_starts_;
   Buffer<uint32_t> slots_;  // A hash table of positions in `distinct_`.
-  std::vector<Cursor> groups_;
+  std::vector<Cursor> bins_;
   Buffer<uint32_t> place_of_;
 };
 

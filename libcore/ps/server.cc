@@ -1,14 +1,13 @@
 #include "ps/server.h"
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 #include <utility>
 
 namespace flotilla::ps {
 
 size_t max_request_header_bytes(const Layout& layout) {
-  return 1024 + sizeof(uint32_t) * layout.tables.size();
+  return 1024 + sizeof(uint32_t) * layout.tables.size() * table::kShards;
 }
 
 uint64_t max_request_payload_bytes(const Layout& layout, size_t batch_size) {
@@ -24,25 +23,69 @@ Server::Server(table::Store& store, Options options, net::BufferPool& buffers, S
       options_(std::move(options)),
       buffers_(buffers),
       send_(std::move(send)),
-      next_step_(options_.lanes),
+      ledger_(data::Ledger::empty(options_.lanes)),
       pulled_(2 * options_.lanes),
-      pushes_(options_.lanes) {}
+      pushes_(options_.lanes),
+      has_pushed_(options_.lanes) {}
+
+void Server::open(Formation formation) {
+  formation_ = std::move(formation);
+  for (Pulled& kept : pulled_) kept.counts.clear();  // Rows may have moved.
+  pulled_runs_.clear();
+  const table::DenseStore& dense = store_.dense();
+  for (size_t b = 0; b < dense.blocks().size(); ++b) {
+    if (!formation_.primaries[dense.blocks()[b].shard]) continue;
+    if (pulled_runs_.empty() ||
+        pulled_runs_.back().offset + pulled_runs_.back().size != dense.start(b)) {
+      pulled_runs_.push_back({dense.start(b), 0});
+    }
+    pulled_runs_.back().size += dense.blocks()[b].size;
+  }
+}
+
+void Server::fence() {
+  formation_.id.clear();
+  fenced_.merge(attached_);
+  early_pulls_.clear();
+  early_pullers_.clear();
+  if (phase_ != Phase::kStaged) drop_step();
+}
+
+void Server::settle(uint64_t step) {
+  is_staged() && step == step_ + 1 ? commit_step() : drop_step();
+}
+
+void Server::adopt(const data::Ledger& ledger) {
+  invariant(ledger.lanes.size() == options_.lanes);
+  drop_step();
+  ledger_ = ledger;
+  step_ = ledger.step();
+  store_.set_updates(ledger.updates);
+}
+
+wire::RequestT& Server::unpack(const net::Letter& letter) {
+  request_.job_id.clear();  // Unpacking skips what is absent.
+  request_.counts.clear();
+  net::verified<wire::Request>(letter.header->span()).UnPackTo(&request_);
+  return request_;
+}
 
 void Server::handle(net::Letter letter) {
   if (letter.closed) {
     attached_.erase(letter.from);
+    fenced_.erase(letter.from);
     return;
   }
-  wire::RequestT& request = request_;
-  request.job_id.clear();  // Unpacking skips what is absent.
-  request.counts.clear();
-  net::verified<wire::Request>(letter.header->span()).UnPackTo(&request);
-  if (request.verb == wire::Verb::Attach && request.job_id == options_.job_id) {
+  if (fenced_.contains(letter.from)) return;
+  const wire::RequestT& request = unpack(letter);
+  if (request.verb == wire::Verb::Attach && !formation_.id.empty() &&
+      request.job_id == formation_.id) {
     attached_.insert(letter.from);
   } else if (!attached_.contains(letter.from)) {
-    throw net::BadMessage("it belongs to another job");
+    throw net::BadMessage("it belongs to another job, or is out of date");
   } else if (request.verb == wire::Verb::Pull) {
-    pull(letter, request);
+    is_staged() && request.step == step_ + 1 ? await_quorum(std::move(letter))
+                                             : pull(letter, request);
   } else if (request.verb == wire::Verb::Push) {
     push(letter, request);
   } else {
@@ -50,8 +93,24 @@ void Server::handle(net::Letter letter) {
   }
 }
 
+void Server::await_quorum(net::Letter letter) {
+  if (std::ranges::count(early_pullers_, letter.from) == 0) early_pullers_.push_back(letter.from);
+  early_pulls_.push_back(std::move(letter));
+  if (early_pullers_.size() < formation_.quorum) return;
+  commit_step();
+  early_pullers_.clear();
+  try {
+    for (const net::Letter& early : early_pulls_) pull(early, unpack(early));
+  } catch (...) {
+    early_pulls_.clear();
+    throw;
+  }
+  early_pulls_.clear();
+}
+
 size_t Server::row_floats(const std::vector<uint32_t>& counts) const {
-  if (counts.size() != store_.layout().tables.size()) {
+  const size_t tables = store_.layout().tables.size();
+  if (tables == 0 ? !counts.empty() : counts.empty() || counts.size() % tables != 0) {
     throw net::BadMessage("a request has other tables");
   }
   return store_.row_floats(counts);
@@ -81,13 +140,12 @@ Server::Pulled& Server::pulled(const wire::RequestT& request) {
 }
 
 void Server::pull(const net::Letter& letter, const wire::RequestT& request) {
-  const size_t rows = row_floats(request.counts);
+  row_floats(request.counts);
   const table::Keys wanted = keys(letter, request.counts, 0);
-  if (options_.synchronous) {
-    if (phase_ == Phase::kStaged && request.step == step_ + 1) commit_step();
-    if (request.step != step_) {
-      throw net::BadMessage("a pull is for step {}, but step {} is open", request.step, step_);
-    }
+  const size_t rows = store_.row_floats(wanted.counts.first(
+      std::min(wanted.counts.size(), request.wanted_groups * store_.layout().tables.size())));
+  if (options_.synchronous && request.step != step_) {
+    throw net::BadMessage("a pull is for step {}, but step {} is open", request.step, step_);
   }
   // Rows are copied, since the next request may change them while the reply is on its way.
   net::Outgoing reply{.lease = buffers_.take(rows * sizeof(float))};
@@ -98,17 +156,19 @@ void Server::pull(const net::Letter& letter, const wire::RequestT& request) {
     kept.counts = request.counts;
     kept.ids.assign(wanted.ids.begin(), wanted.ids.end());
     kept.rows.resize(wanted.ids.size());
-    store_.read_rows(wanted, Unknown::kCreate, floats, kept.rows.data());
+    store_.read_rows(wanted, Unknown::kCreate, floats, kept.rows.data(), rows);
   } else {
-    store_.read_rows(wanted, Unknown::kZeros, floats);
+    store_.read_rows(wanted, Unknown::kZeros, floats, nullptr, rows);
   }
-  std::array<net::Bytes, 2> payload{reply.lease->span()};
+  payload_.assign(1, reply.lease->span());
   if (request.wants_dense) {
-    payload[1] = std::as_bytes(store_.dense().weights());
+    for (const Run run : pulled_runs_) {
+      payload_.push_back(std::as_bytes(store_.dense().weights().subspan(run.offset, run.size)));
+    }
     reply.loan = store_.dense().lend();
   }
   reply.header = net::packed(wire::ReplyT{.number = request.number});
-  reply.payload = payload;
+  reply.payload = payload_;
   send_(letter.from, std::move(reply));
 }
 
@@ -119,7 +179,7 @@ net::BufferPool::Lease Server::take(net::Letter& letter, const wire::RequestT& r
   const size_t rows = row_floats(request.counts);
   push.counts = request.counts;
   push.dense_lanes = request.dense_lanes;
-  push.examples = request.examples;
+  push.account = {request.examples, request.bad_rows, request.row_sum};
   const table::Keys pushed =
       keys(letter, push.counts, rows + (has_dense ? store_.dense().size() : 0));
   auto payload = letter.payload ? std::move(letter.payload) : buffers_.take(sizeof(float));
@@ -144,13 +204,15 @@ void Server::push(net::Letter& letter, const wire::RequestT& request) {
   net::BufferPool::Lease payload = take(letter, request, push);
 
   const Caller caller{letter.from, request.number};
-  const bool repeated = request.step < next_step_[request.lane];
   if (!options_.synchronous) {
-    if (repeated) return answer(caller, true);
+    data::Ledger::Lane& lane = ledger_.lanes[request.lane];
+    if (request.step < lane.batches) return answer(caller, true);
+    if (request.step > lane.batches) throw net::BadMessage("a push leaves out a batch");
     const bool finite = store_.stage({&push.gradient, 1});
     if (finite) {
-      store_.commit(push.examples);
-      next_step_[request.lane] = request.step + 1;
+      commit(push.account.examples);
+      ++lane.batches;
+      lane.account += push.account;
     }
     return answer(caller, finite);
   }
@@ -161,10 +223,10 @@ void Server::push(net::Letter& letter, const wire::RequestT& request) {
   if (request.step < step_) return answer(caller, true);
   if (phase_ != Phase::kCollecting) return answer(caller, phase_ == Phase::kStaged);
   unanswered_.push_back(caller);
-  if (repeated) return;
+  if (has_pushed_[request.lane]) return;
   for (size_t lane = request.lane; lane < end_lane; ++lane) {
-    if (std::exchange(next_step_[lane], step_ + 1) > step_)
-      throw net::BadMessage("two pushes hold one lane");
+    if (has_pushed_[lane]) throw net::BadMessage("two pushes hold one lane");
+    has_pushed_[lane] = true;
   }
   push.payload = std::move(payload);
   std::swap(pushes_[request.lane], push);
@@ -186,14 +248,31 @@ void Server::stage_step() {
   unanswered_.clear();
 }
 
+void Server::commit(uint64_t examples) {
+  options_.before_commit();
+  store_.commit(examples);
+  ledger_.updates = store_.updates();
+}
+
 void Server::commit_step() {
   uint64_t examples = 0;
-  for (const Push& push : pushes_) examples += push.payload ? push.examples : 0;
-  store_.commit(examples);
-  for (Push& push : pushes_) push.payload.reset();
-  lanes_in_ = 0;
-  phase_ = Phase::kCollecting;
+  for (size_t lane = 0; lane < options_.lanes; ++lane) {
+    ++ledger_.lanes[lane].batches;
+    if (!pushes_[lane].payload) continue;
+    ledger_.lanes[lane].account += pushes_[lane].account;
+    examples += pushes_[lane].account.examples;
+  }
+  commit(examples);
   ++step_;
+  drop_step();
+}
+
+void Server::drop_step() {
+  for (Push& push : pushes_) push.payload.reset();
+  has_pushed_.assign(options_.lanes, false);
+  lanes_in_ = 0;
+  unanswered_.clear();
+  phase_ = Phase::kCollecting;
 }
 
 void Server::answer(Caller caller, bool finite) {

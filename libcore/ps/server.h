@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "data/ledger.h"
 #include "net/mailbox.h"
 #include "schemas/parameters_generated.h"
 #include "table/store.h"
@@ -21,16 +22,35 @@ uint64_t max_request_payload_bytes(const Layout& layout, size_t batch_size);
 // until every lane's is in, and then all are answered. The step is applied only when a pull for
 // the next one comes, which a worker sends once every pserver has answered that all is finite.
 // A push that is repeated is answered again, and not applied again.
+//
+// It serves one formation of the cluster at a time, and is fenced between two.
 class Server {
  public:
   struct Options {
-    std::string job_id;
     size_t lanes = 1;
     bool synchronous = true;
+    std::function<void()> before_commit = [] {};
+  };
+  struct Formation {
+    std::string id;
+    table::ShardSet primaries = table::ShardSet().set();
+    // How many workers must pull for the next step before one is applied. Where workers hold
+    // parameters too it is all of them, so that none is left behind the shards.
+    size_t quorum = 1;
   };
   using Send = std::function<void(net::ConnectionId, net::Outgoing)>;
 
   Server(table::Store& store, Options options, net::BufferPool& buffers, Send send);
+
+  void open(Formation formation);
+  // From now on the workers of the last formation change nothing. A staged step stays.
+  void fence();
+  // Applies the staged step if it is the one before `step`, and drops any other.
+  void settle(uint64_t step);
+  // For a store that was filled from elsewhere.
+  void adopt(const data::Ledger& ledger);
+  const data::Ledger& ledger() const { return ledger_; }
+  bool is_staged() const { return phase_ == Phase::kStaged; }
 
   // Throws BadMessage for a request that breaks the protocol.
   void handle(net::Letter letter);
@@ -43,7 +63,7 @@ class Server {
     std::vector<float*> rows;
     table::LaneGradient gradient;
     size_t dense_lanes = 0;
-    uint64_t examples = 0;
+    data::Account account;
   };
   // The rows that a lane has pulled, for the push that will follow.
   struct Pulled {
@@ -56,23 +76,31 @@ class Server {
     uint64_t number;
   };
 
+  wire::RequestT& unpack(const net::Letter& letter);
   size_t row_floats(const std::vector<uint32_t>& counts) const;
   table::Keys keys(const net::Letter& letter, const std::vector<uint32_t>& counts,
                    size_t trailing_floats) const;
   Pulled& pulled(const wire::RequestT& request);
+  void await_quorum(net::Letter letter);
   void pull(const net::Letter& letter, const wire::RequestT& request);
   net::BufferPool::Lease take(net::Letter& letter, const wire::RequestT& request, Push& push);
   void push(net::Letter& letter, const wire::RequestT& request);
   void stage_step();
   void commit_step();
+  void drop_step();
+  void commit(uint64_t examples);
   void answer(Caller caller, bool finite);
 
   table::Store& store_;
   const Options options_;
   net::BufferPool& buffers_;
   const Send send_;
+  Formation formation_;
+  std::vector<Run> pulled_runs_;  // Where the primaries' blocks are in the store.
   std::set<net::ConnectionId> attached_;
-  std::vector<uint64_t> next_step_;  // For each lane, the first step that has not been pushed.
+  std::set<net::ConnectionId> fenced_;
+  data::Ledger ledger_;
+  std::vector<net::Bytes> payload_;
   std::vector<Pulled> pulled_;
   wire::RequestT request_;
   Push arriving_;
@@ -82,7 +110,10 @@ class Server {
   uint64_t step_ = 0;
   Phase phase_ = Phase::kCollecting;
   std::vector<Push> pushes_;  // By lane.
+  std::vector<bool> has_pushed_;
   size_t lanes_in_ = 0;
+  std::vector<net::Letter> early_pulls_;  // For the next step.
+  std::vector<net::ConnectionId> early_pullers_;
   std::vector<Caller> unanswered_;
   std::vector<table::LaneGradient> gradients_;
 };

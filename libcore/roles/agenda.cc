@@ -1,6 +1,8 @@
 #include "roles/agenda.h"
 
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 #include "base/text.h"
 #include "train/tally.h"
@@ -10,206 +12,321 @@ namespace {
 
 using cluster::Member;
 
-std::string describe_files(const Member& worker) {
-  return fmt::format("{} sees {}", worker.describe(),
-                     DataSize::of(worker.ready.file_bytes).describe());
+bool any_has_gpu(cluster::Membership& members) {
+  return std::ranges::any_of(members.active(wire::Role::Worker),
+                             [](const Member* worker) { return !worker->ready.gpus.empty(); });
+}
+
+Summary first_summary(const EarlierRun& earlier, const Inventory& inventory, bool on_gpus) {
+  const DataSize data = inventory.training_data();
+  if (earlier.trained) data.check_same_as(earlier.trained->training_data);
+  for (const checkpoint::Manifest& each : earlier.checkpoints) {
+    data.check_same_as({each.data_files, each.data_bytes});
+  }
+  Summary summary = earlier.trained.value_or(Summary{.on_gpus = on_gpus});
+  summary.verdict.reset();
+  summary.training_data = data;
+  summary.evaluation_data = inventory.evaluation_data();
+  summary.evaluation = {};
+  summary.bad_evaluation_rows = 0;
+  return summary;
+}
+
+std::string model_staging(uint64_t formation) {
+  return checkpoint::unfinished_name(fmt::format("model-{}", formation));
 }
 
 }  // namespace
 
 Agenda::Agenda(const Job& job, const EarlierRun& earlier, cluster::Membership& members,
-               Effects& effects, double now)
+               Effects& effects, double recovery_timeout, double now)
     : job_(job),
+      members_(members),
       effects_(effects),
-      roster_(job, members, earlier.lanes),
-      workers_(roster_.workers()),
-      files_(workers_[0]->ready),
-      was_trained_(earlier.trained),
-      counts_(files_.file_bytes.size()),
-      summary_(earlier.trained.value_or(Summary())) {
-  check_same_files();
-  const std::span<const uint64_t> bytes(files_.file_bytes);
-  if (was_trained_) summary_.check_trained_on(DataSize::of(bytes.first(files_.train_files)));
-  summary_.training_data = DataSize::of(bytes.first(files_.train_files));
-  summary_.evaluation_data = DataSize::of(bytes.subspan(files_.train_files));
-  check_same_device(earlier);
-  if (!was_trained_) summary_.on_gpus = roster_.uses_gpus();
-  summary_.verdict.reset();
-  summary_.evaluation = {};
-  summary_.bad_evaluation_rows = 0;
-  effects_.store_summary(summary_);
-  effects_.store_job(roster_.lane_count());
-
-  for (const std::string& line : roster_.describe_devices()) effects_.note(line);
-  for (const std::string& line : roster_.describe_unused()) effects_.note(line);
-  for (const std::string& line :
-       describe_batches_and_promises(job, roster_.lane_count(), roster_.uses_gpus())) {
-    effects_.note(line);
-  }
-  for (Member* host : roster_.hosts()) {
-    wire::ServeT task = roster_.serve_task(*host);
-    task.trained = was_trained_;
-    assign(*host, cluster::message(std::move(task)), now);
-  }
-  count_files(now);
+      now_(now),
+      inventory_(*members.active(wire::Role::Worker).at(0)),
+      lanes_(earlier.lanes.value_or(Roster::choose_lanes(job, members))),
+      on_gpus_(any_has_gpu(members)),
+      was_on_gpus_(earlier.on_gpus),
+      journal_(earlier.journal),
+      checkpointer_(job, earlier, effects, now),
+      outages_(recovery_timeout),
+      results_(job, first_summary(earlier, inventory_, on_gpus_)),
+      is_trained_(earlier.trained) {
+  for (const Member* worker : members.active(wire::Role::Worker)) check_worker(*worker);
+  effects_.store_job(lanes_);
+  effects_.store_summary(summary());
+  journal_.recoveries += earlier.was_cut_off && journal_.formation > 0 ? 1 : 0;
+  regroup();
 }
 
-wire::ProgressT Agenda::totals() const {
-  wire::ProgressT sum;
-  for (const Member* worker : workers_) {
-    sum.batches += worker->progress.batches;
-    sum.examples += worker->progress.examples;
-    sum.loss += worker->progress.loss;
-    sum.bad_rows += worker->progress.bad_rows;
+void Agenda::when(Condition condition, Step step) {
+  condition_ = condition;
+  step_ = step;
+}
+
+void Agenda::advance(double now) {
+  now_ = now;
+  checkpointer_.tick(now);
+  if (phase_ == Phase::kHalting && !closing_) closing_ = outages_.overdue(missing_, now);
+  while (!verdict_ && (this->*condition_)()) (this->*step_)();
+}
+
+bool Agenda::is_idle() const {
+  const auto is_done = [](const Member* member) { return member->tasks == 0; };
+  return std::ranges::all_of(roster_->ranks(), is_done) &&
+         std::ranges::all_of(roster_->hosts(), is_done) &&
+         (roster_->root() == nullptr || is_done(roster_->root()));
+}
+
+// What belongs to an earlier formation is out of date.
+void Agenda::hear(Member& member, const cluster::Message& message, double now) {
+  now_ = now;
+  const uint64_t formation = journal_.formation;
+  if (const wire::DoneT* done = message.AsDone()) {
+    if (done->formation == formation && member.tasks > 0) take_done(member, *done);
+  } else if (const wire::FailureT* failure = message.AsFailure()) {
+    if (failure->formation == formation || failure->formation == 0) take_failure(member, *failure);
+  } else if (const wire::HeldT* held = message.AsHeld()) {
+    if (held->formation == formation) reaches_[&member] = held->reach;
+  } else if (const wire::CopiedT* copied = message.AsCopied()) {
+    if (copied->formation == formation) caught_up_.insert(&member);
+  } else if (const wire::SavedT* saved = message.AsSaved()) {
+    checkpointer_.hear(*saved);
   }
-  for (const Member* node : roster_.nodes()) sum.table_rows += node->progress.table_rows;
-  return sum;
+}
+
+void Agenda::take_done(Member& member, const wire::DoneT& done) {
+  --member.tasks;
+  take_progress(member, done.progress.get(), now_);
+  inventory_.take(done);
+  results_.take(member, done);
+  if (!done.nccl_ids.empty()) nccl_ids_ = done.nccl_ids;
+  if (done.shards) member.shards = cluster::Holding::of(done.shards.get());
+  if (done.replica) member.replica = cluster::Holding::of(done.replica.get());
+  if (!done.mesh_host.empty()) member.mesh = {done.mesh_host, done.mesh_port};
+  if (done.gpu >= 0) member.gpu = done.gpu;
+}
+
+void Agenda::take_progress(Member& member, const wire::ProgressT* progress, double now) {
+  if (progress == nullptr) return;
+  const uint64_t bad_rows = results_.totals().bad_rows;
+  member.progress = *progress;
+  results_.take(member, now);
+  if (!plan_ || results_.totals().bad_rows == bad_rows) return;
+  train::check_bad_rows(results_.bad_rows(), plan_->bad_row_limit(), progress->last_bad_row);
+}
+
+void Agenda::chore_done(const std::string& error, double now) {
+  if (!std::exchange(is_committing_, false)) return checkpointer_.chore_done(error, now);
+  if (!error.empty()) throw Error("{}", error);
+  is_trained_ = true;
+  effects_.note("the model is saved");
+}
+
+void Agenda::close(Verdict verdict) {
+  if (!closing_) closing_ = std::move(verdict);
+  if (is_trained_) return conclude();
+  // A formation that has only loaded has nothing to save.
+  if (phase_ == Phase::kPreparing && roster_ && roster_->outset().origin != wire::Origin::Kept)
+    conclude();
+}
+
+void Agenda::conclude() {
+  Verdict& verdict = verdict_.emplace(closing_.value_or(Verdict()));
+  if (verdict.finished() || is_trained_ || checkpointer_.newest() == nullptr) return;
+  verdict.message += fmt::format("; the same command resumes from step {}",
+                                 with_commas(checkpointer_.newest()->trained.ledger.step()));
+}
+
+void Agenda::resume() {
+  uint64_t until = is_salvaging_ ? 0 : plan_->steps();
+  if (job_.strategy.sync) until = std::min(until, checkpointer_.next_step(results_.step()));
+  checkpointer_.pass(results_.step());
+  for (Member* worker : roster_->ranks()) assign(*worker, wire::TrainT{.until = until});
+  when(&Agenda::wants_pause, &Agenda::pause);
+}
+
+// A change that can wait lets a save end first.
+bool Agenda::wants_regrouping() const {
+  if (closing_) return true;
+  const bool has_copied = !caught_up_.empty() && caught_up_.size() == roster_->copiers().size();
+  return !checkpointer_.is_busy() && (has_copied || !roster_->fits(members_));
+}
+
+// A synchronous job stops by itself at the steps that are due.
+bool Agenda::wants_pause() const {
+  return is_idle() || wants_regrouping() ||
+         checkpointer_.is_due(job_.strategy.sync ? 0 : results_.step(), now_);
+}
+
+void Agenda::pause() {
+  paused_at_ = now_;
+  if (is_idle()) return end_pause();
+  reaches_.clear();
+  for (Member* worker : roster_->ranks())
+    effects_.send(worker->connection, cluster::message(wire::HoldT()));
+  job_.strategy.sync ? when(&Agenda::are_held, &Agenda::level)
+                     : when(&Agenda::is_idle, &Agenda::end_pause);
+}
+
+bool Agenda::are_held() const {
+  return reaches_.size() == roster_->ranks().size();
+}
+
+// A step that any worker has begun is finished by all.
+void Agenda::level() {
+  uint64_t until = 0;
+  for (const auto& [worker, reach] : reaches_) until = std::max(until, reach);
+  for (Member* worker : roster_->ranks()) assign(*worker, wire::TrainT{.until = until});
+  when(&Agenda::is_idle, &Agenda::end_pause);
+}
+
+void Agenda::end_pause() {
+  const uint64_t batches = results_.totals().batches;
+  if (is_salvaging_) return when(&Agenda::is_disk_idle, &Agenda::save_last_cut);
+  if (results_.step() == plan_->steps() && !closing_) {
+    wire::StatusT status;
+    fill(status);
+    effects_.note(progress_line(status));
+    const checkpoint::Manifest* newest = checkpointer_.newest();
+    results_.end_training(newest != nullptr ? newest->examples_per_second : 0, now_);
+    phase_ = Phase::kSaving;
+    return when(&Agenda::is_disk_idle,
+                job_.checkpoint.at_end ? &Agenda::save_last_cut : &Agenda::save);
+  }
+  if (checkpointer_.is_due(results_.step(), now_) && !wants_regrouping()) {
+    if (batches > 0 && !checkpointer_.has(batches)) return cut(&Agenda::resume);
+    checkpointer_.skip(now_);
+  }
+  if (!wants_regrouping()) return resume();
+  if (caught_up_.size() == roster_->copiers().size() && !caught_up_.empty() && !closing_) {
+    copiers_ = roster_->copiers();
+    for (size_t host = 0; host < roster_->hosts().size(); ++host)
+      targets_[roster_->hosts()[host]] = roster_->target(host);
+  }
+  regroup();
+}
+
+std::vector<Checkpointer::Writer> Agenda::writers() const {
+  std::vector<Checkpointer::Writer> found;
+  for (size_t host = 0; host < roster_->hosts().size(); ++host) {
+    if (roster_->primaries(host).any())
+      found.push_back({roster_->hosts()[host], roster_->primaries(host)});
+  }
+  if (roster_->root() != nullptr) found.push_back({roster_->root()});
+  return found;
+}
+
+// Unset unless all that was written has the same batches.
+std::optional<data::Ledger> Agenda::agreed_ledger() const {
+  std::optional<data::Ledger> agreed;
+  for (const auto& [member, shards] : writers()) {
+    const std::optional<cluster::Holding>& holding =
+        shards.any() ? member->shards : member->replica;
+    if (!holding || (agreed && !agreed->agrees_with(holding->ledger))) return std::nullopt;
+    if (!agreed) agreed = holding->ledger;
+  }
+  return agreed;
+}
+
+void Agenda::cut(Step then) {
+  const std::vector<Checkpointer::Writer> all = writers();
+  std::vector<wire::SnapshotT> tasks = checkpointer_.begin(all, journal_.formation, now_);
+  for (size_t part = 0; part < all.size(); ++part)
+    assign(*all[part].member, std::move(tasks[part]));
+  after_cut_ = then;
+  when(&Agenda::is_idle, &Agenda::end_cut);
+}
+
+void Agenda::end_cut() {
+  const std::optional<data::Ledger> ledger = agreed_ledger();
+  wire::StatusT status;
+  fill(status);
+  checkpoint::Manifest manifest{{ledger.value_or(data::Ledger()), plan_->training()},
+                                inventory_.training_data().files,
+                                inventory_.training_data().bytes,
+                                std::isfinite(status.loss) ? status.loss : 0,
+                                status.examples_per_second};
+  for (const Parameter& parameter : job_.layout.parameters)
+    manifest.parameters.push_back(parameter.name);
+  checkpointer_.seal(std::move(manifest), ledger.has_value(), now_ - paused_at_);
+  (this->*after_cut_)();
+}
+
+void Agenda::save_last_cut() {
+  paused_at_ = now_;
+  checkpointer_.has(results_.totals().batches) ? end_last_cut() : cut(&Agenda::end_last_cut);
+}
+
+void Agenda::end_last_cut() {
+  when(&Agenda::is_disk_idle, is_salvaging_ ? &Agenda::end_salvage : &Agenda::save);
+}
+
+void Agenda::save() {
+  if (closing_ && checkpointer_.has(results_.totals().batches)) return conclude();
+  const std::vector<Checkpointer::Writer> all = writers();
+  results_.begin_saving(all.size());
+  for (uint32_t part = 0; part < all.size(); ++part) {
+    assign(*all[part].member, wire::SaveT{.folder = model_staging(journal_.formation),
+                                          .part = part,
+                                          .shards = cluster::pack(all[part].shards)});
+  }
+  when(&Agenda::is_idle, &Agenda::commit);
+}
+
+void Agenda::commit() {
+  const std::optional<data::Ledger> ledger = agreed_ledger();
+  if (!ledger || ledger->batches() != plan_->steps() * lanes_) {
+    throw Error("the parts of the model do not all hold every batch");
+  }
+  const std::vector<checkpoint::Part>& parts = results_.end_saving(*ledger);
+  effects_.store_summary(summary());  // First, so that a model is never there without its figures.
+  is_committing_ = true;
+  effects_.commit_model(model_staging(journal_.formation), parts, {*ledger, plan_->training()});
+  when(&Agenda::is_disk_idle, &Agenda::evaluate);
+}
+
+void Agenda::evaluate() {
+  if (closing_) return conclude();
+  phase_ = Phase::kEvaluating;
+  results_.begin_evaluation();
+  for (Member* worker : roster_->ranks()) assign(*worker, wire::EvaluateT{.step = results_.step()});
+  when(&Agenda::is_idle, &Agenda::finish);
+}
+
+void Agenda::finish() {
+  results_.end_evaluation();
+  const train::Evaluation evaluation = results_.summary().evaluation;
+  if (job_.graph->signature().loss == backend::Loss::kBinary && evaluation.examples > 0 &&
+      !evaluation.auc) {
+    effects_.note("all evaluated rows have one label, so there is no AUC; check data.label");
+  }
+  conclude();
 }
 
 Summary Agenda::summary() const {
-  Summary summary = summary_;
-  if (phase_ == Phase::kTraining && !was_trained_) {
-    const wire::ProgressT sum = totals();
-    summary.steps = step();
-    summary.examples = sum.examples;
-    summary.bad_training_rows = sum.bad_rows;
-    summary.table_rows = sum.table_rows;
+  Summary summary = results_.summary();
+  summary.recoveries = journal_.recoveries;
+  summary.steps_redone = journal_.steps_redone;
+  for (const Member& member : members_.all()) {
+    if (summary.model_digest.empty()) summary.table_rows += member.progress.table_rows;
   }
   return summary;
 }
 
-void Agenda::check_bad_rows(const Member& reporter) const {
-  if (!plan_ || reporter.progress.bad_rows == 0) return;
-  const uint64_t earlier = was_trained_ ? summary_.bad_training_rows : 0;
-  train::check_bad_rows(earlier + totals().bad_rows, plan_->bad_row_limit(),
-                        reporter.progress.last_bad_row);
-}
-
-void Agenda::check_same_files() const {
-  for (const Member* worker : workers_) {
-    if (worker->ready.file_bytes != files_.file_bytes ||
-        worker->ready.train_files != files_.train_files) {
-      throw InputError("the workers' data differ: {}, and {}; give every worker the same files",
-                       describe_files(*workers_[0]), describe_files(*worker));
-    }
-  }
-}
-
-void Agenda::check_same_device(const EarlierRun& earlier) const {
-  if (!earlier.on_gpus) return;
-  for (const Member* worker : workers_) {
-    if (worker->ready.why_no_gpu.empty()) continue;
-    throw InputError(
-        "this run was on GPUs, and {} would now use its CPUs, as {}; mend that, or set "
-        "trainer.device: cpu",
-        worker->describe(), worker->ready.why_no_gpu);
-  }
-}
-
-void Agenda::assign(Member& member, cluster::Message task, double now) {
-  ++member.tasks;
-  member.advanced_at = now;
-  ++open_tasks_;
-  effects_.send(member.connection, std::move(task));
-}
-
-// Each file goes to the worker that has the fewest bytes so far.
-void Agenda::count_files(double now) {
-  std::vector<wire::CountT> tasks;
-  tasks.reserve(workers_.size());
-  for (const Member* worker : workers_) tasks.push_back(roster_.count_task(*worker));
-  std::vector<uint64_t> loads(workers_.size());
-  for (uint32_t file = 0; file < files_.file_bytes.size(); ++file) {
-    const auto least = std::min_element(loads.begin(), loads.end());
-    *least += files_.file_bytes[file];
-    tasks[static_cast<size_t>(least - loads.begin())].files.push_back(file);
-  }
-  for (size_t rank = 0; rank < workers_.size(); ++rank) {
-    assign(*workers_[rank], cluster::message(std::move(tasks[rank])), now);
-  }
-}
-
-void Agenda::done(Member& member, const wire::DoneT& done, double now) {
-  --member.tasks;
-  for (const auto& count : done.files) counts_.at(count->file) = *count;
-  if (done.metrics && metrics_) metrics_->merge(*done.metrics);
-  if (!done.nccl_ids.empty()) nccl_ids_ = done.nccl_ids;
-  for (const auto& counter : done.counters) {
-    if (!was_trained_) summary_.counters[member.name][counter->name] = counter->value;
-  }
-  for (const auto& saved : done.saved) {
-    if (saved->number == roster_.hosts().size()) parts_.resize(saved->number + 1);
-    parts_.at(saved->number) = {{saved->bytes, saved->checksum},
-                                {saved->digest_low, saved->digest_high},
-                                saved->table_rows};
-  }
-  if (--open_tasks_ == 0) advance(now);
-}
-
-void Agenda::advance(double now) {
-  if (phase_ == Phase::kPreparing) return train(now);
-  if (phase_ == Phase::kTraining) return was_trained_ ? evaluate(now) : save(now);
-  if (phase_ == Phase::kSaving) {
-    Digest digest;
-    summary_.table_rows = 0;
-    for (const checkpoint::Part& part : parts_) {
-      digest.add(part.digest);
-      summary_.table_rows += part.table_rows;
-    }
-    summary_.model_digest = digest.hex();
-    // First, so that a model is never there without its figures.
-    effects_.store_summary(summary_);
-    return effects_.commit(parts_);
-  }
-  if (metrics_) summary_.evaluation = metrics_->evaluation();
-  if (job_.graph->signature().loss == backend::Loss::kBinary && summary_.evaluation.examples > 0 &&
-      !summary_.evaluation.auc) {
-    effects_.note("all evaluated rows have one label, so there is no AUC; check data.label");
-  }
-  summary_.bad_evaluation_rows = totals().bad_rows - bad_rows_at_evaluation_;
-  phase_ = Phase::kFinished;
-}
-
-void Agenda::train(double now) {
-  RowCounts rows;
-  for (size_t file = 0; file < counts_.size(); ++file) {
-    (file < files_.train_files ? rows.train : rows.eval) += counts_[file].rows;
-  }
-  effects_.note(plan_.emplace(job_, roster_.lane_count(), rows).describe());
-  if (was_trained_) effects_.note("the model is trained already, so it is only evaluated");
-  phase_ = Phase::kTraining;
-  training_since_ = now;
-  for (Member* worker : workers_) {
-    wire::StartT task = roster_.start_task(*worker);
-    task.trained = was_trained_;
-    task.nccl_ids = nccl_ids_;
-    for (const wire::FileCountT& count : counts_) {
-      task.files.push_back(std::make_unique<wire::FileCountT>(count));
-    }
-    assign(*worker, cluster::message(std::move(task)), now);
-  }
-}
-
-void Agenda::save(double now) {
-  summary_ = summary();
-  if (summary_.examples == 0) throw InputError("every training row is bad; see `worker preview`");
-  summary_.examples_per_second =
-      static_cast<double>(summary_.examples) / std::max(1e-6, now - training_since_);
-  phase_ = Phase::kSaving;
-  parts_.resize(roster_.hosts().size());
-  for (Member* node : roster_.nodes()) assign(*node, cluster::message(wire::SaveT()), now);
-}
-
-void Agenda::committed(double now) {
-  effects_.note("the model is saved");
-  evaluate(now);
-}
-
-void Agenda::evaluate(double now) {
-  phase_ = Phase::kEvaluating;
-  bad_rows_at_evaluation_ = totals().bad_rows;
-  metrics_.emplace(job_.graph->signature().loss, roster_.lane_count());
-  for (Member* worker : workers_) assign(*worker, cluster::message(wire::EvaluateT()), now);
+void Agenda::fill(wire::StatusT& status) const {
+  status.state = has_started_ ? "training" : "preparing";
+  if (phase_ == Phase::kSaving) status.state = "saving";
+  if (phase_ == Phase::kEvaluating) status.state = "evaluating";
+  if (outages_.is_open()) status.state = "recovering";
+  if (closing_) status.state = "stopping";
+  status.waiting_for = missing_;
+  status.steps = plan_ ? plan_->steps() : 0;
+  status.recoveries = journal_.recoveries;
+  if (checkpointer_.newest() != nullptr) status.checkpoint = checkpointer_.newest()->name();
+  status.is_copying = !targets_.empty() || (roster_ && !roster_->copiers().empty());
+  results_.fill(status);
 }
 
 }  // namespace flotilla::roles

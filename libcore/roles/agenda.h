@@ -1,81 +1,145 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
-#include "checkpoint/model_folder.h"
-#include "roles/output_folder.h"
-#include "roles/plan.h"
+#include "roles/checkpointer.h"
+#include "roles/inventory.h"
+#include "roles/outages.h"
+#include "roles/results.h"
 #include "roles/roster.h"
 
 namespace flotilla::roles {
 
-// What the scheduler's state machines do to the world.
-class Effects {
- public:
-  virtual ~Effects() = default;
-  virtual void send(net::ConnectionId to, cluster::Message message) = 0;
-  virtual void close(net::ConnectionId connection) = 0;
-  virtual void note(const std::string& line) = 0;
-  virtual void store_job(size_t lanes) = 0;
-  virtual void store_summary(const Summary& summary) = 0;
-  // Starts to make one model of the parts. `Agenda::committed` is to be called once it has.
-  virtual void commit(std::vector<checkpoint::Part> parts) = 0;
-};
-
-// The tasks that take a whole cluster from its start to a model: a state machine with no sockets
-// and no clock. A phase gives each of some nodes a task, and ends when all have done theirs.
+// The tasks that take a cluster from its start to a model, whoever comes and goes: a state machine
+// with no sockets and no clock. Each step gives some nodes a task, and names what must hold before
+// the next.
 //
-// The model is saved before it is evaluated, so that bad evaluation data cannot cost the training.
+// Every start is a regrouping (regrouping.cc): all nodes halt and say what they hold, and a new
+// formation goes on from there. It then trains, saves and evaluates (agenda.cc). The model is saved
+// before it is evaluated, so that bad evaluation data cannot cost the training.
 class Agenda {
  public:
-  enum class Phase { kPreparing, kTraining, kSaving, kEvaluating, kFinished };
-
-  // The members must all be ready. It gives out the first tasks, or throws InputError.
+  // There must be an active worker. Throws InputError if the workers do not suit the job.
   Agenda(const Job& job, const EarlierRun& earlier, cluster::Membership& members, Effects& effects,
-         double now);
+         double recovery_timeout, double now);
 
-  // All three throw if the job cannot go on.
-  void done(cluster::Member& member, const wire::DoneT& done, double now);
-  void committed(double now);
-  void check_bad_rows(const cluster::Member& reporter) const;
+  // Events are recorded, and `advance` acts on them. Both throw if the job cannot go on.
+  void advance(double now);
+  void hear(cluster::Member& member, const cluster::Message& message, double now);
+  void take_progress(cluster::Member& member, const wire::ProgressT* progress, double now);
+  void chore_done(const std::string& error, double now);
+  // A node has got ready. Throws InputError, which is its fault alone, if it does not suit the job.
+  void admit(cluster::Member& member, double now);
+  // A node is about to be removed.
+  void lose(cluster::Member& member, const std::string& message, double now);
+  // Saves what can be saved, and then ends with this verdict.
+  void close(Verdict verdict);
 
-  Phase phase() const { return phase_; }
-  uint64_t steps() const { return plan_ ? plan_->steps() : 0; }
-  uint64_t step() const { return totals().batches / roster_.lane_count(); }
-  wire::ProgressT totals() const;
+  // The fewest nodes with which the job goes on, if no state has been lost.
+  cluster::Size least_size() const { return least_size(true); }
+  const std::optional<Verdict>& verdict() const { return verdict_; }
   // The figures so far, with no verdict.
   Summary summary() const;
-  const Roster& roster() const { return roster_; }
+  // Sets all but the nodes.
+  void fill(wire::StatusT& status) const;
+  // Null between two formations.
+  const Roster* roster() const { return roster_.get(); }
 
  private:
-  void assign(cluster::Member& member, cluster::Message task, double now);
-  void check_same_files() const;
-  void check_same_device(const EarlierRun& earlier) const;
-  void count_files(double now);
-  void advance(double now);
-  void train(double now);
-  void save(double now);
-  void evaluate(double now);
+  enum class Phase { kHalting, kPreparing, kTraining, kSaving, kEvaluating };
+  using Condition = bool (Agenda::*)() const;
+  using Step = void (Agenda::*)();
+
+  void when(Condition condition, Step step);
+  template <class Task>
+  void assign(cluster::Member& member, Task task) {
+    if (member.tasks++ == 0) member.advanced_at = now_;
+    effects_.send(member.connection, cluster::message(std::move(task)));
+  }
+  bool is_idle() const;
+  void take_done(cluster::Member& member, const wire::DoneT& done);
+  void conclude();
+
+  // Regrouping.
+  void check_worker(const cluster::Member& worker) const;
+  void take_failure(const cluster::Member& member, const wire::FailureT& failure);
+  void recover(Verdict cause);
+  void regroup();
+  void halt(cluster::Member& member);
+  bool has_halted() const;
+  std::optional<cluster::Standing> survey(bool counts_all) const;
+  cluster::Size least_size(bool has_state) const;
+  void decide();
+  void fetch(const cluster::Standing& standing);
+  void end_fetch();
+  Outset restore();
+  void salvage();
+  void end_salvage();
+  void release_leavers();
+  void prepare(Outset outset);
+  void make_plan(RowCounts rows);
+  void start();
+  void end_start();
+
+  // Training, and what follows it.
+  void resume();
+  bool wants_regrouping() const;
+  bool wants_pause() const;
+  void pause();
+  bool are_held() const;
+  void level();
+  void end_pause();
+  std::vector<Checkpointer::Writer> writers() const;
+  std::optional<data::Ledger> agreed_ledger() const;
+  void cut(Step then);
+  void end_cut();
+  bool is_disk_idle() const { return !checkpointer_.is_busy() && !is_committing_; }
+  void save_last_cut();
+  void end_last_cut();
+  void save();
+  void commit();
+  void evaluate();
+  void finish();
 
   const Job& job_;
+  cluster::Membership& members_;
   Effects& effects_;
-  const Roster roster_;
-  const std::vector<cluster::Member*>& workers_;
-  const wire::ReadyT files_;  // The first worker's, with which the others agree.
-  const bool was_trained_;
+  double now_;
+  Inventory inventory_;
+  const size_t lanes_;
+  const bool on_gpus_;
+  const bool was_on_gpus_;
+  Journal journal_;
+  Checkpointer checkpointer_;
+  Outages outages_;
+  Results results_;
+  std::unique_ptr<Plan> plan_;
+  std::unique_ptr<Roster> roster_;
 
-  Phase phase_ = Phase::kPreparing;
-  size_t open_tasks_ = 0;
-  double training_since_ = 0;
-  uint64_t bad_rows_at_evaluation_ = 0;
-  std::vector<wire::FileCountT> counts_;
+  Phase phase_ = Phase::kHalting;
+  Condition condition_ = nullptr;
+  Step step_ = nullptr;
+  Step after_cut_ = nullptr;
+  double decide_at_ = 0;
+  double paused_at_ = 0;
+  std::string missing_;
+  bool has_formed_ = false;
+  bool has_started_ = false;
+  bool is_salvaging_ = false;  // The formation is only to take a checkpoint.
+  bool is_committing_ = false;
+  bool is_trained_;  // The model is in the output folder.
   std::vector<std::string> nccl_ids_;
-  std::optional<Plan> plan_;
-  std::vector<checkpoint::Part> parts_;
-  std::optional<train::Metrics> metrics_;
-  Summary summary_;
+  std::map<const cluster::Member*, uint64_t> reaches_;
+  std::set<const cluster::Member*> caught_up_;
+  // The hosts that are about to switch to other shards, and which of them have been copying.
+  std::map<cluster::Member*, table::ShardSet> targets_;
+  std::vector<cluster::Member*> copiers_;
+  std::optional<Verdict> closing_;
+  int faults_in_closing_ = 0;
+  std::optional<Verdict> verdict_;
 };
 
 }  // namespace flotilla::roles

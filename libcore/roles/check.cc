@@ -76,7 +76,7 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
   // Workers may have GPUs that this host lacks.
   const WorkerDevice device(job.trainer, false);
   const bool on_gpus = !device.gpus().empty() || job.trainer.device.starts_with("cuda");
-  const size_t lanes = job.trainer.choose_lanes(workers * (on_gpus ? 1 : threads));
+  const size_t lanes = default_lanes(job, workers * (on_gpus ? 1 : threads), workers);
 
   std::vector<std::string> plan = describe_batches_and_promises(job, lanes, on_gpus);
   plan.insert(plan.begin(), "this host has " + device.describe());

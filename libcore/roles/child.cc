@@ -47,8 +47,19 @@ Child::~Child() {
 }
 
 bool Child::has_ended() {
-  if (!ended_) ended_ = ::waitpid(pid_, &status_, WNOHANG) == pid_;
+  while (!ended_ && ::waitpid(pid_, &status_, WNOHANG | WUNTRACED | WCONTINUED) == pid_) {
+    frozen_since_ = WIFSTOPPED(status_) ? std::optional(monotonic_seconds()) : std::nullopt;
+    ended_ = WIFEXITED(status_) || WIFSIGNALED(status_);
+  }
   return ended_;
+}
+
+double Child::frozen_seconds() const {
+  return frozen_since_ ? monotonic_seconds() - *frozen_since_ : 0;
+}
+
+int Child::fatal_signal() const {
+  return ended_ && WIFSIGNALED(status_) ? WTERMSIG(status_) : 0;
 }
 
 void Child::send_signal(int signal) {

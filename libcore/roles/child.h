@@ -28,9 +28,13 @@ class Child {
   // Whether it has ended. It does not wait.
   bool has_ended();
   void send_signal(int signal);
+  // For how long it has been stopped, as by SIGSTOP, when `has_ended` last looked.
+  double frozen_seconds() const;
 
   // Unset while it runs, and if a signal ended it.
   std::optional<int> exit_code() const;
+  // 0 unless a signal ended it.
+  int fatal_signal() const;
   // "exited with status 1", "was ended by SIGKILL"
   std::string describe_end() const;
   // The end of what was captured.
@@ -42,6 +46,7 @@ class Child {
   int capture_ = -1;
   bool ended_ = false;
   int status_ = 0;
+  std::optional<double> frozen_since_;
 };
 
 }  // namespace flotilla::roles

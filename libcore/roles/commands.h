@@ -9,6 +9,7 @@
 
 #include "cluster/environment.h"
 #include "roles/job.h"
+#include "roles/verdict.h"
 
 namespace flotilla::roles {
 
@@ -24,6 +25,13 @@ struct CheckOptions {
 void check(const JobArguments& arguments, const CheckOptions& options);
 
 void status(const cluster::Variables& variables, bool as_json);
+
+// Returns once the node has handed its work over and left.
+Verdict drain(const cluster::Variables& variables, const std::string& node);
+
+// Lists and verifies a run's folder, its checkpoints, one of them, or a model. Throws InputError
+// afterwards if any is not sound.
+void inspect(const std::string& folder);
 
 void preview(const JobArguments& arguments, uint64_t rows);
 

@@ -1,19 +1,29 @@
 #include "roles/coordinator.h"
 
-#include <array>
 #include <utility>
 
 #include "base/text.h"
+#include "cluster/environment.h"
 #include "config/yaml.h"
-#include "net/address.h"
 
 namespace flotilla::roles {
 namespace {
 
 using cluster::Member;
 using wire::Outcome;
+using wire::Role;
 
 constexpr double kReminderSeconds = 10;
+
+cluster::Size most_nodes(const Job& job, cluster::Size size) {
+  if (!job.strategy.elastic) return size;
+  return {static_cast<size_t>(job.cluster.max_workers.value_or(cluster::kMaxWorkers)),
+          size.servers > 0 ? table::kShards : 0};
+}
+
+std::string lost(const Member& member, const std::string& reason) {
+  return fmt::format("lost {}: {}", member.describe(), reason);
+}
 
 }  // namespace
 
@@ -21,144 +31,224 @@ Coordinator::Coordinator(const Job& job, Options options, Effects& effects, doub
     : job_(job),
       options_(std::move(options)),
       effects_(effects),
-      members_(options_.workers, options_.servers, job.cluster),
+      members_(options_.size, most_nodes(job, options_.size), job.cluster),
       join_deadline_(now + job.cluster.join_timeout),
-      ticked_at_(now),
+      woke_at_(now),
       echoed_at_(now),
-      reminded_at_(now) {}
+      reminded_at_(now) {
+  if (options_.earlier.was_cut_off && options_.can_be_joined) members_.forgive(now);
+  effects_.store_journal(options_.earlier.journal);
+}
 
 // Whatever `action` throws ends the job, and so does the agenda's end.
 template <class Action>
-void Coordinator::blaming(std::string node, const Action& action) {
+void Coordinator::act(std::string node, double now, const Action& action) {
+  if (verdict_) return;
+  if (now - std::exchange(woke_at_, now) > job_.cluster.suspension_limit()) members_.forgive(now);
   try {
     action();
-    if (agenda_ && agenda_->phase() == Agenda::Phase::kFinished) conclude({});
+    node = kScheduler;
+    if (!verdict_) settle(now);
   } catch (const std::exception& error) {
     conclude(Verdict::of(error, std::move(node)));
   }
 }
 
-void Coordinator::receive(net::ConnectionId from, const cluster::Message& message, double now) {
-  if (Member* member = members_.find(from)) {
-    member->heard_at = now;
-    blaming(member->name, [&] { hear(*member, message, now); });
-  } else if (const wire::JoinT* join = message.AsJoin()) {
-    admit(from, *join, now);
-  } else if (message.AsStatusRequest() != nullptr) {
-    effects_.send(from, cluster::message(status(now)));
-  } else {
-    effects_.close(from);
+// A job that is running needs only one of its workers back, to learn the data from.
+void Coordinator::settle(double now) {
+  for (const Member* spare : members_.promote()) {
+    effects_.note(fmt::format("{} takes a free place", spare->describe()));
   }
+  const auto is_back = [](const Member& member) {
+    return member.is_worker() && member.is_active() && !member.join.job_id.empty();
+  };
+  if (!agenda_ && !members_.is_patient() &&
+      ((options_.earlier.journal.formation > 0 && std::ranges::any_of(members_.all(), is_back)) ||
+       members_.missing(options_.size).empty())) {
+    agenda_ =
+        std::make_unique<Agenda>(job_, options_.earlier, members_, effects_,
+                                 options_.can_be_joined ? job_.cluster.recovery_timeout : 0, now);
+  }
+  if (agenda_) agenda_->advance(now);
+  std::erase_if(askers_, [&](const auto& asker) {
+    const auto& [number, name] = asker.second;
+    if (std::ranges::count(members_.all(), number, &Member::number) > 0) return false;
+    effects_.send(asker.first, cluster::message(Verdict{.message = name + " has left"}.stop()));
+    return true;
+  });
+  if (agenda_ && agenda_->verdict()) conclude(agenda_->verdict().value_or(Verdict()));
+}
+
+void Coordinator::receive(net::ConnectionId from, const cluster::Message& message, double now) {
+  Member* member = members_.find(from);
+  act(member != nullptr ? member->name : kScheduler, now, [&] {
+    if (member != nullptr) {
+      hear(*member, message, now);
+    } else if (const wire::JoinT* join = message.AsJoin()) {
+      admit(from, *join, now);
+    } else if (message.AsStatusRequest() != nullptr) {
+      effects_.send(from, cluster::message(status(now)));
+    } else if (const wire::DrainT* request = message.AsDrain()) {
+      ask_to_drain(from, request->name, now);
+    } else {
+      effects_.close(from);
+    }
+  });
 }
 
 void Coordinator::admit(net::ConnectionId from, const wire::JoinT& join, double now) {
+  const bool is_back = !join.job_id.empty();
+  Member* member = nullptr;
   try {
-    const Member& member = members_.add(from, join, now);
-    effects_.note(fmt::format("{} joined{}", member.describe(),
-                              member.spare ? ", and waits as a spare" : ""));
-    welcome(member);
-  } catch (const InputError& error) {
+    if (is_back && join.job_id != options_.earlier.journal.job_id) {
+      throw Error("{} belongs to an earlier job, and cannot join this one; start it again",
+                  join.name);
+    }
+    if (Member* before = members_.find_predecessor(join, now)) {
+      lose(*before, lost(*before, is_back ? "its connection broke" : "it was started again"), now);
+    }
+    member = &members_.add(from, join, now);
+  } catch (const Error& error) {
     effects_.note(fmt::format("refused a {}: {}", cluster::role_name(join.role), error.what()));
     effects_.send(from, cluster::message(Verdict::of(error).stop()));
-    effects_.close(from);
+    return effects_.close(from);
   }
-}
-
-void Coordinator::welcome(const Member& member) {
-  effects_.send(member.connection, cluster::message(wire::WelcomeT{
-                                       .name = member.name,
-                                       .spare = member.spare,
-                                       .job_id = options_.job_id,
-                                       .job = config::to_yaml(job_.write()),
-                                       .output = options_.output,
-                                       .workers = static_cast<uint32_t>(options_.workers),
-                                       .servers = static_cast<uint32_t>(options_.servers)}));
+  members_.promote();
+  const bool waits = member->spare && !members_.is_patient();
+  effects_.note(fmt::format("{} {}{}", member->describe(), is_back ? "is back" : "joined",
+                            waits ? ", and waits as a spare" : ""));
+  effects_.send(from, cluster::message(
+                          wire::WelcomeT{.name = member->name,
+                                         .spare = waits,
+                                         .job_id = options_.earlier.journal.job_id,
+                                         .job = config::to_yaml(job_.write()),
+                                         .output = options_.output,
+                                         .workers = static_cast<uint32_t>(options_.size.workers),
+                                         .servers = static_cast<uint32_t>(options_.size.servers)}));
 }
 
 void Coordinator::hear(Member& member, const cluster::Message& message, double now) {
+  member.heard_at = now;
+  const wire::FailureT* failure = message.AsFailure();
   if (const wire::BeatT* beat = message.AsBeat()) {
     cluster::Membership::beat(member, *beat, now);
-    take_progress(member, beat->progress.get(), now);
+    if (agenda_) agenda_->take_progress(member, beat->progress.get(), now);
   } else if (const wire::LeaveT* leave = message.AsLeave()) {
-    if (agenda_ && !member.spare && !leave->culprit.empty()) {
-      return conclude(
-          {Outcome::Failed, fmt::format("{}: {}", member.name, leave->reason), leave->culprit});
-    }
-    lose(member, leave->reason);
-  } else if (const wire::ReadyT* ready = message.AsReady();
-             ready != nullptr && !agenda_ && !member.spare) {
-    member.ready = *ready;
-    member.is_ready = true;
-    if (!members_.missing().empty()) return;
-    blaming(kScheduler, [&] { agenda_.emplace(job_, options_.earlier, members_, effects_, now); });
-  } else if (const wire::DoneT* done = message.AsDone();
-             done != nullptr && agenda_ && member.tasks > 0) {
-    take_progress(member, done->progress.get(), now);
-    const Agenda::Phase before = agenda_->phase();
-    agenda_->done(member, *done, now);
-    if (before == agenda_->phase()) return;
-    if (agenda_->phase() == Agenda::Phase::kTraining) meter_.record({}, now);
-    if (agenda_->phase() == Agenda::Phase::kSaving) effects_.note(progress_line(status(now)));
-  } else if (const wire::FailureT* failure = message.AsFailure()) {
-    conclude({failure->outcome == Outcome::BadInput ? Outcome::BadInput : Outcome::Failed,
-              fmt::format("{}: {}", member.name, failure->message),
-              failure->culprit.empty() ? member.name : failure->culprit});
-  } else {
-    lose(member, "it spoke out of turn");
+    lose(member, lost(member, leave->reason), now);
+  } else if (message.AsDrain() != nullptr) {
+    drain(member, now);
+  } else if (const wire::ReadyT* ready = message.AsReady()) {
+    if (!member.is_ready) take_ready(member, *ready, now);
+  } else if (failure != nullptr && failure->formation == 0 && !member.is_ready) {
+    // Until the job starts, what is wrong on one node is likely to be wrong with the job.
+    const Verdict verdict{
+        failure->outcome == Outcome::BadInput ? Outcome::BadInput : Outcome::Failed,
+        fmt::format("{}: {}", member.name, failure->message), member.name};
+    const bool may_be_running = agenda_ || options_.earlier.was_cut_off;
+    may_be_running || member.spare ? dismiss(member, verdict, now) : conclude(verdict);
+  } else if (agenda_ && member.is_ready) {
+    agenda_->hear(member, message, now);
   }
 }
 
-void Coordinator::take_progress(Member& member, const wire::ProgressT* progress, double now) {
-  if (progress == nullptr || !agenda_) return;
-  const bool has_new_bad_rows = progress->bad_rows != member.progress.bad_rows;
-  const bool has_trained = progress->batches != member.progress.batches;
-  member.progress = *progress;
-  if (has_trained) meter_.record(agenda_->totals(), now);
-  if (has_new_bad_rows) agenda_->check_bad_rows(member);
+void Coordinator::take_ready(Member& member, const wire::ReadyT& ready, double now) {
+  member.ready = ready;
+  try {
+    if (agenda_) agenda_->admit(member, now);
+  } catch (const InputError& error) {
+    return dismiss(member, Verdict::of(error), now);
+  }
+  member.is_ready = true;
 }
 
-void Coordinator::closed(net::ConnectionId connection, const std::string& reason) {
-  if (Member* member = members_.find(connection)) lose(*member, reason);
+void Coordinator::drain(Member& member, double now) {
+  const bool has_work = agenda_ && member.is_ready && !member.spare;
+  if (!has_work) return dismiss(member, {.message = member.name + " leaves, and had no work"}, now);
+  if (!std::exchange(member.is_leaving, true))
+    effects_.note(fmt::format("{} is to leave", member.describe()));
 }
 
-// Until the job starts, a node's place is simply free again.
-void Coordinator::lose(Member& member, const std::string& reason) {
-  const std::string message = fmt::format("lost {}: {}", member.describe(), reason);
-  if (agenda_ && !member.spare) return conclude({Outcome::Failed, message, member.name});
-  effects_.note(message);
+void Coordinator::ask_to_drain(net::ConnectionId from, const std::string& name, double now) {
+  const auto refuse = [&](const std::string& why) {
+    effects_.send(from, cluster::message(Verdict{Outcome::BadInput, why}.stop()));
+  };
+  Member* member = members_.find(name);
+  std::vector<std::string> names;
+  size_t others = 0;
+  for (const Member& each : members_.all()) {
+    names.push_back(each.name);
+    if (member != nullptr && &each != member && each.join.role == member->join.role &&
+        !each.is_leaving)
+      ++others;
+  }
+  if (member == nullptr)
+    return refuse(fmt::format("there is no node {}{}", quote(name), suggest(name, names)));
+  const Role role = member->join.role;
+  if (agenda_ && !member->spare && others < agenda_->least_size().of(role)) {
+    return refuse(fmt::format("the job needs {}; start another first{}",
+                              counted(agenda_->least_size().of(role), cluster::role_name(role)),
+                              job_.strategy.elastic ? "" : ", as it is not elastic"));
+  }
+  askers_[from] = {member->number, member->name};
+  drain(*member, now);
+}
+
+void Coordinator::closed(net::ConnectionId connection, const std::string& reason, double now) {
+  act(kScheduler, now, [&] {
+    askers_.erase(connection);
+    if (Member* member = members_.find(connection)) lose(*member, lost(*member, reason), now);
+  });
+}
+
+// It is fenced from here on, since it is in no later formation until it has joined again.
+void Coordinator::lose(Member& member, const std::string& message, double now) {
+  agenda_ && !member.spare ? effects_.warn(message) : effects_.note(message);
   effects_.close(member.connection);
-  if (const Member* spare = members_.remove(member.connection)) {
-    effects_.note(fmt::format("{} takes its place", spare->describe()));
-    welcome(*spare);
-  }
+  if (agenda_) agenda_->lose(member, message, now);
+  members_.remove(member);
 }
 
-void Coordinator::committed(double now) {
-  if (agenda_) blaming(kScheduler, [&] { agenda_->committed(now); });
+void Coordinator::dismiss(Member& member, const Verdict& verdict, double now) {
+  effects_.send(member.connection, cluster::message(verdict.stop()));
+  lose(member, verdict.message, now);
+}
+
+void Coordinator::chore_done(const std::string& error, double now) {
+  act(kScheduler, now, [&] { agenda_->chore_done(error, now); });
+}
+
+void Coordinator::stop(const Verdict& verdict, double now) {
+  act(kScheduler, now, [&] { agenda_ ? agenda_->close(verdict) : conclude(verdict); });
 }
 
 void Coordinator::tick(double now) {
-  const cluster::ClusterOptions& limits = job_.cluster;
-  if (now - std::exchange(ticked_at_, now) > limits.suspension_limit()) members_.forgive(now);
-  if (now - echoed_at_ >= limits.beat_interval()) {
-    echoed_at_ = now;
-    const wire::EchoT echo{.waiting_for = members_.missing()};
-    for (const Member& member : members_.all()) {
-      effects_.send(member.connection, cluster::message(echo));
+  act(kScheduler, now, [&] {
+    members_.tick(now);
+    if (now - echoed_at_ >= job_.cluster.beat_interval()) {
+      echoed_at_ = now;
+      wire::StatusT known;
+      known.waiting_for = members_.missing(options_.size);
+      if (agenda_) agenda_->fill(known);
+      const wire::EchoT echo{.waiting_for = known.waiting_for};
+      for (const Member& member : members_.all())
+        effects_.send(member.connection, cluster::message(echo));
+      for (const auto& [asker, node] : askers_) effects_.send(asker, cluster::message(echo));
     }
-  }
-  if (Member* silent = members_.find_silent(now)) {
-    return lose(*silent, fmt::format("it has been silent for {:.1f} s; it is frozen or cut off",
-                                     now - silent->heard_at));
-  }
-  if (!agenda_) return await_members(now);
-  if (const auto fault = members_.find_stuck(now)) {
-    conclude({Outcome::Failed, fault->message, fault->node});
-  }
+    while (Member* silent = members_.find_silent(now)) {
+      lose(*silent,
+           lost(*silent, fmt::format("it has been silent for {:.1f} s; it is frozen or cut off",
+                                     now - silent->heard_at)),
+           now);
+    }
+    if (!agenda_) return await_members(now);
+    if (const auto stuck = members_.find_stuck(now))
+      dismiss(*stuck->member, {Outcome::Failed, stuck->message}, now);
+  });
 }
 
 void Coordinator::await_members(double now) {
-  const std::string missing = members_.missing();
+  const std::string missing = members_.missing(options_.size);
+  if (missing.empty() || members_.is_patient()) return;
   if (now > join_deadline_) {
     return conclude({Outcome::Failed,
                      fmt::format("gave up after {} s of waiting for {}; start every daemon with "
@@ -182,35 +272,41 @@ void Coordinator::conclude(Verdict verdict) {
     if (verdict.finished()) {
       verdict_ = verdict = Verdict::of(error, kScheduler);
     } else {
-      effects_.note(error.what());
+      effects_.warn(error.what());
     }
   }
-  for (const Member& member : members_.all()) {
+  for (const Member& member : members_.all())
     effects_.send(member.connection, cluster::message(verdict.stop()));
-  }
+  for (const auto& [asker, node] : askers_) effects_.send(asker, cluster::message(verdict.stop()));
 }
 
 size_t Coordinator::absent() const {
-  return members_.vacancies(wire::Role::Worker) + members_.vacancies(wire::Role::Server);
+  const cluster::Size size = agenda_ ? agenda_->least_size() : options_.size;
+  const auto leavers =
+      static_cast<size_t>(std::ranges::count_if(members_.all(), &Member::is_leaving));
+  const size_t count =
+      members_.vacancies(Role::Worker, size) + members_.vacancies(Role::Server, size);
+  return options_.can_be_joined ? count - std::min(count, leavers) : 0;
 }
 
 Summary Coordinator::summary() const {
-  Summary summary = agenda_ ? agenda_->summary() : options_.earlier.trained.value_or(Summary());
-  if (!agenda_) summary.on_gpus = options_.earlier.on_gpus;
+  const EarlierRun& earlier = options_.earlier;
+  Summary summary =
+      agenda_ ? agenda_->summary()
+              : earlier.trained.value_or(Summary{.recoveries = earlier.journal.recoveries,
+                                                 .steps_redone = earlier.journal.steps_redone,
+                                                 .on_gpus = earlier.on_gpus});
   summary.verdict = verdict_;
   return summary;
 }
 
-std::string Coordinator::state() const {
-  constexpr std::array kPhases{"preparing", "training", "saving", "evaluating", "finished"};
-  if (verdict_) return verdict_->finished() ? "finished" : "failed";
-  return agenda_ ? kPhases.at(static_cast<size_t>(agenda_->phase())) : "joining";
-}
-
 wire::StatusT Coordinator::status(double now) const {
   wire::StatusT status;
-  status.state = state();
-  status.waiting_for = members_.missing();
+  status.state = "joining";
+  status.waiting_for = members_.missing(options_.size);
+  if (agenda_) agenda_->fill(status);
+  if (verdict_) status.state = verdict_->finished() ? "finished" : "failed";
+  const Roster* roster = agenda_ ? agenda_->roster() : nullptr;
   for (const Member& member : members_.all()) {
     wire::NodeStatusT node{.name = member.name,
                            .role = member.join.role,
@@ -222,23 +318,18 @@ wire::StatusT Coordinator::status(double now) const {
                            .silent_seconds = now - member.heard_at};
     if (member.ready.port != 0)
       node.address = net::Address{member.ready.host, member.ready.port}.text();
-    if (member.spare) {
-      node.state = "spare";
-    } else if (agenda_) {
-      if (member.join.role == wire::Role::Server) node.state = "serving";
+    if (roster != nullptr && roster->has_work_for(member)) {
+      if (!member.is_worker()) node.state = "serving";
       if (member.tasks > 0) node.state = status.state;
-      node.first_lane = static_cast<uint32_t>(agenda_->roster().lanes(member).first);
-      node.end_lane = static_cast<uint32_t>(agenda_->roster().lanes(member).end);
-      node.threads = static_cast<uint32_t>(agenda_->roster().threads(member));
-      node.device = agenda_->roster().describe_device(member);
+      node.first_lane = static_cast<uint32_t>(member.lanes.first);
+      node.end_lane = static_cast<uint32_t>(member.lanes.end);
+      node.threads = static_cast<uint32_t>(roster->threads(member));
+      node.device = roster->describe_device(member);
+      node.shards = static_cast<uint32_t>(roster->shards(member).count());
     }
+    if (member.spare) node.state = "spare";
+    if (member.is_leaving) node.state = "leaving";
     status.nodes.push_back(std::make_unique<wire::NodeStatusT>(std::move(node)));
-  }
-  if (agenda_) {
-    status.step = agenda_->step();
-    status.steps = agenda_->steps();
-    status.examples = agenda_->totals().examples;
-    meter_.fill(status);
   }
   return status;
 }

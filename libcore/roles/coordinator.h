@@ -1,64 +1,68 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
 #include "roles/agenda.h"
-#include "roles/progress.h"
-#include "roles/verdict.h"
 
 namespace flotilla::roles {
 
 // The scheduler's decisions, as a state machine with no sockets and no clock. It admits nodes,
-// runs the agenda once all are there, watches their health, and reaches a verdict.
+// runs the agenda once enough are there, watches their health, and reaches a verdict.
 class Coordinator {
  public:
   struct Options {
-    size_t workers = 1;
-    size_t servers = 1;
-    std::string job_id;
+    cluster::Size size{1, 1};
     std::string output;
     EarlierRun earlier;
+    bool can_be_joined = true;  // One process cannot, so it never waits for a replacement.
   };
 
   Coordinator(const Job& job, Options options, Effects& effects, double now);
 
-  // Call none of these once there is a verdict.
+  // All do nothing once there is a verdict.
   void receive(net::ConnectionId from, const cluster::Message& message, double now);
-  void closed(net::ConnectionId connection, const std::string& reason);
-  void committed(double now);
+  void closed(net::ConnectionId connection, const std::string& reason, double now);
+  // `error` is empty unless the chore failed.
+  void chore_done(const std::string& error, double now);
   // Call it many times a second. It keeps the deadlines.
   void tick(double now);
+  // Concludes once a checkpoint has been taken.
+  void stop(const Verdict& verdict, double now);
   // Stores the summary, and then tells every node to stop.
   void conclude(Verdict verdict);
 
   const std::optional<Verdict>& verdict() const { return verdict_; }
-  // How many nodes of the cluster have not joined, and so have not heard the verdict.
+  // How many nodes of the cluster are not there, and so have not heard the verdict.
   size_t absent() const;
   Summary summary() const;
   wire::StatusT status(double now) const;
 
  private:
   template <class Action>
-  void blaming(std::string node, const Action& action);
+  void act(std::string node, double now, const Action& action);
+  void settle(double now);
   void admit(net::ConnectionId from, const wire::JoinT& join, double now);
-  void welcome(const cluster::Member& member);
   void hear(cluster::Member& member, const cluster::Message& message, double now);
-  void take_progress(cluster::Member& member, const wire::ProgressT* progress, double now);
-  void lose(cluster::Member& member, const std::string& reason);
+  void take_ready(cluster::Member& member, const wire::ReadyT& ready, double now);
+  void drain(cluster::Member& member, double now);
+  void ask_to_drain(net::ConnectionId from, const std::string& name, double now);
+  void lose(cluster::Member& member, const std::string& message, double now);
+  void dismiss(cluster::Member& member, const Verdict& verdict, double now);
   void await_members(double now);
-  std::string state() const;
 
   const Job& job_;
   const Options options_;
   Effects& effects_;
   cluster::Membership members_;
-  std::optional<Agenda> agenda_;
-  ProgressMeter meter_;
+  std::unique_ptr<Agenda> agenda_;
   std::optional<Verdict> verdict_;
+  // Who waits for which node to leave: its number and name.
+  std::map<net::ConnectionId, std::pair<int, std::string>> askers_;
 
   double join_deadline_;
-  double ticked_at_;
+  double woke_at_;
   double echoed_at_;
   double reminded_at_;
   std::string last_missing_;

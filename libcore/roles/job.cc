@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/text.h"
 #include "config/yaml.h"
 #include "roles/parameter_rules.h"
 #include "roles/signature.h"
@@ -37,6 +38,26 @@ Value without_defaults(const Value& value, const Value& defaults) {
   return result;
 }
 
+void check_recovery(const Job& job, const Value& source) {
+  const Value& cluster = source["cluster"];
+  for (const char* key : {"min_workers", "max_workers"}) {
+    if (job.strategy.elastic || cluster[key].is_null()) continue;
+    cluster[key].fail("this bounds an elastic job; set strategy.elastic: true, or remove it");
+  }
+  if (job.cluster.min_workers.value_or(1) > job.cluster.max_workers.value_or(INT64_MAX)) {
+    cluster["min_workers"].fail("this is more than cluster.max_workers; lower it");
+  }
+  if (job.strategy.elastic && job.strategy.allreduce.hierarchical) {
+    source["strategy"]["elastic"].fail(
+        "strategy.hierachical_allreduce needs a fixed number of workers; remove one of the "
+        "two");
+  }
+  if (job.cluster.replication_factor > 1 && !job.layout.has_any(Home::kShards)) {
+    cluster["replication_factor"].fail(
+        "this model has no shards, as every worker holds all of it; remove the key");
+  }
+}
+
 }  // namespace
 
 Value JobArguments::load() const {
@@ -66,11 +87,9 @@ void JobOptions::declare(config::Section& section) {
       "optimizer", "The default for all parameters. In a table only touched rows move.", "type"));
   section.add("parameters", parameters, "A list of [overrides](#parameters), applied in order.");
   trainer.declare(section.section("trainer", "Passes, batches and threads."));
-  config::Section& checkpoint = section.section("checkpoint", "Saving a run that is under way.");
-  checkpoint.reserve("every_steps", std::optional<int64_t>(), "Steps between checkpoints.");
-  checkpoint.reserve("every_seconds", std::optional<double>(), "Seconds between checkpoints.");
-  checkpoint.reserve("keep_last", std::optional<int64_t>(), "How many checkpoints are kept.");
-  cluster.declare(section.section("cluster", "Time-outs and security."));
+  checkpoint.declare(
+      section.section("checkpoint", "[Saving](recovery.md) a run that is under way."));
+  cluster.declare(section.section("cluster", "Time-outs, copies, size and security."));
 }
 
 Value JobOptions::write(Scope scope) const {
@@ -99,6 +118,7 @@ Job::Job(const Value& source) {
     parameters.fail("home: workers needs a synchronous job; set strategy.sync: true");
   }
   strategy.allreduce.check(source["strategy"], layout.has_any(Home::kWorkers));
+  check_recovery(*this, source);
 
   // A batch's rows are found by 32-bit offsets.
   const size_t batch = trainer.lane_batch(trainer.choose_lanes(1));
@@ -118,6 +138,13 @@ Job Job::load(const JobArguments& arguments) {
 
 void Job::check_cluster(size_t workers, size_t servers) const {
   strategy.check_cluster(servers);
+  if (std::cmp_less(workers, cluster.min_workers.value_or(1)) ||
+      std::cmp_greater(workers, cluster.max_workers.value_or(INT64_MAX))) {
+    throw InputError(
+        "the job starts with {}, which is not within cluster.min_workers and cluster.max_workers; "
+        "change MS_WORKER_NUM, or --workers",
+        counted(workers, "worker"));
+  }
   strategy.allreduce.check_ranks(
       std::min(workers, static_cast<size_t>(trainer.lanes.value_or(workers))));
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/options.h"
 #include "cluster/options.h"
 #include "data/options.h"
 #include "graph/graph.h"
@@ -35,6 +36,7 @@ struct JobOptions {
   optim::Optimizer optimizer;
   config::Value parameters;
   train::TrainerOptions trainer;
+  checkpoint::CheckpointOptions checkpoint;
   cluster::ClusterOptions cluster;
 };
 

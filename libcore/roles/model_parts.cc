@@ -1,5 +1,6 @@
 #include "roles/model_parts.h"
 
+#include "cluster/placement.h"
 #include "config/yaml.h"
 
 namespace flotilla::roles {
@@ -29,24 +30,70 @@ checkpoint::SavedModel open_first_model(const Job& job, Pulse& pulse) {
   return model;
 }
 
-void load_part(Assignment& own, table::Store& store, bool trained) {
-  if (trained) {
+void load_part(Assignment& own, table::Store& store, wire::Origin origin) {
+  if (origin == wire::Origin::Model) {
     checkpoint::SavedModel(own.output.model(), own.pulse).load(store, own.pulse);
   } else if (!own.job.trainer.init_from.empty()) {
     open_first_model(own.job, own.pulse).load(store, own.pulse);
   }
 }
 
-std::unique_ptr<wire::SavedPartT> save_part(Assignment& own, table::Store& store, size_t number) {
+std::unique_ptr<wire::SavedPartT> save_part(Assignment& own, table::Store& store,
+                                            const wire::SaveT& task) {
+  own.check_output();
+  const table::ShardSet shards = cluster::unpack_set(task.shards);
   const checkpoint::Part part =
-      checkpoint::save_part(store, own.output.staging(), number, own.pulse);
-  return std::make_unique<wire::SavedPartT>(
-      wire::SavedPartT{.number = static_cast<uint32_t>(number),
-                       .bytes = part.tables.bytes,
-                       .checksum = part.tables.checksum,
-                       .digest_low = part.digest.low,
-                       .digest_high = part.digest.high,
-                       .table_rows = part.table_rows});
+      checkpoint::save_part(store, shards.any() ? shards : ~shards, own.output.folder / task.folder,
+                            task.part, own.pulse);
+  return std::make_unique<wire::SavedPartT>(wire::SavedPartT{.number = task.part,
+                                                             .bytes = part.tables.bytes,
+                                                             .checksum = part.tables.checksum,
+                                                             .digest_low = part.digest.low,
+                                                             .digest_high = part.digest.high,
+                                                             .table_rows = part.table_rows});
+}
+
+void read_checkpoint(Assignment& own, const std::string& name,
+                     const std::function<bool(const checkpoint::PartFile&)>& is_wanted,
+                     const std::function<void(const table::Piece&)>& visit) {
+  const Path folder = own.output.checkpoints() / name;
+  const checkpoint::Manifest manifest = checkpoint::Manifest::read(folder);
+  if (!std::ranges::equal(manifest.parameters, own.job.layout.parameters, {}, {},
+                          &Parameter::name)) {
+    throw InputError("{} has the parameters of another model; remove it", folder.string());
+  }
+  for (size_t part = 0; part < manifest.parts.size(); ++part) {
+    if (is_wanted(manifest.parts[part]))
+      checkpoint::read_part(folder, manifest, part, own.pulse, visit);
+  }
+}
+
+std::unique_ptr<checkpoint::PartWriter> write_checkpoint(Assignment& own,
+                                                         const wire::SnapshotT& task,
+                                                         uint64_t bytes) {
+  const auto on_end = [&own, task](const checkpoint::PartFile& part, const std::string& error) {
+    own.tell(cluster::message(wire::SavedT{.folder = task.folder,
+                                           .part = task.part,
+                                           .bytes = part.sum.bytes,
+                                           .checksum = part.sum.checksum,
+                                           .has_rows = part.has_rows,
+                                           .has_blocks = part.has_blocks,
+                                           .error = error}));
+  };
+  const auto on_written = [&own](uint64_t count) {
+    own.tally.update([&](wire::ProgressT& progress) { progress.saved_bytes += count; });
+    own.pulse.tick();
+  };
+  try {
+    own.check_output();
+  } catch (const Error& error) {
+    on_end({}, error.what());
+    return nullptr;
+  }
+  // What a step would change may have to wait in memory for the disk, up to an eighth of all.
+  return std::make_unique<checkpoint::PartWriter>(checkpoint::PartWriter::Options{
+      checkpoint::part_path(own.output.checkpoints() / task.folder, task.part), bytes / 8,
+      own.job.cluster.progress_timeout / 2, on_written, on_end});
 }
 
 }  // namespace flotilla::roles

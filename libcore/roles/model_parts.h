@@ -1,9 +1,10 @@
-// How a node's share of the parameters gets its first values, and is saved.
+// How a node's share of the parameters is loaded and saved.
 #pragma once
 
 #include <memory>
 
 #include "checkpoint/model_folder.h"
+#include "checkpoint/part_writer.h"
 #include "roles/work.h"
 
 namespace flotilla::roles {
@@ -12,8 +13,19 @@ namespace flotilla::roles {
 // and its inputs and outputs mean what the job's do.
 checkpoint::SavedModel open_first_model(const Job& job, Pulse& pulse);
 
-// Loads the run's own model if that is `trained`, or else the first model if the job names one.
-void load_part(Assignment& own, table::Store& store, bool trained);
-std::unique_ptr<wire::SavedPartT> save_part(Assignment& own, table::Store& store, size_t number);
+// Loads the run's own model if that is the origin, or else the first model if the job names one.
+void load_part(Assignment& own, table::Store& store, wire::Origin origin);
+std::unique_ptr<wire::SavedPartT> save_part(Assignment& own, table::Store& store,
+                                            const wire::SaveT& task);
+
+// Visits the pieces of those parts of a checkpoint that are wanted. Throws `checkpoint::Damaged`.
+void read_checkpoint(Assignment& own, const std::string& name,
+                     const std::function<bool(const checkpoint::PartFile&)>& is_wanted,
+                     const std::function<void(const table::Piece&)>& visit);
+// A writer that tells the scheduler how it ends, for a holder of so many bytes. Null if it has
+// failed already.
+std::unique_ptr<checkpoint::PartWriter> write_checkpoint(Assignment& own,
+                                                         const wire::SnapshotT& task,
+                                                         uint64_t bytes);
 
 }  // namespace flotilla::roles

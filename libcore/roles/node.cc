@@ -2,17 +2,12 @@
 
 #include <unistd.h>
 
-#include <future>
-#include <thread>
-
 #include "base/host.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "cluster/peer.h"
 #include "net/mailbox.h"
-#include "net/network.h"
 #include "roles/node_job.h"
-#include "roles/work.h"
+#include "roles/work_thread.h"
 
 namespace flotilla::roles {
 namespace {
@@ -22,109 +17,133 @@ constexpr double kAttemptSeconds = 2;
 constexpr double kJoinReminderSeconds = 10;
 constexpr double kTidyingSeconds = 10;  // For a GPU to be given back.
 
-// The work's thread shares it, and so keeps it alive if that thread has to be left behind.
-class Node : public std::enable_shared_from_this<Node> {
+// The connection to the scheduler. The work shares it, and may outlast the node.
+struct Line {
+  explicit Line(const std::string& token) : network(token) {}
+
+  // The lock keeps newer totals from being overtaken by older ones.
+  void send(cluster::Message message, const train::Tally* tally = nullptr) {
+    const std::lock_guard lock(mutex);
+    const auto totals = [&] { return std::make_unique<wire::ProgressT>(tally->read()); };
+    if (wire::BeatT* beat = message.AsBeat()) beat->progress = totals();
+    if (wire::DoneT* done = message.AsDone()) done->progress = totals();
+    network.send(connection, cluster::encode(std::move(message)));
+  }
+
+  net::Mailbox mailbox{cluster::kMaxControlBytes, 0};
+  net::Network network;
+  std::mutex mutex;
+  net::ConnectionId connection = 0;  // Only the main thread changes it, with the mutex held.
+};
+
+class Node {
  public:
   Node(wire::Role role, const JobArguments& arguments, const cluster::Environment& environment)
-      : role_(role),
-        environment_(environment),
+      : environment_(environment),
         own_job_(arguments),
         own_output_(arguments.output),
         limits_(own_job_.limits()),
-        network_(environment.token) {}
+        line_(std::make_shared<Line>(environment.token)),
+        join_{.role = role,
+              .node_id = environment.node_id,
+              .host = host_name(),
+              .pid = static_cast<uint32_t>(::getpid()),
+              .cores = usable_cores(),
+              .instance = random_hex(8)} {}
 
   Verdict run() {
-    Verdict verdict;
+    std::optional<Verdict> verdict;
     try {
-      join();
-      verdict = supervise();
+      for (std::string loss; !verdict; verdict = supervise(loss)) join(loss);
     } catch (const std::exception& error) {
       verdict = Verdict::of(error);
-      send(wire::LeaveT{.reason = verdict.message, .culprit = lost_scheduler_ ? kScheduler : ""});
+      line_->send(cluster::message(wire::LeaveT{.reason = verdict->message}));
     }
     if (assignment_) assignment_->pulse.cancel();
-    tasks_.close();
-    mailbox_.letters().close();
-    network_.shut_down();
-    if (thread_.joinable()) {
-      const auto patience = std::chrono::duration<double>(
-          verdict.finished() ? kTidyingSeconds : limits_.beat_interval());
-      const bool ended = ended_.get_future().wait_for(patience) == std::future_status::ready;
-      ended ? thread_.join() : thread_.detach();
-    }
-    return verdict;
+    line_->mailbox.letters().close();
+    line_->network.shut_down();
+    if (work_) work_->stop(verdict->finished() ? kTidyingSeconds : limits_.beat_interval());
+    return *verdict;
   }
 
  private:
-  // In one process the scheduler speaks for all.
+  // In one process the scheduler speaks for all, and answers signals.
   bool speaks() const { return !environment_.scheduler.is_local_socket(); }
 
-  template <class Body>
-  void send(Body body) {
-    network_.send(connection_, cluster::encode(cluster::message(std::move(body))));
+  [[noreturn]] static void obey_signal() {
+    throw Error("it was stopped by {}", signal_name(caught_signal()));
   }
 
-  // The lock keeps newer totals from being overtaken by older ones.
-  template <class Body>
-  void send_with_progress(Body body) {
-    const std::lock_guard lock(sending_);
-    body.progress = std::make_unique<wire::ProgressT>(assignment_->tally.read());
-    send(std::move(body));
-  }
-
-  static void check_signal() {
-    if (caught_signal() != 0) throw Error("it was stopped by {}", signal_name(caught_signal()));
-  }
-
-  void join() {
+  // `loss` says why the scheduler was lost, and is empty the first time.
+  void join(const std::string& loss) {
     const std::string where = environment_.scheduler.text();
-    const double start = monotonic_seconds();
-    for (double remind_at = start + 0.25; connection_ == 0;) {
-      check_signal();
+    const double patience = !assignment_ ? limits_.join_timeout : limits_.recovery_timeout;
+    if (!loss.empty()) {
+      if (patience == 0 || !speaks()) throw Error("lost the scheduler at {}: {}", where, loss);
+      log::warning("lost the scheduler at {}: {}", where, loss);
+      line_->network.close(line_->connection);
+      if (work_) work_->go_on_alone();
+    }
+    // The time runs until the scheduler has answered, and not only accepted the call.
+    const double start = calling_since_.value_or(monotonic_seconds());
+    calling_since_ = start;
+    std::string trouble = loss;
+    for (double remind_at = start + (loss.empty() ? 0.25 : kJoinReminderSeconds);;) {
+      if (speaks() && caught_signal() != 0) obey_signal();
+      const double now = monotonic_seconds();
+      if (now - start > patience) {
+        throw Error(
+            "gave up after {} s of waiting for the scheduler at {}: {}; start ms-sched there{}",
+            patience, where, trouble,
+            assignment_ ? ", with the same --output"
+                        : ", or correct MS_SCHED_HOST and MS_SCHED_PORT");
+      }
+      if (now > remind_at && speaks()) {
+        log::info("waiting for the scheduler at {} ({})", where, trouble);
+        remind_at = now + kJoinReminderSeconds;
+      }
+      if (!trouble.empty()) {
+        std::this_thread::sleep_for(
+            std::chrono::duration<double>(std::clamp((now - start) / 10, 0.005, 0.25)));
+      }
       try {
-        connection_ = network_.connect(environment_.scheduler, mailbox_,
-                                       std::min(kAttemptSeconds, limits_.join_timeout));
+        return call(std::min(kAttemptSeconds, patience));
       } catch (const InputError& error) {
         throw InputError("cannot join the scheduler at {}: {}", where, error.what());
       } catch (const Error& error) {
-        const double now = monotonic_seconds();
-        if (now - start > limits_.join_timeout) {
-          throw Error(
-              "gave up after {} s of waiting for the scheduler at {}: {}; start ms-sched "
-              "there, or correct MS_SCHED_HOST and MS_SCHED_PORT",
-              limits_.join_timeout, where, error.what());
-        }
-        if (now > remind_at && speaks()) {
-          log::info("waiting for the scheduler at {} ({})", where, error.what());
-          remind_at = now + kJoinReminderSeconds;
-        }
-        const double pause = std::clamp((now - start) / 10, 0.005, 0.25);
-        std::this_thread::sleep_for(std::chrono::duration<double>(pause));
+        trouble = error.what();
       }
     }
-    send(wire::JoinT{.role = role_,
-                     .node_id = environment_.node_id,
-                     .host = host_name(),
-                     .pid = static_cast<uint32_t>(::getpid()),
-                     .cores = usable_cores()});
   }
 
-  Verdict supervise() {
+  void call(double seconds) {
+    const net::ConnectionId connection =
+        line_->network.connect(environment_.scheduler, line_->mailbox, seconds);
+    const std::lock_guard lock(line_->mutex);
+    line_->connection = connection;
+    line_->network.send(connection, cluster::encode(cluster::message(join_)));
+  }
+
+  // Returns the verdict, or else sets `loss`.
+  std::optional<Verdict> supervise(std::string& loss) {
     for (double heard_at = monotonic_seconds(), woke_at = heard_at;;) {
-      const auto letter = mailbox_.letters().pop_within(kNodeTickSeconds);
-      check_signal();
+      auto letter = line_->mailbox.letters().pop_within(kNodeTickSeconds);
+      if (letter && letter->from != line_->connection) continue;
+      if (speaks() && caught_signal() != 0) hand_over();
       const double now = monotonic_seconds();
       if (letter || now - woke_at > limits_.suspension_limit()) heard_at = now;
       woke_at = now;
-      if (letter && letter->closed) lose_scheduler(*letter->closed);
-      if (now - heard_at > limits_.silence_limit()) {
-        lose_scheduler(fmt::format("it has been silent for {:.1f} s; it is frozen or cut off",
-                                   now - heard_at));
+      if ((letter && letter->closed) || now - heard_at > limits_.silence_limit()) {
+        loss = letter ? letter->closed.value_or("")
+                      : fmt::format("it has been silent for {:.1f} s; it is frozen or cut off",
+                                    now - heard_at);
+        return std::nullopt;
       }
       if (letter) {
         cluster::Message message = cluster::decode(letter->header->span());
         if (const wire::StopT* stop = message.AsStop()) {
-          return {stop->outcome, stop->message.empty() ? "the job is finished" : stop->message};
+          return Verdict{stop->outcome,
+                         stop->message.empty() ? "the job is finished" : stop->message};
         }
         hear(std::move(message));
       }
@@ -132,60 +151,71 @@ class Node : public std::enable_shared_from_this<Node> {
     }
   }
 
-  [[noreturn]] void lose_scheduler(const std::string& reason) {
-    lost_scheduler_ = true;
-    throw Error("lost the scheduler at {}: {}", environment_.scheduler.text(), reason);
+  // The scheduler says Stop once others have this node's work.
+  void hand_over() {
+    if (!assignment_ || is_signal_repeated()) obey_signal();
+    if (std::exchange(is_leaving_, true)) return;
+    log::info("{}: handing the work over; a second one ends this node at once",
+              signal_name(caught_signal()));
+    line_->send(cluster::message(wire::DrainT()));
   }
 
   void hear(cluster::Message message) {
     if (const wire::WelcomeT* welcome = message.AsWelcome()) {
-      if (!assignment_) agree(*welcome);
-      if (welcome->spare) {
+      calling_since_.reset();
+      join_.job_id = welcome->job_id;
+      join_.name = welcome->name;
+      join_.was_spare = welcome->spare;
+      if (speaks()) log::set_name(welcome->name);
+      work_ ? work_->announce() : agree(*welcome);
+      if (speaks()) log::info("joined the scheduler at {}", environment_.scheduler.text());
+      if (welcome->spare)
         log::info("the cluster has all the nodes of this role that it needs; waiting as a spare");
-      } else if (!thread_.joinable()) {
-        start_work();
-      }
     } else if (const wire::EchoT* echo = message.AsEcho()) {
       const bool is_news = std::exchange(waiting_for_, echo->waiting_for) != waiting_for_;
       if (is_news && !waiting_for_.empty() && speaks()) log::info("waiting for {}", waiting_for_);
-    } else if (thread_.joinable()) {
-      tasks_.push(std::move(message));
+    } else if (work_) {
+      if (message.AsHalt() == nullptr) join_.was_spare = false;
+      work_->take(std::move(message));
     }
   }
 
   void agree(const wire::WelcomeT& welcome) {
-    if (welcome.workers != environment_.workers || welcome.servers != environment_.servers) {
+    Job job = own_job_.agree_with(welcome.job);
+    if (!job.strategy.elastic &&
+        (welcome.workers != environment_.workers || welcome.servers != environment_.servers)) {
       throw InputError(
           "MS_WORKER_NUM and MS_SERVER_NUM are {} and {} here, but {} and {} on the scheduler; "
-          "give "
-          "every daemon the same",
+          "give every daemon the same",
           environment_.workers, environment_.servers, welcome.workers, welcome.servers);
     }
-    Job job = own_job_.agree_with(welcome.job);
+    environment_.workers = welcome.workers;
+    environment_.servers = welcome.servers;
     limits_ = job.cluster;
     OutputPaths output{welcome.output};
-    if (!output.is_held_by(welcome.job_id) && !own_output_.empty()) {
+    if (!output.is_held_by(welcome.job_id) && !own_output_.empty())
       output = OutputPaths::choose(own_output_, job);
-    }
-    assignment_ = std::make_unique<Assignment>(
-        std::move(job), welcome.job_id, environment_, network_.local_host(connection_), output,
-        [this](const std::exception& error) { fail(error); });
-    if (!speaks()) return;
-    log::set_name(welcome.name);
+    const std::string host = line_->network.local_host(line_->connection);
+    if (host.empty()) return;  // The scheduler has gone again, and the next one will be asked.
+    assignment_ =
+        std::make_shared<Assignment>(std::move(job), welcome.job_id, environment_, host, output);
+    assignment_->tell = [line = line_, tally = &assignment_->tally](cluster::Message message) {
+      line->send(std::move(message), tally);
+    };
     try {
-      if (output.is_held_by(welcome.job_id)) log::copy_to(output.log(welcome.name));
+      if (speaks() && output.is_held_by(welcome.job_id)) log::copy_to(output.log(welcome.name));
     } catch (const Error& error) {
       log::warning("{}", error.what());
     }
-    log::info("joined the scheduler at {}", environment_.scheduler.text());
+    work_ = std::make_unique<WorkThread>(join_.role, assignment_);
   }
 
   // Quickly while training advances, so that the scheduler's figures are fresh.
   void beat(double now) {
     const uint64_t batches = assignment_->tally.read().batches;
-    if (now - beat_at_ <
-        (batches == beat_batches_ ? limits_.beat_interval() : kNodeTickSeconds / 2))
-      return;
+    const double interval =
+        batches == beat_batches_ ? limits_.beat_interval() : kNodeTickSeconds / 2;
+    if (now - beat_at_ < interval) return;
     beat_at_ = now;
     beat_batches_ = batches;
     wire::BeatT beat;
@@ -193,62 +223,20 @@ class Node : public std::enable_shared_from_this<Node> {
     beat.busy = assignment_->pulse.busy;
     beat.waiting_for = Pulse::kSomePeer;
     assignment_->pulse.waiting_for.compare_exchange_strong(beat.waiting_for, Pulse::kNobody);
-    send_with_progress(std::move(beat));
+    assignment_->tell(cluster::message(std::move(beat)));
   }
 
-  void start_work() {
-    thread_ = std::thread([self = shared_from_this()] {
-      self->work();
-      self->ended_.set_value();
-    });
-  }
-
-  void fail(const std::exception& error) {
-    const Verdict verdict = Verdict::of(error);
-    const auto* lost = dynamic_cast<const cluster::PeerLost*>(&error);
-    send(wire::FailureT{.outcome = verdict.outcome,
-                        .message = verdict.message,
-                        .culprit = lost != nullptr ? lost->name : ""});
-  }
-
-  // After a failure the work keeps its connections until the verdict comes. Its peers would
-  // otherwise report the loss of this node, and hide the cause.
-  void work() {
-    name_thread("work");
-    std::unique_ptr<Work> work;
-    try {
-      work = (role_ == wire::Role::Worker ? make_worker_work : make_server_work)(*assignment_);
-      wire::ReadyT ready = work->prepare();
-      ready.threads = static_cast<uint32_t>(assignment_->job.trainer.thread_num.value_or(0));
-      send(std::move(ready));
-      while (true) {
-        const auto task = work->serve() ? tasks_.pop_within(0) : tasks_.pop();
-        assignment_->pulse.check();
-        if (task) send_with_progress(work->perform(*task));
-      }
-    } catch (const std::exception& error) {
-      fail(error);
-    }
-    while (tasks_.pop()) {
-    }
-  }
-
-  const wire::Role role_;
-  const cluster::Environment environment_;
+  cluster::Environment environment_;
   const NodeJob own_job_;
   const std::string own_output_;
   cluster::ClusterOptions limits_;
-  net::Mailbox mailbox_{cluster::kMaxControlBytes, 0};
-  net::Network network_;
-  net::ConnectionId connection_ = 0;
-  std::mutex sending_;
+  const std::shared_ptr<Line> line_;
+  wire::JoinT join_;
+  std::shared_ptr<Assignment> assignment_;  // Both are null until the scheduler has answered.
+  std::unique_ptr<WorkThread> work_;
 
-  std::unique_ptr<Assignment> assignment_;  // Null until the scheduler has answered.
-  Queue<cluster::Message> tasks_{16};
-  std::thread thread_;
-  std::promise<void> ended_;
-
-  bool lost_scheduler_ = false;
+  std::optional<double> calling_since_;
+  bool is_leaving_ = false;
   std::string waiting_for_;
   double beat_at_ = 0;
   uint64_t beat_batches_ = 0;
@@ -258,7 +246,7 @@ class Node : public std::enable_shared_from_this<Node> {
 
 Verdict run_node(wire::Role role, const JobArguments& arguments,
                  const cluster::Environment& environment) {
-  return std::make_shared<Node>(role, arguments, environment)->run();
+  return Node(role, arguments, environment).run();
 }
 
 }  // namespace flotilla::roles

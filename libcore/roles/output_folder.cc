@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "base/log.h"
 #include "config/yaml.h"
 #include "data/dataset.h"
 
@@ -28,16 +28,13 @@ Path make_new_run_folder() {
   }
 }
 
-File take_lock(const OutputPaths& paths, const std::string& job_id) {
+File take_lock(const OutputPaths& paths) {
   make_folder(paths.folder);
   File lock = File::append(paths.lock());
   if (!lock.try_lock()) {
     throw Error("another run is writing to {}; stop it, or choose another --output",
                 paths.folder.string());
   }
-  fs::resize_file(paths.lock(), 0);
-  lock.write(std::as_bytes(std::span(job_id)));
-  lock.sync();
   return lock;
 }
 
@@ -61,35 +58,78 @@ std::optional<DataSize> visible_size(const config::Paths& patterns) {
   return DataSize::of(bytes);
 }
 
+void find_checkpoints(const OutputPaths& paths, const Job& job, EarlierRun& earlier) {
+  for (const Path& folder : checkpoint::list_checkpoints(paths.checkpoints())) {
+    try {
+      checkpoint::Manifest manifest = checkpoint::Manifest::read(folder);
+      if (manifest.name() != folder.filename()) {
+        throw checkpoint::Damaged("{} was renamed from {}", folder.string(), manifest.name());
+      }
+      const DataSize trained{manifest.data_files, manifest.data_bytes};
+      visible_size(job.data.train).value_or(trained).check_same_as(trained);
+      earlier.checkpoints.push_back(std::move(manifest));
+    } catch (const checkpoint::Damaged& damage) {
+      earlier.damaged[folder.filename()] = damage.what();
+    }
+  }
+}
+
 EarlierRun find_earlier_run(const OutputPaths& paths, Job job) {
   const std::optional<Job> stored = read_stored_job(paths);
   const std::optional<Summary> summary = Summary::read(paths.summary());
   const bool has_model = fs::exists(paths.model());
-  if (has_model && (!stored || !summary || summary->model_digest.empty())) {
+  const bool has_checkpoints = !checkpoint::list_checkpoints(paths.checkpoints()).empty();
+  if (has_model ? !stored || !summary || summary->model_digest.empty()
+                : has_checkpoints && !stored) {
     throw InputError(
-        "{} is there already, and no run of this folder made it; choose another "
-        "--output",
-        paths.model().string());
+        "{} is there already, and no run of this folder made it; choose another --output",
+        (has_model ? paths.model() : paths.checkpoints()).string());
   }
   if (!stored) return {};
 
   if (!job.trainer.lanes) job.trainer.lanes = stored->trainer.lanes;
+  const bool goes_on = has_model && has_checkpoints && job.trainer.epochs > stored->trainer.epochs;
+  if (goes_on || !has_model) job.trainer.epochs = stored->trainer.epochs;
   if (const auto change = job.difference(*stored, config::Scope::kModel)) {
-    if (!has_model) return {};
+    if (!has_model && !has_checkpoints) return {};
     throw InputError(
-        "{} holds the model of another job: {} is {} here, and was {}; choose another --output, "
-        "and to go on from that model set trainer.init_from",
-        paths.folder.string(), change->key, change->left, change->right);
+        "{} holds {} of another job: {} is {} here, and was {}; choose another --output{}",
+        paths.folder.string(), has_model ? "the model" : "checkpoints", change->key, change->left,
+        change->right, has_model ? ", and to go on from that model set trainer.init_from" : "");
   }
   EarlierRun earlier{stored->trainer.choose_lanes(1), summary && summary->on_gpus};
-  if (has_model && summary) {
+  if (goes_on || !has_model) find_checkpoints(paths, job, earlier);
+  if (!summary) return earlier;
+  if (has_model || has_checkpoints) {
+    earlier.journal = {.recoveries = summary->recoveries, .steps_redone = summary->steps_redone};
+  }
+  if (goes_on) {
+    earlier.outgrown = paths.folder / fmt::format("model-step-{}", summary->steps);
+  } else if (has_model) {
     earlier.trained = summary;
-    summary->check_trained_on(visible_size(job.data.train).value_or(summary->training_data));
+    visible_size(job.data.train)
+        .value_or(summary->training_data)
+        .check_same_as(summary->training_data);
     const DataSize evaluated = summary->evaluation_data;
     earlier.finished = earlier.was_finished() && job.data.eval == stored->data.eval &&
                        visible_size(job.data.eval).value_or(evaluated) == evaluated;
   }
   return earlier;
+}
+
+// Nodes that still run belong to the job only if it has not changed.
+void find_journal(const OutputPaths& paths, const Job& job, EarlierRun& earlier) {
+  earlier.journal.job_id = random_hex(8);
+  earlier.journal.settings =
+      fmt::format("{:016x}", hash_text(config::to_line(job.write(config::Scope::kCluster))));
+  if (!fs::exists(paths.journal())) return;
+  try {
+    const Journal found = Journal::read(paths.journal());
+    earlier.was_cut_off = found.settings == earlier.journal.settings;
+    if (earlier.was_cut_off) earlier.journal = found;
+  } catch (const checkpoint::Damaged& damage) {
+    log::warning("{}, so nodes that still run cannot be taken back", damage.what());
+  }
 }
 
 }  // namespace
@@ -115,12 +155,18 @@ bool OutputPaths::is_held_by(const std::string& job_id) const {
   }
 }
 
-OutputFolder::OutputFolder(OutputPaths paths, const Job& job, const std::string& job_id)
-    : paths_(std::move(paths)),
-      lock_(take_lock(paths_, job_id)),
-      earlier_(find_earlier_run(paths_, job)) {
+OutputFolder::OutputFolder(OutputPaths paths, const Job& job)
+    : paths_(std::move(paths)), lock_(take_lock(paths_)), earlier_(find_earlier_run(paths_, job)) {
+  find_journal(paths_, job, earlier_);
+  if (!paths_.is_held_by(earlier_.journal.job_id)) {
+    fs::resize_file(paths_.lock(), 0);
+    lock_.write(std::as_bytes(std::span(earlier_.journal.job_id)));
+    lock_.sync();
+  }
   make_folder(paths_.folder / "logs");
-  fs::remove_all(paths_.staging());
+  Pulse pulse;
+  checkpoint::remove_unfinished(paths_.folder, pulse);
+  checkpoint::remove_unfinished(paths_.checkpoints(), pulse);
 }
 
 void OutputFolder::store_job(const Job& job, size_t lanes) const {

@@ -4,18 +4,22 @@
 #include <optional>
 #include <string>
 
-#include "base/file.h"
+#include "checkpoint/checkpoint_folder.h"
 #include "roles/job.h"
+#include "roles/journal.h"
 #include "roles/summary.h"
 
 namespace flotilla::roles {
+
+inline constexpr const char* kLedgerFile = "ledger.json";  // In a model's folder.
 
 struct OutputPaths {
   // `pattern` with "{job_hash}" filled in. If it is empty, a new folder is made under runs/.
   static OutputPaths choose(std::string pattern, const Job& job);
 
   Path model() const { return folder / "model"; }
-  Path staging() const { return folder / "model.partial"; }
+  Path checkpoints() const { return folder / "checkpoints"; }
+  Path journal() const { return folder / "journal.json"; }
   Path summary() const { return folder / "summary.json"; }
   Path job() const { return folder / "resolved-job.yaml"; }
   Path lock() const { return folder / ".lock"; }
@@ -35,13 +39,18 @@ struct EarlierRun {
   bool on_gpus = false;
   std::optional<Summary> trained;  // Set if its model is there.
   bool finished = false;           // If so, nothing is left to do.
+  std::optional<Path> outgrown;    // Where a model of fewer epochs is to be put aside.
+  std::vector<checkpoint::Manifest> checkpoints;  // Oldest first.
+  std::map<std::string, std::string> damaged;     // What is wrong with the others, by name.
+  Journal journal;           // That of a job which may still run, or a new one.
+  bool was_cut_off = false;  // Its scheduler ended with no verdict.
 };
 
 // The scheduler's hold on the folder, which no other run can have while this object lasts.
 class OutputFolder {
  public:
   // Throws InputError rather than touch a model that is not this job's.
-  OutputFolder(OutputPaths paths, const Job& job, const std::string& job_id);
+  OutputFolder(OutputPaths paths, const Job& job);
 
   const OutputPaths& paths() const { return paths_; }
   const EarlierRun& earlier() const { return earlier_; }

@@ -51,7 +51,10 @@ std::vector<std::string> describe_batches_and_promises(const Job& job, size_t la
                       job.strategy.sync ? "synchronous" : "asynchronous", counted(lanes, "lane"),
                       counted(batch, "row"), with_commas(lanes * batch)),
           "promise: the same model on any cluster: " + same_model,
-          "promise: the same model after a crash: no, a lost node ends the job",
+          std::string("promise: the same model after a crash: ") +
+              (!job.strategy.sync ? "no, but every row is trained once"
+               : on_gpus          ? "up to rounding"
+                                  : "yes"),
           fmt::format("promise: no hang: yes, a lost node is named within {} s and a stuck one "
                       "after {} s",
                       job.cluster.node_timeout, job.cluster.progress_timeout)};
@@ -59,6 +62,10 @@ std::vector<std::string> describe_batches_and_promises(const Job& job, size_t la
 
 size_t worker_threads(size_t cores, size_t workers) {
   return std::max<size_t>(1, cores / workers);
+}
+
+size_t default_lanes(const Job& job, size_t computers, size_t workers) {
+  return job.trainer.choose_lanes(computers * job.cluster.max_workers.value_or(workers) / workers);
 }
 
 // Synchronous workers rest while pservers work. Beside asynchronous ones, which need the cores far

@@ -41,6 +41,9 @@ class Plan {
 // A line on the lanes and batches, and one for each promise that says whether it holds.
 std::vector<std::string> describe_batches_and_promises(const Job& job, size_t lanes, bool on_gpus);
 
+// The lanes of a job whose first workers have so many threads and GPUs between them.
+size_t default_lanes(const Job& job, size_t computers, size_t workers);
+
 // The threads that a daemon gets by default, on cores that it shares with so many others.
 size_t worker_threads(size_t cores, size_t workers);
 size_t server_threads(size_t cores, size_t workers, size_t servers, bool synchronous);

@@ -10,57 +10,184 @@ namespace {
 
 using cluster::Member;
 
-uint32_t rank_of(const Member& member, const std::vector<Member*>& among) {
-  return static_cast<uint32_t>(std::ranges::find(among, &member) - among.begin());
+using Members = Roster::Members;
+
+size_t position_of(const Member* member, const Members& among) {
+  return static_cast<size_t>(std::ranges::find(among, member) - among.begin());
 }
 
-size_t count_on_same_cores(const Member& member, const std::vector<Member*>& among) {
-  return static_cast<size_t>(std::ranges::count_if(among, [&](const Member* other) {
-    return other->join.host == member.join.host && other->join.cores == member.join.cores;
-  }));
+bool is_among(const Member* member, const Members& among) {
+  return position_of(member, among) < among.size();
 }
 
 bool has_gpu(const Member* worker) {
   return !worker->ready.gpus.empty();
 }
 
+auto cores_of(const Member& member) {
+  return std::pair(member.join.host, member.join.cores);
+}
+
+size_t threads_of(const Member& member, cluster::Size crowd, bool synchronous) {
+  if (member.ready.threads > 0) return member.ready.threads;
+  const size_t cores = member.join.cores.size();
+  if (member.is_worker()) return worker_threads(cores, std::max<size_t>(1, crowd.workers));
+  return server_threads(cores, crowd.workers, std::max<size_t>(1, crowd.servers), synchronous);
+}
+
+std::vector<int> active_numbers(const cluster::Membership& members) {
+  std::vector<int> numbers;
+  for (const Member& member : members.all()) {
+    if (member.is_active()) numbers.push_back(member.number);
+  }
+  return numbers;
+}
+
+std::unique_ptr<wire::EndpointT> endpoint(const Member& member, const net::Address& address) {
+  return std::make_unique<wire::EndpointT>(wire::EndpointT{
+      .name = member.name, .host = address.host, .port = address.port, .number = member.number});
+}
+
+std::unique_ptr<wire::EndpointT> shards_endpoint(const Member& host) {
+  return endpoint(host, {host.ready.host, host.ready.port});
+}
+
 }  // namespace
 
-Roster::Roster(const Job& job, cluster::Membership& members, std::optional<size_t> stored_lanes)
+size_t Roster::choose_lanes(const Job& job, cluster::Membership& members) {
+  const Members workers = members.active(wire::Role::Worker);
+  size_t computers = 0;
+  for (const Member* worker : workers) {
+    const auto crowd = static_cast<size_t>(std::ranges::count(
+        workers, cores_of(*worker), [](const Member* other) { return cores_of(*other); }));
+    computers += has_gpu(worker) ? 1 : threads_of(*worker, {crowd}, true);
+  }
+  return default_lanes(job, computers, workers.size());
+}
+
+Roster::Roster(const Job& job, cluster::Membership& members, Outset outset, bool is_final)
     : job_(job),
+      outset_(std::move(outset)),
       workers_(members.active(wire::Role::Worker)),
       servers_(members.active(wire::Role::Server)),
-      nodes_(servers_) {
-  nodes_.insert(nodes_.end(), workers_.begin(), workers_.end());
-  std::ranges::copy_if(nodes_, std::back_inserter(hosts_),
-                       [](const Member* node) { return node->ready.serves; });
-  size_t computers = 0;
-  for (const Member* worker : workers_) computers += has_gpu(worker) ? 1 : threads(*worker);
-  lanes_ = stored_lanes.value_or(job.trainer.choose_lanes(computers));
-  std::ranges::copy_if(workers_, std::back_inserter(ranks_),
-                       [&](const Member* worker) { return lanes(*worker).size() > 0; });
+      active_(active_numbers(members)) {
+  for (Member& member : members.all()) {
+    if (!is_final && !member.is_active()) member.lanes = {};
+    if (is_final && member.is_worker() && member.is_ready && member.is_leaving)
+      workers_.push_back(&member);
+  }
+  share_lanes();
+  share_shards(is_final);
   share_gpus();
-  if (allreduces()) check_allreduce();
+  for (const Member* worker : workers_) ++crowds_[cores_of(*worker)].workers;
+  for (const Member* host : hosts_) ++crowds_[cores_of(*host)].servers;
+  if (allreduces() && !is_final) check_allreduce();
+}
+
+// Where there are more workers than lanes, those that have the replica come first.
+void Roster::share_lanes() {
+  const Members& holders = outset_.standing.replicas;
+  Members takers = workers_;
+  std::ranges::stable_partition(takers,
+                                [&](const Member* each) { return is_among(each, holders); });
+  std::vector<cluster::LaneRange> before;
+  for (const Member* worker : takers) {
+    before.push_back(holders.empty() || is_among(worker, holders) ? worker->lanes
+                                                                  : cluster::LaneRange());
+  }
+  const auto after = cluster::place_lanes(before, outset_.standing.ledger.lanes.size());
+  for (size_t i = 0; i < takers.size(); ++i) {
+    takers[i]->lanes = after[i];
+    if (after[i].size() > 0) ranks_.push_back(takers[i]);
+  }
+  std::ranges::sort(ranks_, {}, [](const Member* worker) { return worker->lanes.first; });
+  const auto first = std::ranges::find_first_of(ranks_, holders);
+  if (!holders.empty()) {
+    root_ = first != ranks_.end() ? *first : holders[0];
+  } else if (!ranks_.empty() &&
+             (job_.layout.has_any(Home::kWorkers) ||
+              (servers_.empty() && outset_.standing.hosts.empty() && !ranks_[0]->ready.serves))) {
+    root_ = ranks_[0];
+  }
+}
+
+// A node that is leaving stays a host until every copy that is wanted has been made.
+void Roster::share_shards(bool is_final) {
+  const Members& holders = outset_.standing.hosts;
+  std::ranges::copy_if(servers_.empty() ? workers_ : servers_, std::back_inserter(hosts_),
+                       [&](const Member* node) { return node->ready.serves && !is_final; });
+  const size_t staying = hosts_.size();
+  for (Member* holder : holders) {
+    if (!is_among(holder, hosts_)) hosts_.push_back(holder);
+  }
+  if (hosts_.empty()) return;
+  std::vector<table::ShardSet> held;
+  std::vector<size_t> machines;
+  std::map<std::string, size_t> numbers;
+  for (const Member* host : hosts_) {
+    held.push_back(is_among(host, holders) ? host->shards.value_or(cluster::Holding()).shards
+                                           : table::ShardSet());
+    machines.push_back(numbers.emplace(host->join.host, numbers.size()).first->second);
+  }
+  targets_ = held;
+  if (staying > 0) {
+    targets_.resize(staying);
+    targets_ = cluster::place_shards(std::move(targets_), std::span(machines).first(staying),
+                                     static_cast<size_t>(job_.cluster.replication_factor));
+    const auto is_there = [](const auto& target, const auto& has) {
+      return (target & ~has).none();
+    };
+    if (holders.empty() || std::equal(targets_.begin(), targets_.end(), held.begin(), is_there)) {
+      hosts_.resize(staying);
+      held = targets_;
+    }
+    targets_.resize(hosts_.size());
+  }
+  map_.emplace_back(std::move(held));
+}
+
+bool Roster::has_work_for(const Member& member) const {
+  return is_among(&member, workers_) || is_among(&member, servers_) || is_among(&member, hosts_) ||
+         &member == root_;
+}
+
+bool Roster::fits(const cluster::Membership& members) const {
+  return active_numbers(members) == active_;
+}
+
+table::ShardSet Roster::shards(const Member& member) const {
+  return is_among(&member, hosts_) ? map().shards_of(position_of(&member, hosts_))
+                                   : table::ShardSet();
+}
+
+Members Roster::copiers() const {
+  Members found;
+  for (size_t host = 0; host < hosts_.size(); ++host) {
+    if ((targets_[host] & ~map().shards_of(host)).any()) found.push_back(hosts_[host]);
+  }
+  return found;
 }
 
 bool Roster::allreduces() const {
   return ranks_.size() > 1 && job_.layout.has_any(Home::kWorkers);
 }
 
-// Each takes the least used of the GPUs that it may use. Those with no choice go first.
+// Each takes the least used of the GPUs that it may use. Those with no choice go first, and
+// one that has opened a GPU has none.
 void Roster::share_gpus() {
   std::vector<Member*> choosers;
   std::ranges::copy_if(ranks_, std::back_inserter(choosers), has_gpu);
-  std::ranges::stable_sort(choosers, {},
-                           [](const Member* worker) { return worker->ready.gpus.size(); });
+  std::ranges::stable_sort(choosers, {}, [](const Member* worker) {
+    return worker->gpu ? 0 : worker->ready.gpus.size();
+  });
   std::map<std::pair<std::string, std::string>, size_t> users;
   for (const Member* worker : choosers) {
     const std::vector<std::string>& gpus = worker->ready.gpus;
     const auto least = std::ranges::min_element(gpus, {}, [&](const std::string& gpu) {
       return users[{worker->join.host, gpu}];
     });
-    gpu_of_[worker] = static_cast<size_t>(least - gpus.begin());
-    shares_gpus_ |= ++users[{worker->join.host, *least}] > 1;
+    gpu_of_[worker] = worker->gpu.value_or(static_cast<size_t>(least - gpus.begin()));
+    shares_gpus_ |= ++users[{worker->join.host, gpus.at(gpu_of_[worker])}] > 1;
   }
 }
 
@@ -77,16 +204,9 @@ void Roster::check_allreduce() const {
 }
 
 size_t Roster::threads(const Member& member) const {
-  if (member.ready.threads > 0) return member.ready.threads;
-  const size_t cores = member.join.cores.size();
-  const size_t workers = count_on_same_cores(member, workers_);
-  if (member.join.role == wire::Role::Worker) return worker_threads(cores, workers);
-  return server_threads(cores, workers, count_on_same_cores(member, hosts_), job_.strategy.sync);
-}
-
-cluster::LaneRange Roster::lanes(const Member& member) const {
-  if (member.join.role != wire::Role::Worker) return {};
-  return cluster::LaneRange::of_worker(rank_of(member, workers_), workers_.size(), lanes_);
+  const auto crowd = crowds_.find(cores_of(member));
+  return threads_of(member, crowd != crowds_.end() ? crowd->second : cluster::Size(),
+                    job_.strategy.sync);
 }
 
 std::string Roster::describe_device(const Member& member) const {
@@ -125,53 +245,68 @@ std::vector<std::string> Roster::describe_unused() const {
   note(ranks_.size() < workers_.size(), counted(workers_.size() - ranks_.size(), "worker"),
        "there are fewer lanes than workers");
   note(job_.trainer.tf32 && !uses_gpus(), "trainer.tf32", "no worker has a GPU");
-  note(job_.trainer.host_tables && (!uses_gpus() || nodes_.size() > 1), "trainer.host_tables",
-       "only a lone worker keeps tables on a GPU");
+  note(job_.trainer.host_tables &&
+           (!uses_gpus() || workers_.size() + servers_.size() > 1 || job_.strategy.elastic),
+       "trainer.host_tables", "only a lone worker keeps tables on a GPU");
+  note(std::cmp_greater(job_.cluster.replication_factor, std::max<size_t>(1, hosts_.size())),
+       "part of cluster.replication_factor", "fewer nodes hold shards");
   const std::optional<std::string> change = job_.strategy.allreduce.first_change();
   note(change && !allreduces(), "strategy." + change.value_or(""),
        "one worker has nobody to allreduce with");
   return lines;
 }
 
-wire::ServeT Roster::serve_task(const Member& host) const {
+wire::ServeT Roster::serve_task(size_t host) const {
+  const Member& node = *hosts_[host];
   // Beside its lanes, a worker's shards get the share of the cores that a pserver's would.
-  const bool yields = host.join.role == wire::Role::Worker && host.ready.threads == 0;
-  return {.rank = rank_of(host, hosts_),
-          .threads = static_cast<uint32_t>(
-              yields ? server_threads(threads(host), 1, 1, job_.strategy.sync) : threads(host)),
-          .lanes = static_cast<uint32_t>(lanes_),
-          .servers = static_cast<uint32_t>(hosts_.size()),
-          .server_of_shard = cluster::ShardMap::even(hosts_.size()).server_of_shard};
+  const bool yields = node.is_worker() && node.ready.threads == 0;
+  wire::ServeT task;
+  task.threads = static_cast<uint32_t>(
+      yields ? server_threads(threads(node), 1, 1, job_.strategy.sync) : threads(node));
+  task.shards = cluster::pack(map().shards_of(host));
+  task.primaries = cluster::pack(map().primaries_of(host));
+  const bool is_new =
+      outset_.origin == wire::Origin::Kept && !is_among(&node, outset_.standing.hosts);
+  task.origin = is_new ? wire::Origin::Start : outset_.origin;
+  task.checkpoint = outset_.checkpoint;
+  task.ledger = outset_.standing.ledger.pack();
+  task.quorum = static_cast<uint32_t>(allreduces() ? ranks_.size() : 1);
+  for (size_t source = 0; source < hosts_.size(); ++source) {
+    const table::ShardSet wanted = targets_[host] & ~map().shards_of(host) & primaries(source);
+    if (wanted.none()) continue;
+    wire::SourceT& added = *task.sources.emplace_back(std::make_unique<wire::SourceT>());
+    added.node = shards_endpoint(*hosts_[source]);
+    added.shards = cluster::pack(wanted);
+  }
+  return task;
 }
 
-wire::CountT Roster::count_task(const Member& worker) const {
-  if (!allreduces() || !gpu_of_.contains(&worker)) return {};
-  const size_t ids =
-      &worker == ranks_[0] ? job_.strategy.allreduce.communicator_count(ranks_.size()) : 0;
+wire::CountT Roster::count_task(size_t rank) const {
+  if (!allreduces() || !gpu_of_.contains(ranks_[rank])) return {};
+  const size_t ids = rank == 0 ? job_.strategy.allreduce.communicator_count(ranks_.size()) : 0;
   return {.uses_nccl = true, .shares_gpus = shares_gpus_, .nccl_ids = static_cast<uint32_t>(ids)};
 }
 
-std::unique_ptr<wire::EndpointT> Roster::endpoint(const Member& member, uint16_t port) const {
-  return std::make_unique<wire::EndpointT>(
-      wire::EndpointT{.name = member.name,
-                      .host = member.ready.host,
-                      .port = port,
-                      .number = static_cast<int32_t>(rank_of(member, nodes_))});
-}
-
-wire::StartT Roster::start_task(const Member& worker) const {
+wire::StartT Roster::start_task(size_t rank) const {
+  const Member& worker = *ranks_[rank];
   wire::StartT start;
-  start.rank = rank_of(worker, ranks_);
+  start.rank = static_cast<uint32_t>(rank);
   start.threads = static_cast<uint32_t>(threads(worker));
-  start.lanes = static_cast<uint32_t>(lanes_);
-  start.first_lane = static_cast<uint32_t>(lanes(worker).first);
-  start.end_lane = static_cast<uint32_t>(lanes(worker).end);
+  start.first_lane = static_cast<uint32_t>(worker.lanes.first);
+  start.end_lane = static_cast<uint32_t>(worker.lanes.end);
   if (gpu_of_.contains(&worker)) start.gpu = static_cast<uint32_t>(gpu_of_.at(&worker));
-  if (!hosts_.empty())
-    start.server_of_shard = cluster::ShardMap::even(hosts_.size()).server_of_shard;
-  for (const Member* host : hosts_) start.servers.push_back(endpoint(*host, host->ready.port));
+  if (!hosts_.empty()) start.shards = cluster::pack(map().held());
+  for (const Member* host : hosts_) start.servers.push_back(shards_endpoint(*host));
+  start.ledger = outset_.standing.ledger.pack();
+  start.furthest = outset_.standing.furthest;
+  start.origin = outset_.origin;
+  start.checkpoint = outset_.checkpoint;
   if (!allreduces()) return start;
-  for (const Member* rank : ranks_) start.ranks.push_back(endpoint(*rank, rank->ready.mesh_port));
+  start.root = static_cast<uint32_t>(position_of(root_, ranks_));
+  for (const Member* other : ranks_) {
+    start.ranks.push_back(endpoint(*other, other->mesh));
+    start.shares |= !is_among(other, outset_.standing.replicas);
+  }
   return start;
 }
 

@@ -5,28 +5,50 @@
 #include <string>
 #include <vector>
 
-#include "cluster/membership.h"
-#include "cluster/placement.h"
+#include "cluster/survey.h"
 #include "roles/job.h"
 
 namespace flotilla::roles {
 
-// Who does what in a complete cluster: its lanes, shards, ranks, threads and GPUs.
+// Where a formation takes up the training.
+struct Outset {
+  cluster::Standing standing;  // With no holders unless the origin is `Kept`.
+  wire::Origin origin = wire::Origin::Kept;
+  std::string checkpoint;
+};
+
+// Who does what in one formation: its lanes, shards, ranks, threads and GPUs.
 class Roster {
  public:
-  // Throws InputError if the workers' devices or number do not suit the job.
-  Roster(const Job& job, cluster::Membership& members, std::optional<size_t> stored_lanes);
+  using Members = std::vector<cluster::Member*>;
 
-  const std::vector<cluster::Member*>& workers() const { return workers_; }
-  // The nodes that hold shards.
-  const std::vector<cluster::Member*>& hosts() const { return hosts_; }
-  // Pservers, and then workers.
-  const std::vector<cluster::Member*>& nodes() const { return nodes_; }
-  size_t lane_count() const { return lanes_; }
+  // The lanes that a job gets from its first workers.
+  static size_t choose_lanes(const Job& job, cluster::Membership& members);
+
+  // If `is_final`, the formation only has to save what it has: nodes that are leaving take part,
+  // and no shard moves. Throws InputError if the workers' devices or number do not suit the job.
+  Roster(const Job& job, cluster::Membership& members, Outset outset, bool is_final);
+
+  const Outset& outset() const { return outset_; }
+  // The workers that have lanes, in the order of those.
+  const Members& ranks() const { return ranks_; }
+  // The nodes that hold shards, or are copying some.
+  const Members& hosts() const { return hosts_; }
+  // The worker whose replica is saved. Null if there is none.
+  cluster::Member* root() const { return root_; }
+  bool has_work_for(const cluster::Member& member) const;
+  // Whether these are still the nodes that may be given work.
+  bool fits(const cluster::Membership& members) const;
   bool uses_gpus() const { return !gpu_of_.empty(); }
 
+  // What each host has now, and will have once the copies that are under way are whole.
+  table::ShardSet shards(const cluster::Member& member) const;
+  const table::ShardSet& primaries(size_t host) const { return map().primaries_of(host); }
+  const table::ShardSet& target(size_t host) const { return targets_[host]; }
+  // The hosts that are copying.
+  Members copiers() const;
+
   size_t threads(const cluster::Member& member) const;
-  cluster::LaneRange lanes(const cluster::Member& member) const;
   // Empty for a pserver.
   std::string describe_device(const cluster::Member& member) const;
   // Lines for the log: where the workers compute and why, and what this cluster leaves unused.
@@ -34,25 +56,32 @@ class Roster {
   std::vector<std::string> describe_unused() const;
 
   // The parts of the tasks that follow from the roster.
-  wire::ServeT serve_task(const cluster::Member& host) const;
-  wire::CountT count_task(const cluster::Member& worker) const;
-  wire::StartT start_task(const cluster::Member& worker) const;
+  wire::ServeT serve_task(size_t host) const;
+  wire::CountT count_task(size_t rank) const;
+  wire::StartT start_task(size_t rank) const;
 
  private:
+  const cluster::ShardMap& map() const { return map_.at(0); }
+  void share_lanes();
+  void share_shards(bool is_final);
   void share_gpus();
   void check_allreduce() const;
   bool allreduces() const;
-  std::unique_ptr<wire::EndpointT> endpoint(const cluster::Member& member, uint16_t port) const;
 
   const Job& job_;
-  const std::vector<cluster::Member*> workers_;
-  const std::vector<cluster::Member*> servers_;
-  std::vector<cluster::Member*> nodes_;
-  std::vector<cluster::Member*> hosts_;
-  std::vector<cluster::Member*> ranks_;  // The workers that have lanes.
-  size_t lanes_ = 1;
+  const Outset outset_;
+  Members workers_;
+  const Members servers_;
+  std::vector<int> active_;  // Their numbers, in the order of joining.
+  Members ranks_;
+  cluster::Member* root_ = nullptr;
+  Members hosts_;
+  std::vector<cluster::ShardMap> map_;  // Empty if there are no hosts.
+  std::vector<table::ShardSet> targets_;
   std::map<const cluster::Member*, size_t> gpu_of_;
   bool shares_gpus_ = false;
+  // How many workers and hosts run on each set of cores.
+  std::map<std::pair<std::string, std::vector<uint32_t>>, cluster::Size> crowds_;
 };
 
 }  // namespace flotilla::roles

@@ -1,22 +1,21 @@
 #include "roles/scheduler.h"
 
-#include <future>
-#include <thread>
-
 #include "base/host.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "net/mailbox.h"
 #include "net/network.h"
+#include "roles/chore.h"
 #include "roles/coordinator.h"
 
 namespace flotilla::roles {
 namespace {
 
 constexpr double kTickSeconds = 0.02;
+constexpr double kChoreSeconds = 0.001;
 constexpr double kBarSeconds = 0.1;
 constexpr double kLineSeconds = 5;
-// How long nodes that have yet to join get to hear a verdict that came before the start.
+// How long nodes that have yet to join get to hear the verdict.
 constexpr double kLingerSeconds = 3;
 
 // The scheduler's port.
@@ -43,7 +42,7 @@ class Switchboard {
   template <class OnMessage, class OnClosed>
   void poll(double seconds, const OnMessage& on_message, const OnClosed& on_closed) {
     const auto letter = mailbox_.letters().pop_within(seconds);
-    if (!letter || caught_signal() != 0) return;
+    if (!letter) return;
     if (letter->closed) return on_closed(letter->from, *letter->closed);
     try {
       on_message(letter->from, cluster::decode(letter->header->span()));
@@ -76,42 +75,6 @@ class Switchboard {
   net::Network network_;
 };
 
-// Joins the parts of the model on a thread of its own, so that heartbeats go on meanwhile.
-class Commit {
- public:
-  Commit(const Job& job, const OutputPaths& paths, std::vector<checkpoint::Part> parts) {
-    std::packaged_task task([job, paths, parts = std::move(parts), pulse = pulse_] {
-      name_thread("commit");
-      checkpoint::commit_model(paths.staging(), paths.model(), job.layout, job.scoring_yaml(),
-                               parts, *pulse);
-    });
-    result_ = task.get_future();
-    std::thread(std::move(task)).detach();  // A dead disk must not keep the process from ending.
-  }
-  ~Commit() { pulse_->cancel(); }
-
-  // Throws if it failed, or has stood still for `patience` seconds.
-  bool is_done(double patience) {
-    if (result_.wait_for(std::chrono::milliseconds(1)) == std::future_status::ready) {
-      result_.get();
-      return true;
-    }
-    const double now = monotonic_seconds();
-    if (std::exchange(beats_, pulse_->beats()) != pulse_->beats()) advanced_at_ = now;
-    if (now - advanced_at_ > patience) {
-      throw Error("the scheduler is stuck: writing the model has made no progress for {} s",
-                  patience);
-    }
-    return false;
-  }
-
- private:
-  std::shared_ptr<Pulse> pulse_ = std::make_shared<Pulse>();
-  std::future<void> result_;
-  uint64_t beats_ = 0;
-  double advanced_at_ = monotonic_seconds();
-};
-
 class Run final : Effects {
  public:
   Run(const Job& job, const OutputFolder& output, Coordinator::Options options, Switchboard& port)
@@ -123,11 +86,8 @@ class Run final : Effects {
 
   const Coordinator& to_the_end() {
     for (double ticked_at = 0; !coordinator_.verdict();) {
-      if (caught_signal() != 0) {
-        coordinator_.conclude({wire::Outcome::Failed,
-                               "the scheduler was stopped by " + signal_name(caught_signal()),
-                               kScheduler});
-      } else if (const double now = monotonic_seconds(); now - ticked_at >= kTickSeconds) {
+      obey_signal();
+      if (const double now = monotonic_seconds(); now - ticked_at >= kTickSeconds) {
         ticked_at = now;
         coordinator_.tick(now);
         show_progress(now);
@@ -139,20 +99,31 @@ class Run final : Effects {
   }
 
  private:
+  // It comes before any letter, since a signal to a whole group reaches the nodes too.
+  void obey_signal() {
+    if (caught_signal() == 0) return;
+    const std::string name = signal_name(caught_signal());
+    const Verdict stopped{wire::Outcome::Failed, "the scheduler was stopped by " + name,
+                          kScheduler};
+    if (is_signal_repeated()) coordinator_.conclude(stopped);
+    if (std::exchange(is_stopping_, true)) return;
+    log::info("{}: saving what has been trained; a second one stops the job at once", name);
+    coordinator_.stop(stopped, monotonic_seconds());
+  }
+
   void listen() {
     port_.poll(
-        commit_ ? 0 : kTickSeconds,
+        chore_ ? kChoreSeconds : kTickSeconds,
         [&](net::ConnectionId from, const cluster::Message& message) {
+          obey_signal();
           coordinator_.receive(from, message, monotonic_seconds());
         },
-        [&](net::ConnectionId from, const std::string& why) { coordinator_.closed(from, why); });
-    try {
-      if (coordinator_.verdict() || !commit_ || !commit_->is_done(job_.cluster.progress_timeout))
-        return;
-      commit_.reset();
-      coordinator_.committed(monotonic_seconds());
-    } catch (const std::exception& error) {
-      coordinator_.conclude(Verdict::of(error, kScheduler));
+        [&](net::ConnectionId from, const std::string& why) {
+          coordinator_.closed(from, why, monotonic_seconds());
+        });
+    if (const auto error = chore_ ? chore_->outcome(job_.cluster.progress_timeout) : std::nullopt) {
+      chore_.reset();
+      coordinator_.chore_done(*error, monotonic_seconds());
     }
   }
 
@@ -176,26 +147,71 @@ class Run final : Effects {
   }
   void close(net::ConnectionId connection) override { port_.close(connection); }
   void note(const std::string& line) override { log::info("{}", line); }
-  // A finished run keeps its record until another evaluation of it has finished too.
+  void warn(const std::string& line) override { log::warning("{}", line); }
+
+  // A finished run keeps its record until another evaluation of it has finished too, or until it
+  // starts on more epochs.
   void store_job(size_t lanes) override {
     lanes_ = lanes;
+    if (const std::optional<Path>& aside = output_.earlier().outgrown) {
+      rename_durably(output_.paths().model(), *aside);
+      log::info("going on for more epochs; the model so far is now {}", aside->string());
+    }
     if (!output_.earlier().was_finished()) output_.store_job(job_, lanes);
   }
   void store_summary(const Summary& summary) override {
     const bool replaces = output_.earlier().was_finished();
+    if (summary.verdict) forget_journal();
     if (replaces && !(summary.verdict && summary.verdict->finished())) return;
+    if (output_.earlier().outgrown && lanes_ == 0) return;
     summary.write(output_.paths().summary());
     if (replaces) output_.store_job(job_, lanes_);
   }
-  void commit(std::vector<checkpoint::Part> parts) override {
-    commit_.emplace(job_, output_.paths(), std::move(parts));
+  void store_journal(const Journal& journal) override {
+    try {
+      journal.write(output_.paths().journal());
+    } catch (const Error& error) {
+      forget_journal();
+      log::warning("{}; if the scheduler is lost now, the job returns to its last checkpoint",
+                   error.what());
+    }
+  }
+  void forget_journal() const {
+    std::error_code ignored;
+    std::filesystem::remove(output_.paths().journal(), ignored);
+  }
+
+  void commit_model(const std::string& staging, std::vector<checkpoint::Part> parts,
+                    checkpoint::StoredLedger ledger) override {
+    chore_ = std::make_unique<Chore>(
+        "writing the model", [=, job = job_, paths = output_.paths()](Pulse& pulse) {
+          ledger.write(paths.folder / staging / kLedgerFile);
+          checkpoint::commit_model(paths.folder / staging, paths.model(), job.layout,
+                                   job.scoring_yaml(), parts, pulse);
+          checkpoint::remove_unfinished(paths.folder, pulse);
+        });
+  }
+  void commit_checkpoint(const std::string& staging, checkpoint::Manifest manifest,
+                         std::set<std::string> damaged) override {
+    const Path folder = output_.paths().checkpoints() / staging;
+    const auto keep = static_cast<size_t>(job_.checkpoint.keep_last);
+    chore_ = std::make_unique<Chore>("writing a manifest", [=](Pulse& pulse) {
+      checkpoint::commit_checkpoint(folder, manifest, keep, damaged, pulse);
+    });
+  }
+  void remove_unfinished() override {
+    chore_ = std::make_unique<Chore>("removing files",
+                                     [folder = output_.paths().checkpoints()](Pulse& pulse) {
+                                       checkpoint::remove_unfinished(folder, pulse);
+                                     });
   }
 
   const Job& job_;
   const OutputFolder& output_;
   Switchboard& port_;
   Coordinator coordinator_;
-  std::optional<Commit> commit_;
+  std::unique_ptr<Chore> chore_;
+  bool is_stopping_ = false;
   size_t lanes_ = 0;
   double shown_at_ = 0;
   double logged_at_ = 0;
@@ -208,8 +224,7 @@ void print_result(const Summary& summary, const OutputPaths& paths) {
 // Counts `absent` down as nodes hear the verdict.
 Verdict run_job(const Job& job, const std::string& output_pattern,
                 const cluster::Environment& environment, Switchboard& port, size_t& absent) {
-  const std::string job_id = random_hex(8);
-  const OutputFolder output(OutputPaths::choose(output_pattern, job), job, job_id);
+  const OutputFolder output(OutputPaths::choose(output_pattern, job), job);
   const OutputPaths& paths = output.paths();
   const EarlierRun& earlier = output.earlier();
   if (earlier.finished && earlier.trained) {
@@ -221,7 +236,10 @@ Verdict run_job(const Job& job, const std::string& output_pattern,
   log::copy_to(paths.log(kScheduler));
   log::info("writing to {}", paths.folder.string());
   Run run(job, output,
-          {environment.workers, environment.servers, job_id, absolute(paths.folder), earlier},
+          {{environment.workers, environment.servers},
+           absolute(paths.folder),
+           earlier,
+           !environment.scheduler.is_local_socket()},
           port);
   const Coordinator& coordinator = run.to_the_end();
   absent = coordinator.absent();

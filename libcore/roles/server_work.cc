@@ -9,22 +9,17 @@ class ServerWork final : public Work {
   explicit ServerWork(Assignment& assignment) : shards_(assignment) {}
 
   wire::ReadyT prepare() override {
-    return {.host = shards_.address().host, .port = shards_.address().port, .serves = true};
+    wire::ReadyT ready;
+    shards_.describe(ready);
+    return ready;
   }
 
   wire::DoneT perform(const cluster::Message& task) override {
     wire::DoneT done;
-    if (const wire::ServeT* serve = task.AsServe()) {
-      shards_.set_up(*serve);
-    } else if (task.AsSave() != nullptr) {
-      shards_.save(done);
-    } else {
+    if (!shards_.perform(task, done))
       throw Error("the scheduler sent a task that is not for a pserver");
-    }
     return done;
   }
-
-  bool serve() override { return shards_.serve(); }
 
  private:
   ShardHost shards_;

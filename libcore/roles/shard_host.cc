@@ -8,7 +8,9 @@
 namespace flotilla::roles {
 namespace {
 
-constexpr double kServingSeconds = 0.01;
+constexpr double kIdleSeconds = 0.1;
+constexpr double kCountingSeconds = 0.01;
+constexpr std::chrono::microseconds kMoment{500};
 
 }  // namespace
 
@@ -19,68 +21,202 @@ ShardHost::ShardHost(Assignment& own)
       network_(own.environment.token, job_.cluster.trust_network, net::Network::Traffic::kTensors) {
   own.check_output();
   address_ = own.listen(network_, mailbox_, "-shards");
+  thread_ = std::thread([this] { run(); });
 }
 
 ShardHost::~ShardHost() {
+  is_stopping_ = true;
   mailbox_.letters().close();
+  thread_.join();
   network_.shut_down();
 }
 
-void ShardHost::set_up(const wire::ServeT& task) {
-  rank_ = task.rank;
-  const cluster::ShardMap map{task.servers, task.server_of_shard};
-  const size_t batch = job_.trainer.lane_batch(task.lanes) * (job_.strategy.sync ? task.lanes : 1);
-  mailbox_.set_max_payload_bytes(ps::max_request_payload_bytes(job_.layout, batch));
-  store_ = std::make_unique<table::Store>(
-      job_.layout,
-      table::Store::Options{map.shards_of(rank_), job_.optimizers,
-                            static_cast<uint64_t>(job_.trainer.seed), task.threads, Home::kShards},
-      backend::cpu_device());
-  load_part(own_, *store_, task.trained);
-  server_ = std::make_unique<ps::Server>(
-      *store_, ps::Server::Options{own_.job_id, task.lanes, job_.strategy.sync}, mailbox_.buffers(),
-      [this](net::ConnectionId to, net::Outgoing reply) {
-        for (const net::Bytes part : reply.payload) reply_bytes_ += part.size();
-        network_.send(to, std::move(reply));
-      });
-  count_rows();
+void ShardHost::describe(wire::ReadyT& ready) const {
+  ready.serves = true;
+  ready.host = address_.host;
+  ready.port = address_.port;
 }
 
-bool ShardHost::serve() {
-  if (!server_) return false;
-  const double end = monotonic_seconds() + kServingSeconds;
-  while (auto letter = mailbox_.letters().pop_within(kServingSeconds)) {
-    handle(std::move(*letter));
-    if (monotonic_seconds() > end) break;
+std::unique_lock<std::mutex> ShardHost::lock() {
+  ++waiting_;
+  std::unique_lock held(mutex_);
+  --waiting_;
+  return held;
+}
+
+ps::Keeper& ShardHost::keeper() {
+  if (!keeper_) throw Error("the scheduler asked for shards that are not here");
+  return *keeper_;
+}
+
+bool ShardHost::perform(const cluster::Message& task, wire::DoneT& done) {
+  const wire::SnapshotT* cut = task.AsSnapshot();
+  const wire::SaveT* save = task.AsSave();
+  if (task.AsHalt() != nullptr) {
+    const auto held = lock();
+    unreported_copies_.reset();
+    if (!keeper_) return true;
+    keeper_->halt();
+    done.shards = std::make_unique<wire::HoldingT>(keeper_->holding());
+  } else if (const wire::ServeT* set_up = task.AsServe()) {
+    serve(*set_up);
+  } else if (const wire::FetchT* last_pass = task.AsFetch()) {
+    fetch(*last_pass);
+    const auto held = lock();
+    done.shards = std::make_unique<wire::HoldingT>(keeper().holding());
+  } else if (cut != nullptr && cluster::unpack_set(cut->shards).any()) {
+    snapshot(*cut, done);
+    mailbox_.letters().push({.closed = "there is a snapshot to advance"});
+  } else if (save != nullptr && cluster::unpack_set(save->shards).any()) {
+    const auto held = lock();
+    done.saved.push_back(save_part(own_, keeper().store(), *save));
+    done.shards = std::make_unique<wire::HoldingT>(keeper().holding());
+    report({{"shard_request_bytes", request_bytes_}, {"shard_reply_bytes", reply_bytes_}}, done);
+  } else {
+    return false;
   }
   return true;
 }
 
+void ShardHost::serve(const wire::ServeT& task) {
+  std::unique_lock held = lock();
+  for (const auto& [connection, source] : std::exchange(sources_, {})) network_.close(connection);
+  if (task.origin != wire::Origin::Kept)
+    start_afresh(task, data::Ledger::unpack(task.ledger).lanes.size());
+  keeper().serve(own_.formation, task);
+  primaries_ = cluster::unpack_set(task.primaries);
+  count_rows();
+  held.unlock();
+  for (const auto& source : task.sources) {
+    const cluster::Peer peer = peer_of(*source->node);
+    network_.set_link_timeout(job_.cluster.silence_limit());
+    const net::ConnectionId connection =
+        cluster::dial(network_, peer, mailbox_, job_.cluster.silence_limit(), own_.pulse);
+    held = lock();
+    sources_[connection] = peer;
+    keeper().copy(connection, cluster::unpack_set(source->shards));
+    held.unlock();
+    // Had it closed before it was listed, nobody would have noticed.
+    if (network_.local_host(connection).empty())
+      throw cluster::PeerLost(peer, "lost", "the connection closed");
+  }
+  held = lock();
+  if (!task.sources.empty()) unreported_copies_ = own_.formation;
+}
+
+void ShardHost::start_afresh(const wire::ServeT& task, size_t lanes) {
+  if (keeper_ && keeper_->has_snapshot())
+    writer_->abandon("the job has returned to an earlier state");
+  keeper_.reset();
+  const size_t batch = job_.trainer.lane_batch(lanes) * (job_.strategy.sync ? lanes : 1);
+  mailbox_.set_max_payload_bytes(std::max(ps::max_request_payload_bytes(job_.layout, batch),
+                                          table::max_piece_bytes(job_.layout)));
+  const table::ShardSet shards = cluster::unpack_set(task.shards);
+  const ps::Keeper::Options options{
+      own_.job_id,
+      {shards, job_.optimizers, static_cast<uint64_t>(job_.trainer.seed), task.threads,
+       Home::kShards},
+      lanes,
+      job_.strategy.sync};
+  keeper_ = std::make_unique<ps::Keeper>(job_.layout, options, mailbox_.buffers(),
+                                         [this](net::ConnectionId to, net::Outgoing reply) {
+                                           for (const net::Bytes part : reply.payload)
+                                             reply_bytes_ += part.size();
+                                           network_.send(to, std::move(reply));
+                                         });
+  if (shards.none()) return;
+  if (task.origin != wire::Origin::Checkpoint)
+    return load_part(own_, keeper_->store(), task.origin);
+  table::PieceCodec codec(keeper_->store());
+  read_checkpoint(
+      own_, task.checkpoint,
+      [&](const checkpoint::PartFile& part) { return (part.shards & shards).any(); },
+      [&](const table::Piece& piece) { codec.absorb(piece, shards); });
+}
+
+void ShardHost::fetch(const wire::FetchT& task) {
+  std::unique_lock held = lock();
+  keeper().fetch(own_.formation, data::Ledger::unpack(task.ledger));
+  while (keeper().is_fetching()) {
+    if (const auto broken = keeper().broken_copy())
+      throw cluster::PeerLost(sources_[*broken], "lost", "a copy broke off");
+    held.unlock();
+    own_.pulse.check();
+    std::this_thread::sleep_for(kMoment);
+    held = lock();
+  }
+}
+
+void ShardHost::snapshot(const wire::SnapshotT& task, wire::DoneT& done) {
+  const auto held = lock();
+  done.shards = std::make_unique<wire::HoldingT>(keeper().holding());
+  keeper_->drop_snapshot();
+  writer_.reset();
+  writer_ = write_checkpoint(own_, task, keeper_->store().bytes());
+  if (!writer_) return;
+  keeper_->snapshot(
+      cluster::unpack_set(task.shards),
+      [this](std::span<const std::byte> piece) { writer_->add(piece); },
+      [this] { writer_->finish(); });
+}
+
+void ShardHost::run() {
+  name_thread("shards");
+  for (double pause = kIdleSeconds; !is_stopping_;) {
+    std::optional<net::Letter> letter = mailbox_.letters().pop_within(pause);
+    while (waiting_ > 0) std::this_thread::sleep_for(kMoment / 10);
+    const std::lock_guard held(mutex_);
+    try {
+      pause = work(std::move(letter));
+    } catch (const std::exception& error) {
+      if (writer_) writer_->abandon(error.what());
+      keeper_.reset();  // It may be half changed.
+      own_.pulse.busy = false;
+      own_.fail(error, true);
+    }
+  }
+}
+
+// Returns how long the next letter may be awaited.
+double ShardHost::work(std::optional<net::Letter> letter) {
+  if (!keeper_) {
+    if (letter && !letter->closed) network_.close(letter->from);
+    return kIdleSeconds;
+  }
+  if (letter) handle(std::move(*letter));
+  if (monotonic_seconds() > counted_at_ + kCountingSeconds) count_rows();
+  if (unreported_copies_ && keeper_->has_caught_up()) {
+    own_.tell(cluster::message(wire::CopiedT{.formation = *unreported_copies_}));
+    unreported_copies_.reset();
+  }
+  if (!keeper_->has_snapshot()) return kIdleSeconds;
+  if (!writer_->wants_more()) return std::chrono::duration<double>(kMoment).count();
+  keeper_->advance_snapshot();
+  return 0;
+}
+
 void ShardHost::handle(net::Letter letter) {
-  const std::lock_guard lock(mutex_);
   own_.pulse.busy = true;
   const net::ConnectionId from = letter.from;
   request_bytes_ += letter.payload ? letter.payload->size() : 0;
+  if (letter.closed && sources_.contains(from) && keeper_->copies_from(from)) {
+    own_.fail(cluster::PeerLost(sources_[from], "lost", *letter.closed));
+  }
   try {
-    server_->handle(std::move(letter));
+    keeper_->handle(std::move(letter));
   } catch (const net::BadMessage& error) {
     log::warning("dropped a connection: {}", error.what());
     network_.close(from);
   }
-  count_rows();
   own_.pulse.busy = false;
-  own_.pulse.beat();
-}
-
-void ShardHost::save(wire::DoneT& done) {
-  const std::lock_guard lock(mutex_);
-  if (!store_) throw Error("the scheduler asked for shards that were never set up");
-  done.saved.push_back(save_part(own_, *store_, rank_));
-  report({{"shard_request_bytes", request_bytes_}, {"shard_reply_bytes", reply_bytes_}}, done);
+  own_.pulse.tick();
 }
 
 void ShardHost::count_rows() {
-  own_.tally.update([&](wire::ProgressT& progress) { progress.table_rows = store_->row_count(); });
+  counted_at_ = monotonic_seconds();
+  own_.tally.update([&](wire::ProgressT& progress) {
+    progress.table_rows = keeper_->store().rows_in(primaries_);
+  });
 }
 
 }  // namespace flotilla::roles

@@ -1,29 +1,38 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
+#include <thread>
 
-#include "net/mailbox.h"
-#include "ps/server.h"
+#include "checkpoint/part_writer.h"
+#include "ps/keeper.h"
 #include "roles/work.h"
 
 namespace flotilla::roles {
 
-// Some shards, and the port at which they are pulled and pushed. A pserver is this, and a worker
-// has one where there are no pservers. One thread may serve while another calls the rest.
+// Some shards, and the port and the thread that serve them. A pserver is this, and a worker has one
+// where there are no pservers.
 class ShardHost {
  public:
   explicit ShardHost(Assignment& own);
   ~ShardHost();
 
-  const net::Address& address() const { return address_; }
-  void set_up(const wire::ServeT& task);
-  // Answers requests for a moment. False before `set_up`.
-  bool serve();
-  // It also reports the payloads' bytes so far.
-  void save(wire::DoneT& done);
+  void describe(wire::ReadyT& ready) const;
+  // Does its part of a task. False if it has none.
+  bool perform(const cluster::Message& task, wire::DoneT& done);
 
  private:
+  // The serving thread gives way to it.
+  std::unique_lock<std::mutex> lock();
+  ps::Keeper& keeper();
+  void serve(const wire::ServeT& task);
+  void start_afresh(const wire::ServeT& task, size_t lanes);
+  void fetch(const wire::FetchT& task);
+  void snapshot(const wire::SnapshotT& task, wire::DoneT& done);
+
+  void run();
+  double work(std::optional<net::Letter> letter);
   void handle(net::Letter letter);
   void count_rows();
 
@@ -32,12 +41,19 @@ class ShardHost {
   net::Mailbox mailbox_;
   net::Network network_;
   net::Address address_;
-  size_t rank_ = 0;
-  std::mutex mutex_;  // Guards the store, once it is being served.
-  std::unique_ptr<table::Store> store_;
-  std::unique_ptr<ps::Server> server_;
+  std::atomic<int> waiting_{0};
+  std::atomic<bool> is_stopping_{false};
+
+  std::mutex mutex_;  // Guards all below.
+  std::unique_ptr<checkpoint::PartWriter> writer_;
+  std::unique_ptr<ps::Keeper> keeper_;
+  table::ShardSet primaries_;
+  std::map<net::ConnectionId, cluster::Peer> sources_;
+  std::optional<uint64_t> unreported_copies_;  // Their formation.
+  double counted_at_ = 0;
   uint64_t request_bytes_ = 0;
   uint64_t reply_bytes_ = 0;
+  std::thread thread_;
 };
 
 }  // namespace flotilla::roles

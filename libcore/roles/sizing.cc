@@ -54,12 +54,12 @@ class Estimate {
     const double rows = share * lanes * row_bytes_;
     const double dense = dense_share_ * sharded_.weights;
     const double dense_pushes = dense * (sync_ ? all_subtrees_ : lanes);
-    const double held = share * table_bytes_ + dense_share_ * sharded_.with_state;
-    const double passing = 2 * (ids + rows) + dense_pushes + (sync_ ? 0 : dense);
+    const double held = copies_ * (share * table_bytes_ + dense_share_ * sharded_.with_state);
+    const double passing = copies_ * (2 * (ids + rows) + dense_pushes) + (sync_ ? 0 : dense);
     const double threads = job_.trainer.thread_num.value_or(1);
     return {.memory = held + passing + threads * kStoreThreadBytes + kSavingBytes,
             .sent = rows + dense * (sync_ ? ranks_ : lanes),
-            .received = 2 * ids + rows + dense_pushes};
+            .received = copies_ * (2 * ids + rows + dense_pushes)};
   }
 
   Needs server() const {
@@ -70,8 +70,8 @@ class Estimate {
 
   Needs worker() const {
     Needs needs{.memory = kProgramBytes + kProductBytes + compute_bytes() + data_bytes(),
-                .sent = own_lanes_ * (2 * id_bytes_ + row_bytes_) +
-                        sharded_.weights * (sync_ ? own_subtrees_ : own_lanes_),
+                .sent = copies_ * (own_lanes_ * (2 * id_bytes_ + row_bytes_) +
+                                   sharded_.weights * (sync_ ? own_subtrees_ : own_lanes_)),
                 .received = own_lanes_ * row_bytes_ + sharded_.weights * (sync_ ? 1 : own_lanes_)};
     if (size_.servers == 0 && job_.layout.has_any(Home::kShards)) {
       const Needs shards = host();
@@ -177,6 +177,7 @@ class Estimate {
   double id_bytes_ = 0;  // Of a batch, as is the next.
   double row_bytes_ = 0;
   double table_bytes_ = 0;
+  const double copies_ = std::min<double>(job_.cluster.replication_factor, hosts_);
   DenseBytes sharded_;
   DenseBytes replicated_;
 };

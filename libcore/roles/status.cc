@@ -13,18 +13,24 @@ namespace {
 
 constexpr double kPatienceSeconds = 3;
 
-cluster::Message ask(const net::Address& address, const std::string& token) {
+// The first answer that is not a heartbeat.
+cluster::Message ask(const cluster::Variables& variables, cluster::Message question) {
+  const net::Address address = variables.scheduler();
   net::Mailbox mailbox(cluster::kMaxControlBytes, 0);
-  net::Network network(token);
+  net::Network network(variables.token());
   try {
     const net::ConnectionId connection = network.connect(address, mailbox, kPatienceSeconds);
-    network.send(connection, cluster::encode(cluster::message(wire::StatusRequestT())));
-    const auto letter = mailbox.letters().pop_within(kPatienceSeconds);
-    if (!letter) throw Error("it does not answer");
-    if (letter->closed) throw Error("{}", *letter->closed);
-    cluster::Message answer = cluster::decode(letter->header->span());
-    if (answer.AsStatus() == nullptr) throw Error("its answer is no status");
-    return answer;
+    const wire::Body expected =
+        question.AsDrain() != nullptr ? wire::Body::Stop : wire::Body::Status;
+    network.send(connection, cluster::encode(std::move(question)));
+    while (true) {
+      const auto letter = mailbox.letters().pop_within(kPatienceSeconds);
+      if (!letter) throw Error("it does not answer");
+      if (letter->closed) throw Error("{}", *letter->closed);
+      cluster::Message answer = cluster::decode(letter->header->span());
+      if (answer.type == expected) return answer;
+      if (answer.AsEcho() == nullptr) throw Error("its answer is of the wrong kind");
+    }
   } catch (const InputError& error) {
     throw InputError("cannot ask the scheduler at {}: {}", address.text(), error.what());
   } catch (const Error& error) {
@@ -46,6 +52,7 @@ std::string as_json_text(const wire::StatusT& status) {
                      {"pid", node->pid},
                      {"address", node->address},
                      {"lanes", lanes},
+                     {"shards", node->shards},
                      {"threads", node->threads},
                      {"device", node->device},
                      {"examples", node->examples},
@@ -60,6 +67,9 @@ std::string as_json_text(const wire::StatusT& status) {
                   {"loss", status.loss},
                   {"examples_per_second", status.examples_per_second},
                   {"seconds_left", status.seconds_left},
+                  {"recoveries", status.recoveries},
+                  {"checkpoint", status.checkpoint},
+                  {"copying", status.is_copying},
                   {"nodes", nodes}};
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
@@ -67,7 +77,8 @@ std::string as_json_text(const wire::StatusT& status) {
 std::string describe_work(const wire::NodeStatusT& node) {
   if (node.threads == 0) return "";
   if (node.role == wire::Role::Server) {
-    return fmt::format("{} at {}", counted(node.table_rows, "table row"), node.address);
+    return fmt::format("{} and {} at {}", counted(node.shards, "shard"),
+                       counted(node.table_rows, "table row"), node.address);
   }
   return fmt::format("{} on {}, {}", counted(node.end_lane - node.first_lane, "lane"), node.device,
                      counted(node.examples, "example"));
@@ -77,6 +88,8 @@ std::string as_table(const wire::StatusT& status) {
   std::string text = status.state;
   if (!status.waiting_for.empty()) text += ": waiting for " + status.waiting_for;
   if (status.steps > 0) text += ": " + progress_line(status);
+  if (status.is_copying) text += "; shards are being copied";
+  if (!status.checkpoint.empty()) text += "; last checkpoint " + status.checkpoint;
   text = printable(text) + "\n";
 
   std::vector<std::vector<std::string>> rows{{"NODE", "STATE", "HOST", "PID", "HEARD", "WORK"}};
@@ -102,8 +115,15 @@ std::string as_table(const wire::StatusT& status) {
 }  // namespace
 
 void status(const cluster::Variables& variables, bool as_json) {
-  const cluster::Message answer = ask(variables.scheduler(), variables.token());
+  const cluster::Message answer = ask(variables, cluster::message(wire::StatusRequestT()));
   print(as_json ? as_json_text(*answer.AsStatus()) : as_table(*answer.AsStatus()));
+}
+
+Verdict drain(const cluster::Variables& variables, const std::string& node) {
+  if (node.empty()) throw InputError("name the node to drain, as `ms-sched status` lists it");
+  const cluster::Message answer = ask(variables, cluster::message(wire::DrainT{.name = node}));
+  const wire::StopT& stop = *answer.AsStop();
+  return {stop.outcome, stop.message.empty() ? "the job is finished" : stop.message};
 }
 
 }  // namespace flotilla::roles

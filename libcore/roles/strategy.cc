@@ -20,7 +20,6 @@ void reserve_algorithms(config::Section& s) {
   s.reserve("pipeline", false, "Cut the model into stages.");
   s.reserve("pipeline_micro_batch", int64_t{1}, "Micro-batches in each batch.");
   s.reserve("sync_batch_norm", false, "Batch statistics over all workers.");
-  s.reserve("elastic", false, "Let workers come and go.");
   s.reserve("auto", false, "Choose the strategy.");
 }
 
@@ -61,6 +60,11 @@ void Strategy::declare(config::Section& section) {
   section.add("enable_ps", enable_ps, "MindSpore's way to say `mode: ps`.").keeps_model();
   section.add("sync", sync, "Update once a step, from all lanes. Alone, it turns `async` off.");
   section.add("async", async, "Apply each lane's gradient as it arrives.").keeps_model();
+  section
+      .add(
+          "elastic", elastic,
+          "Let workers and pservers [join and leave](recovery.md#elastic-jobs) while the job runs.")
+      .keeps_model();
   allreduce.declare(section);
   reserve_algorithms(section);
   reserve_execution(section);

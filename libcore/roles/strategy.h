@@ -21,6 +21,7 @@ struct Strategy {
   bool enable_ps = false;
   bool sync = false;
   bool async = true;
+  bool elastic = false;
   collective::Options allreduce;
 };
 

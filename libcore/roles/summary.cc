@@ -32,7 +32,9 @@ Summary from_json(const Json& json) {
                   .bad_evaluation_rows = eval.at("bad_rows"),
                   .examples_per_second = json.at("examples_per_second"),
                   .evaluation = {eval.at("examples")},
-                  .table_rows = json.at("table_rows")};
+                  .table_rows = json.at("table_rows"),
+                  .recoveries = json.at("recoveries"),
+                  .steps_redone = json.at("steps_redone")};
   summary.bad_training_rows -= summary.bad_evaluation_rows;
   for (const auto& [name, figure] : kFigures) {
     if (!eval.at(name).is_null()) summary.evaluation.*figure = eval.at(name).get<double>();
@@ -57,12 +59,12 @@ std::string DataSize::describe() const {
   return fmt::format("{} of {}", counted(files, "file"), counted(bytes, "byte"));
 }
 
-void Summary::check_trained_on(DataSize now) const {
-  if (now == training_data) return;
+void DataSize::check_same_as(DataSize trained) const {
+  if (*this == trained) return;
   throw InputError(
       "data.train is {}, but the model in the output folder was trained on {}; choose another "
       "--output, or restore the data and skip its bad rows with data.max_bad_rows",
-      now.describe(), training_data.describe());
+      describe(), trained.describe());
 }
 
 std::optional<Summary> Summary::read(const Path& file) {
@@ -104,8 +106,8 @@ void Summary::write(const Path& file) const {
                {"examples_per_second", examples_per_second},
                {"eval", eval},
                {"table_rows", table_rows},
-               {"recoveries", 0},
-               {"steps_redone", 0},
+               {"recoveries", recoveries},
+               {"steps_redone", steps_redone},
                {"model_digest", model_digest.empty() ? Json() : Json(model_digest)},
                {"device", on_gpus ? "cuda" : "cpu"},
                {"counters", counters}});
@@ -119,6 +121,10 @@ std::string Summary::text() const {
   if (const uint64_t bad = bad_training_rows + bad_evaluation_rows; bad > 0) {
     text += fmt::format("skipped    {}; the logs in the output folder name the first\n",
                         counted(bad, "bad row"));
+  }
+  if (recoveries > 0) {
+    text += fmt::format("recovered  {}, with {} redone\n", counted(recoveries, "time"),
+                        counted(steps_redone, "step"));
   }
   if (evaluation.examples > 0) {
     text += "evaluated  " + counted(evaluation.examples, "example");

@@ -21,6 +21,8 @@ struct DataSize {
   static DataSize of(std::span<const uint64_t> file_bytes);
   // "2 files of 1,024 bytes"
   std::string describe() const;
+  // Throws InputError unless the training data is still what the output folder was trained on.
+  void check_same_as(DataSize trained) const;
   bool operator==(const DataSize&) const = default;
 
   uint64_t files = 0;
@@ -28,9 +30,6 @@ struct DataSize {
 };
 
 struct Summary {
-  // Throws InputError if the model was trained on other data.
-  void check_trained_on(DataSize now) const;
-
   // Unset if there is no such file.
   static std::optional<Summary> read(const Path& file);
   void write(const Path& file) const;
@@ -48,6 +47,8 @@ struct Summary {
   double examples_per_second = 0;
   train::Evaluation evaluation;
   uint64_t table_rows = 0;
+  uint64_t recoveries = 0;
+  uint64_t steps_redone = 0;
   std::string model_digest;  // Empty until the model is saved.
   bool on_gpus = false;
   std::map<std::string, Counters> counters;  // By node.

@@ -10,8 +10,7 @@ namespace {
 std::vector<cluster::Peer> peers_of(const std::vector<std::unique_ptr<wire::EndpointT>>& nodes) {
   std::vector<cluster::Peer> peers;
   peers.reserve(nodes.size());
-  for (const auto& node : nodes)
-    peers.push_back({node->name, {node->host, node->port}, node->number});
+  for (const auto& node : nodes) peers.push_back(peer_of(*node));
   return peers;
 }
 
@@ -19,7 +18,7 @@ std::vector<cluster::Peer> peers_of(const std::vector<std::unique_ptr<wire::Endp
 
 bool keeps_all_on_gpu(const Assignment& own, const WorkerDevice& device) {
   return !device.gpus().empty() && own.environment.workers == 1 && own.environment.servers == 0 &&
-         !own.job.trainer.host_tables;
+         !own.job.trainer.host_tables && !own.job.strategy.elastic;
 }
 
 void configure_nccl(const Assignment& own, bool shares_gpus) {
@@ -35,41 +34,59 @@ void configure_nccl(const Assignment& own, bool shares_gpus) {
   backend::set_nccl_defaults(interface.name, interface.is_loopback, shares_gpus);
 }
 
-Trainer::Trainer(Assignment& own, const WorkerDevice& device, collective::Mesh* mesh,
-                 const wire::StartT& start)
+Trainer::Trainer(Assignment& own, const WorkerDevice& device, size_t gpu)
     : own_(own),
       job_(own.job),
-      rank_(start.rank),
-      part_(start.servers.size()),
+      choice_(device),
+      gpu_(gpu),
       layout_(job_.layout),
-      device_(device.open(start.gpu)),
-      workplace_{.graph = *job_.graph,
-                 .layout = layout_,
-                 .device = *device_,
-                 .pulse = own.pulse,
-                 .tally = own.tally,
-                 .lanes = start.lanes,
-                 .own_lanes = {start.first_lane, start.end_lane},
-                 .threads = start.threads,
-                 .synchronous = job_.strategy.sync,
-                 .on_fault = own.fail} {
-  if (keeps_all_on_gpu(own, device)) {
-    for (Parameter& parameter : layout_.parameters) parameter.home = Home::kWorkers;
-  }
+      device_(device.open(gpu)) {
+  if (!keeps_all_on_gpu(own, device)) return;
+  for (Parameter& parameter : layout_.parameters) parameter.home = Home::kWorkers;
+}
+
+void Trainer::start(const wire::StartT& start, collective::Mesh* mesh) {
+  const data::Ledger ledger = data::Ledger::unpack(start.ledger);
   if (layout_.has_any(Home::kShards)) connect_to_shards(start);
-  if (layout_.has_any(Home::kWorkers)) make_replica(device, start);
-  if (replica_ && start.ranks.size() > 1) join_ranks(device, mesh, start);
-  workplace_.client = client_.get();
-  workplace_.replica = replica_.get();
-  workplace_.reducer = reducer_.get();
+  if (layout_.has_any(Home::kWorkers)) {
+    const bool is_kept = start.origin == wire::Origin::Kept;
+    if (!replica_ || !is_kept) make_replica(start);
+    if (!is_kept && start.rank == start.root) load_replica(start);
+    if (start.ranks.size() > 1) join_ranks(mesh, start);
+    if (reducer_ && start.shares) share_replica(start, ledger);
+    replica_->adopt(ledger);
+    replica_formation_ = own_.formation;
+  }
+  workplace_ = std::make_unique<train::Workplace>(
+      train::Workplace{.graph = *job_.graph,
+                       .layout = layout_,
+                       .device = *device_,
+                       .pulse = own_.pulse,
+                       .tally = own_.tally,
+                       .client = client_.get(),
+                       .replica = replica_.get(),
+                       .reducer = reducer_.get(),
+                       .lanes = ledger.lanes.size(),
+                       .own_lanes = {start.first_lane, start.end_lane},
+                       .threads = start.threads,
+                       .synchronous = job_.strategy.sync,
+                       .on_fault = [this](const std::exception& error) { own_.fail(error); }});
+}
+
+void Trainer::halt() {
+  count_ties(past_);
+  workplace_.reset();
+  reducer_.reset();
+  nccl_.reset();
+  client_.reset();
 }
 
 void Trainer::connect_to_shards(const wire::StartT& start) {
   client_ = std::make_unique<ps::Client>(
       layout_,
       ps::Client::Options{.servers = peers_of(start.servers),
-                          .shards = {start.servers.size(), start.server_of_shard},
-                          .job_id = own_.job_id,
+                          .shards = cluster::ShardMap(cluster::unpack_sets(start.shards)),
+                          .formation_id = own_.formation_id(),
                           .token = own_.environment.token,
                           .connect_seconds = job_.cluster.silence_limit()},
       own_.pulse);
@@ -82,53 +99,98 @@ table::Store Trainer::make_store() const {
           backend::cpu_device()};
 }
 
-void Trainer::make_replica(const WorkerDevice& device, const wire::StartT& start) {
-  train::Replica::Options options{
-      job_.optimizers, start.ranks.size() > 1 && !job_.strategy.allreduce.updates_after_backward};
+void Trainer::make_replica(const wire::StartT& start) {
+  replica_formation_ = 0;
+  replica_.reset();
+  const bool may_reduce = start.ranks.size() > 1 || job_.strategy.elastic;
+  train::Replica::Options options{job_.optimizers,
+                                  may_reduce && !job_.strategy.allreduce.updates_after_backward};
   if (layout_.has_tables(Home::kWorkers)) {
     std::vector<size_t> state_sizes;
     state_sizes.reserve(job_.optimizers.size());
     for (const optim::Optimizer& each : job_.optimizers) state_sizes.push_back(each.state_size());
-    options.tables = device.plugin().make_tables(*device_, layout_, state_sizes,
-                                                 static_cast<uint64_t>(job_.trainer.seed));
+    options.tables = choice_.plugin().make_tables(*device_, layout_, state_sizes,
+                                                  static_cast<uint64_t>(job_.trainer.seed));
   }
   replica_ = std::make_unique<train::Replica>(layout_, *device_, std::move(options));
-  if (rank_ != 0) return;
+}
+
+void Trainer::load_replica(const wire::StartT& start) {
   own_.check_output();
+  if (start.origin == wire::Origin::Checkpoint) {
+    const auto is_wanted = [&](const checkpoint::PartFile& part) {
+      return part.has_blocks || (part.has_rows && replica_->tables() != nullptr);
+    };
+    return read_checkpoint(own_, start.checkpoint, is_wanted,
+                           [&](const table::Piece& piece) { replica_->absorb(piece); });
+  }
   table::Store store = make_store();
-  load_part(own_, store, start.trained);
+  load_part(own_, store, start.origin);
   replica_->read_from(store, own_.pulse);
 }
 
-void Trainer::join_ranks(const WorkerDevice& device, collective::Mesh* mesh,
-                         const wire::StartT& start) {
+void Trainer::join_ranks(collective::Mesh* mesh, const wire::StartT& start) {
   backend::Fabric* fabric = mesh;
   if (mesh != nullptr) {
-    mesh->set_ranks(peers_of(start.ranks), rank_, start.lanes);
+    mesh->set_ranks(peers_of(start.ranks), start.rank,
+                    data::Ledger::unpack(start.ledger).lanes.size());
   } else {
-    log::info("joining the other workers through NCCL, as rank {} of {}", rank_,
+    log::info("joining the other workers through NCCL, as rank {} of {}", start.rank,
               start.ranks.size());
-    nccl_ = device.plugin().make_nccl(
-        *device_, {rank_, start.nccl_ids, job_.cluster.node_timeout, job_.cluster.join_timeout},
+    nccl_ = choice_.plugin().make_nccl(
+        *device_,
+        {start.rank, start.nccl_ids, job_.cluster.node_timeout, job_.cluster.join_timeout},
         own_.pulse);
     fabric = nccl_.get();
   }
-  reducer_ = std::make_unique<collective::Reducer>(layout_, job_.strategy.allreduce, *fabric,
-                                                   *device_, rank_, start.ranks.size(), own_.pulse);
-  reducer_->broadcast(replica_->weights());
+  reducer_ =
+      std::make_unique<collective::Reducer>(layout_, job_.strategy.allreduce, *fabric, *device_,
+                                            start.rank, start.ranks.size(), own_.pulse);
 }
 
-std::unique_ptr<wire::SavedPartT> Trainer::save() {
-  if (!replica_ || rank_ != 0) return nullptr;
+// A CPU that has these very values loses nothing if the broadcast breaks off.
+void Trainer::share_replica(const wire::StartT& start, const data::Ledger& ledger) {
+  if (start.rank != start.root && !(device_->is_host() && replica_->ledger().agrees_with(ledger))) {
+    replica_formation_ = 0;
+  }
+  const bool has_state = ledger.updates > 0 || start.origin == wire::Origin::Kept;
+  const std::vector<float*> planes = replica_->planes();
+  for (float* plane : std::span(planes).first(has_state ? planes.size() : 1))
+    reducer_->broadcast(plane, start.root);
+}
+
+std::unique_ptr<wire::HoldingT> Trainer::holding() const {
+  if (replica_formation_ == 0) return nullptr;
+  return std::make_unique<wire::HoldingT>(
+      wire::HoldingT{.formation = replica_formation_, .ledger = replica_->ledger().pack()});
+}
+
+// A replica has no sweep, so training waits until all of it is queued for the disk.
+void Trainer::snapshot(const wire::SnapshotT& task) {
+  const uint64_t floats = layout_.dense_size * replica_->planes().size();
+  writer_.reset();
+  writer_ = write_checkpoint(own_, task, floats * sizeof(float));
+  if (!writer_) return;
+  replica_->give_pieces([&](std::span<const std::byte> piece) { writer_->add(piece); }, own_.pulse);
+  writer_->finish();
+}
+
+std::unique_ptr<wire::SavedPartT> Trainer::save(const wire::SaveT& task) {
   table::Store store = make_store();
   replica_->write_to(store, own_.pulse);
-  return save_part(own_, store, part_);
+  return save_part(own_, store, task);
 }
 
-Counters Trainer::counters() const {
+void Trainer::count_ties(Counters& sums) const {
   Counters counters;
   if (client_) client_->count(counters);
   if (reducer_) reducer_->count(counters);
+  for (const auto& [name, value] : counters) sums[name] += value;
+}
+
+Counters Trainer::counters() const {
+  Counters counters = past_;
+  count_ties(counters);
   if (replica_) replica_->count(counters);
   return counters;
 }

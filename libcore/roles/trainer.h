@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "checkpoint/part_writer.h"
 #include "collective/mesh.h"
 #include "roles/work.h"
 #include "roles/worker_device.h"
@@ -9,42 +10,57 @@
 
 namespace flotilla::roles {
 
-// Whether the one worker of a cluster with no pservers keeps every parameter on its GPU.
+// Whether the one worker of a fixed cluster with no pservers keeps every parameter on its GPU.
 bool keeps_all_on_gpu(const Assignment& own, const WorkerDevice& device);
 
 // Sets the variables that NCCL reads, before its first use. Throws InputError if it would listen
 // unprotected.
 void configure_nccl(const Assignment& own, bool shares_gpus);
 
-// A worker that has lanes: its device, its replica, and its ties to shards and to other workers.
+// A worker that has had lanes: its device and its replica, which last, and for each formation its
+// ties to shards and to other workers.
 class Trainer {
  public:
-  // Returns once the replica has its first weights. `mesh` is null on a GPU and on a lone worker.
-  Trainer(Assignment& own, const WorkerDevice& device, collective::Mesh* mesh,
-          const wire::StartT& start);
+  Trainer(Assignment& own, const WorkerDevice& device, size_t gpu);
 
-  const train::Workplace& workplace() const { return workplace_; }
-  // The part of the model that lives on workers. Null unless this is the rank that saves it.
-  std::unique_ptr<wire::SavedPartT> save();
+  // Returns once the replica is up to date. `mesh` is null on a GPU and on a lone worker.
+  void start(const wire::StartT& start, collective::Mesh* mesh);
+  // Cuts the ties, which nothing may still be using.
+  void halt();
+  const train::Workplace& workplace() const { return *workplace_; }
+  size_t gpu() const { return gpu_; }
+
+  // These three are of the replica. The first is null if there is none that is whole.
+  std::unique_ptr<wire::HoldingT> holding() const;
+  void snapshot(const wire::SnapshotT& task);
+  std::unique_ptr<wire::SavedPartT> save(const wire::SaveT& task);
+  // Over all formations.
   Counters counters() const;
 
  private:
   void connect_to_shards(const wire::StartT& start);
-  void make_replica(const WorkerDevice& device, const wire::StartT& start);
-  void join_ranks(const WorkerDevice& device, collective::Mesh* mesh, const wire::StartT& start);
+  void make_replica(const wire::StartT& start);
+  void load_replica(const wire::StartT& start);
+  void join_ranks(collective::Mesh* mesh, const wire::StartT& start);
+  void share_replica(const wire::StartT& start, const data::Ledger& ledger);
   table::Store make_store() const;
+  void count_ties(Counters& sums) const;
 
   Assignment& own_;
   const Job& job_;
-  const size_t rank_;
-  const size_t part_;
+  const WorkerDevice& choice_;
+  const size_t gpu_;
   Layout layout_;
   std::unique_ptr<backend::Device> device_;
-  std::unique_ptr<ps::Client> client_;
   std::unique_ptr<train::Replica> replica_;
+  uint64_t replica_formation_ = 0;  // 0 while it is not whole.
+  std::unique_ptr<checkpoint::PartWriter> writer_;
+  Counters past_;
+
+  std::unique_ptr<ps::Client> client_;
   std::unique_ptr<backend::Fabric> nccl_;
   std::unique_ptr<collective::Reducer> reducer_;
-  train::Workplace workplace_;
+  std::unique_ptr<train::Workplace> workplace_;
 };
 
 }  // namespace flotilla::roles

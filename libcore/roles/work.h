@@ -9,9 +9,10 @@
 #include "base/pulse.h"
 #include "cluster/control.h"
 #include "cluster/environment.h"
-#include "net/network.h"
+#include "cluster/peer.h"
 #include "roles/job.h"
 #include "roles/output_folder.h"
+#include "train/gate.h"
 #include "train/tally.h"
 
 namespace flotilla::roles {
@@ -23,27 +24,31 @@ struct Assignment {
   net::Address listen(net::Network& network, net::Receiver& receiver, const char* suffix) const;
   // Throws InputError unless this node can write its part of the model.
   void check_output() const;
+  // Tells the scheduler, from any thread. If `is_final`, no later formation can mend it.
+  void fail(const std::exception& error, bool is_final = false) const;
+  std::string formation_id() const { return cluster::formation_id(job_id, formation); }
 
   Job job;
   std::string job_id;
   cluster::Environment environment;
   std::string local_host;  // This host's address on the way to the scheduler.
   OutputPaths output;
-  std::function<void(const std::exception&)> fail;  // Ends the job, from any thread.
+  std::function<void(cluster::Message)> tell;  // The scheduler, if it is there. From any thread.
+  std::atomic<uint64_t> formation{0};          // The one whose tasks are being performed.
   Pulse pulse;
   train::Tally tally;
+  train::Gate gate;
 };
 
-// One thread makes it and calls it. An exception ends the job.
+// One thread makes it and calls it. After an exception it gets no task until the next Halt.
 class Work {
  public:
   virtual ~Work() = default;
   virtual wire::ReadyT prepare() = 0;
   virtual wire::DoneT perform(const cluster::Message& task) = 0;
-  // Spends a moment on what it does between tasks. False if there is no such thing.
-  virtual bool serve() { return false; }
 };
 
+cluster::Peer peer_of(const wire::EndpointT& node);
 void report(const Counters& counters, wire::DoneT& done);
 
 std::unique_ptr<Work> make_server_work(Assignment& assignment);

@@ -1,7 +1,4 @@
 // A worker: it counts rows, trains its lanes and evaluates them. With no pservers it hosts shards.
-#include <thread>
-
-#include "base/host.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "roles/job_files.h"
@@ -19,11 +16,6 @@ class WorkerWork final : public Work {
   explicit WorkerWork(Assignment& assignment)
       : own_(assignment), job_(assignment.job), files_(job_.data), device_(job_.trainer, true) {}
 
-  ~WorkerWork() override {
-    own_.pulse.cancel();
-    if (serving_.joinable()) serving_.join();
-  }
-
   wire::ReadyT prepare() override {
     wire::ReadyT ready{.train_files = static_cast<uint32_t>(files_.train_files),
                        .gpus = device_.gpus(),
@@ -34,69 +26,76 @@ class WorkerWork final : public Work {
     if (environment.servers == 0 && job_.layout.has_any(Home::kShards) &&
         !keeps_all_on_gpu(own_, device_)) {
       shards_ = std::make_unique<ShardHost>(own_);
-      ready.serves = true;
-      ready.host = shards_->address().host;
-      ready.port = shards_->address().port;
-    }
-    if (environment.workers > 1 && job_.layout.has_any(Home::kWorkers) && ready.gpus.empty()) {
-      open_mesh(ready);
+      shards_->describe(ready);
     }
     return ready;
   }
 
   wire::DoneT perform(const cluster::Message& task) override {
     wire::DoneT done;
-    if (const wire::ServeT* serve = task.AsServe(); serve != nullptr && shards_) {
-      start_serving(*serve);
-    } else if (const wire::CountT* count = task.AsCount()) {
+    if (task.AsHalt() != nullptr) halt(done);
+    if ((shards_ && shards_->perform(task, done)) || task.AsHalt() != nullptr) return done;
+    if (const wire::CountT* count = task.AsCount()) {
       if (count->uses_nccl) configure_nccl(own_, count->shares_gpus);
       while (done.nccl_ids.size() < count->nccl_ids)
         done.nccl_ids.push_back(device_.plugin().make_nccl_id());
       for (const uint32_t file : count->files) done.files.push_back(count_file(file));
-    } else if (const wire::StartT* start = task.AsStart()) {
-      train(*start);
-      if (trainer_) report(trainer_->counters(), done);
-    } else if (task.AsSave() != nullptr) {
-      if (shards_) shards_->save(done);
-      if (auto part = trainer_ ? trainer_->save() : nullptr) done.saved.push_back(std::move(part));
-    } else if (task.AsEvaluate() != nullptr && plan_) {
-      if (trainer_) done.metrics = std::make_unique<wire::MetricsT>(evaluate().pack());
+    } else if (const wire::StartT* first = task.AsStart()) {
+      start(*first);
+    } else if (task.AsTrain() != nullptr && pass_) {
+      if (!loop_) loop_ = std::make_unique<train::Loop>(trainer_->workplace(), *pass_);
+      loop_->run();
+      report(trainer_->counters(), done);
+    } else if (const wire::SnapshotT* cut = task.AsSnapshot(); cut != nullptr && has_replica()) {
+      trainer_->snapshot(*cut);
+      done.replica = trainer_->holding();
+    } else if (const wire::SaveT* save = task.AsSave(); save != nullptr && has_replica()) {
+      loop_.reset();
+      done.saved.push_back(trainer_->save(*save));
+      done.replica = trainer_->holding();
+    } else if (const wire::EvaluateT* last = task.AsEvaluate(); last != nullptr && pass_) {
+      done.metrics = std::make_unique<wire::MetricsT>(evaluate(last->step).pack());
     } else {
-      throw Error("the scheduler sent a task that is not for a worker");
+      throw Error("the scheduler sent a task that is not for this worker");
     }
     return done;
   }
 
  private:
-  void open_mesh(wire::ReadyT& ready) {
+  bool has_replica() const { return trainer_ && trainer_->holding(); }
+
+  void halt(wire::DoneT& done) {
+    loop_.reset();
+    pass_.reset();
+    if (trainer_) {
+      trainer_->halt();
+      done.replica = trainer_->holding();
+      if (!device_.gpus().empty()) done.gpu = static_cast<int32_t>(trainer_->gpu());
+    }
+    const bool may_have_peers = own_.environment.workers > 1 || job_.strategy.elastic;
+    if (!may_have_peers || !job_.layout.has_any(Home::kWorkers) || !device_.gpus().empty()) return;
+    // A node that joins again is halted twice, and the scheduler may take either answer.
+    if (std::exchange(mesh_formation_, own_.formation) != own_.formation) open_mesh();
+    done.mesh_host = mesh_address_.host;
+    done.mesh_port = mesh_address_.port;
+  }
+
+  void open_mesh() {
+    mesh_.reset();
     // A rank's lanes make at most two subtrees of each size.
     const uint64_t most_terms = 2 * std::bit_width(train::kMaxLanes);
     const collective::Mesh::Options options{
-        own_.job_id, own_.environment.token, job_.cluster.trust_network,
-        job_.cluster.silence_limit(), most_terms * (job_.layout.dense_size + 2) * sizeof(float)};
+        own_.formation_id(), own_.environment.token, job_.cluster.trust_network,
+        job_.cluster.silence_limit(), most_terms * (job_.layout.dense_size + 16) * sizeof(float)};
     mesh_ = std::make_unique<collective::Mesh>(
         options, own_.pulse, [&](net::Network& network, net::Receiver& receiver) {
-          const net::Address address = own_.listen(network, receiver, "-mesh");
-          ready.host = address.host;
-          ready.mesh_port = address.port;
+          mesh_address_ = own_.listen(network, receiver, "-mesh");
         });
-  }
-
-  void start_serving(const wire::ServeT& task) {
-    shards_->set_up(task);
-    serving_ = std::thread([this] {
-      name_thread("shards");
-      try {
-        while (shards_->serve()) own_.pulse.check();
-      } catch (const std::exception& error) {
-        own_.fail(error);
-      }
-    });
   }
 
   std::unique_ptr<wire::FileCountT> count_file(uint32_t number) {
     data::DataFile& file = files_.all.at(number);
-    data::count_rows(file, job_.data, own_.pulse);
+    if (!plan_) data::count_rows(file, job_.data, own_.pulse);
     wire::FileCountT count{.file = number, .rows = file.rows};
     for (const data::Mark mark : file.marks)
       count.marks.insert(count.marks.end(), {mark.offset, mark.line});
@@ -114,33 +113,46 @@ class WorkerWork final : public Work {
     }
   }
 
-  void train(const wire::StartT& start) {
-    take_counts(start);
-    plan_ = std::make_unique<Plan>(job_, start.lanes, files_.rows());
-    const size_t lanes = start.end_lane - start.first_lane;
-    if (lanes == 0) return log::info("the job has too few lanes for this worker, so it stays idle");
-    trainer_ = std::make_unique<Trainer>(own_, device_, mesh_.get(), start);
-    if (start.trained) return;
-    if (!own_.environment.scheduler.is_local_socket()) {
-      log::info("training {} on {}", counted(lanes, "lane"),
-                device_.gpus().empty() ? counted(std::min<size_t>(lanes, start.threads), "thread")
-                                       : "the GPU at " + device_.gpus().at(start.gpu));
+  void start(const wire::StartT& task) {
+    const data::Ledger ledger = data::Ledger::unpack(task.ledger);
+    if (!plan_) {
+      take_counts(task);
+      plan_ = std::make_unique<Plan>(job_, ledger.lanes.size(), files_.rows());
+      rows_ = std::make_unique<data::Dataset>(files_.training());
+      if (job_.data.in_memory) rows_->keep_in_memory();
     }
-    trained_steps_ = plan_->steps();
-    data::Dataset rows = files_.training();
-    if (job_.data.in_memory) rows.keep_in_memory();
-    train::train(trainer_->workplace(), pass(rows, plan_->training(), trained_steps_));
+    own_.tally.update([&](wire::ProgressT& progress) {
+      progress = {.formation = own_.formation,
+                  .table_rows = progress.table_rows,
+                  .saved_bytes = progress.saved_bytes};
+    });
+    if (!trainer_) trainer_ = std::make_unique<Trainer>(own_, device_, task.gpu);
+    trainer_->start(task, mesh_.get());
+    pass_ = std::make_unique<train::Pass>(pass(*rows_, plan_->training(), plan_->steps()));
+    pass_->from = ledger.positions();
+    pass_->furthest = task.furthest;
+    pass_->gate = &own_.gate;
+    if (own_.environment.scheduler.is_local_socket() || task.origin == wire::Origin::Model) return;
+    const size_t lanes = task.end_lane - task.first_lane;
+    log::info("training {} on {}", counted(lanes, "lane"),
+              device_.gpus().empty() ? counted(std::min<size_t>(lanes, task.threads), "thread")
+                                     : "the GPU at " + device_.gpus().at(task.gpu));
   }
 
-  train::Metrics evaluate() {
+  train::Metrics evaluate(uint64_t step) {
+    loop_.reset();
     const data::Dataset rows = job_.data.holdout > 0 ? files_.training() : files_.evaluation();
     const data::Order& order = plan_->evaluation();
-    return train::evaluate(trainer_->workplace(), pass(rows, order, order.steps_per_epoch()),
-                           trained_steps_);
+    const train::Pass whole = pass(rows, order, order.steps_per_epoch());
+    train::Loop loop(trainer_->workplace(), whole, step);
+    loop.run();
+    return loop.metrics();
   }
 
   train::Pass pass(const data::Dataset& dataset, const data::Order& order, uint64_t steps) {
-    return {dataset, job_.data, order, steps, [this](const data::BadRow& row) { skip(row); }};
+    const std::vector<uint64_t> zeros(order.lanes());
+    return {dataset, job_.data, order, steps, [this](const data::BadRow& row) { skip(row); },
+            zeros,   zeros};
   }
 
   void skip(const data::BadRow& row) {
@@ -160,11 +172,14 @@ class WorkerWork final : public Work {
   JobFiles files_;
   const WorkerDevice device_;
   std::unique_ptr<ShardHost> shards_;
-  std::thread serving_;
+  std::unique_ptr<Plan> plan_;  // Null until the rows have been counted.
+  std::unique_ptr<data::Dataset> rows_;
   std::unique_ptr<collective::Mesh> mesh_;
-  std::unique_ptr<Trainer> trainer_;  // Null if the worker has no lanes.
-  std::unique_ptr<Plan> plan_;
-  uint64_t trained_steps_ = 0;
+  net::Address mesh_address_;
+  uint64_t mesh_formation_ = 0;
+  std::unique_ptr<Trainer> trainer_;  // Null until the worker has lanes.
+  std::unique_ptr<train::Pass> pass_;
+  std::unique_ptr<train::Loop> loop_;
 };
 
 }  // namespace

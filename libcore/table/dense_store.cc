@@ -21,11 +21,19 @@ DenseStore::DenseStore(const Layout& layout, std::vector<Block> blocks,
   }
 }
 
+std::optional<size_t> DenseStore::find(size_t parameter, size_t offset) const {
+  const auto place = [](const Block& block) { return std::pair(block.parameter, block.offset); };
+  const auto found = std::ranges::lower_bound(blocks_, std::pair(parameter, offset), {}, place);
+  if (found == blocks_.end() || place(*found) != std::pair(parameter, offset)) return std::nullopt;
+  return static_cast<size_t>(found - blocks_.begin());
+}
+
 void DenseStore::begin_step() {
-  before_step_ = live_;
+  before_step_ = live_.get();
   if (live_->loans.are_back()) return;
-  const auto free = std::ranges::find_if(copies_, [](Copy& copy) { return copy.loans.are_back(); });
-  live_ = free != copies_.end() ? &*free : &copies_.emplace_back();
+  const auto free =
+      std::ranges::find_if(copies_, [](auto& copy) { return copy->loans.are_back(); });
+  live_ = free != copies_.end() ? *free : copies_.emplace_back(std::make_shared<Copy>());
   live_->weights.reset(size());
 }
 

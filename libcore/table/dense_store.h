@@ -1,6 +1,6 @@
 #pragma once
 
-#include <deque>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -29,8 +29,15 @@ class DenseStore {
   std::span<float> weights(size_t block) {
     return weights().subspan(starts_[block], blocks_[block].size);
   }
-  // What `weights` is now stays as it is until the loan ends.
-  Loans::Loan lend() { return live_->loans.lend(); }
+  // A plane for each number of state, one after the other.
+  std::span<float> state(size_t block) {
+    return state_.span().subspan(state_starts_[block],
+                                 state_starts_[block + 1] - state_starts_[block]);
+  }
+  // The block of a parameter that starts at `offset`, if it is here.
+  std::optional<size_t> find(size_t parameter, size_t offset) const;
+  // What `weights` is now stays as it is until the loan ends, even if the store does not.
+  Loans::Loan lend() { return live_->loans.lend(live_); }
 
   // A step is `begin_step`, and then the `update` of every block, on any threads.
   void begin_step();
@@ -46,9 +53,9 @@ class DenseStore {
   std::vector<size_t> starts_{0};
   std::vector<size_t> state_starts_{0};
   Buffer<float> state_;
-  std::deque<Copy> copies_;
-  Copy* live_ = &copies_.emplace_back();
-  Copy* before_step_ = live_;
+  std::shared_ptr<Copy> live_ = std::make_shared<Copy>();
+  std::vector<std::shared_ptr<Copy>> copies_{live_};
+  Copy* before_step_ = live_.get();
 };
 
 }  // namespace flotilla::table

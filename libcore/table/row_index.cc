@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/hash.h"
 
 namespace flotilla::table {
 namespace {
@@ -30,16 +31,16 @@ RowIndex::Segment RowIndex::make_segment(unsigned depth) {
   return {static_cast<Buckets*>(arena_.allocate(sizeof(Buckets))), fills_.size() - 1};
 }
 
-float* RowIndex::find(uint64_t id, uint64_t hash) const {
+size_t RowIndex::number_of(uint64_t id, uint64_t hash) const {
   const uint32_t tag = tag_of(hash);
   const Buckets& buckets = *segment_of(tag).buckets;
   for (size_t at = tag;; ++at) {
     const Bucket& bucket = buckets[at % kBuckets];
     for (uint32_t bits = match_8(bucket.tags.data(), tag); bits != 0; bits &= bits - 1) {
-      float* found = row(bucket.numbers[std::countr_zero(bits)]);
-      if (id_of(found) == id) return found;
+      const size_t number = bucket.numbers[std::countr_zero(bits)];
+      if (id_of(row(number)) == id) return number;
     }
-    if (bucket.tags.back() == 0) return nullptr;
+    if (bucket.tags.back() == 0) return size_;
   }
 }
 
@@ -54,6 +55,22 @@ float* RowIndex::insert(uint64_t id, uint64_t hash) {
   float* made = row(size_++);
   std::memcpy(made - kIdFloats, &id, sizeof id);
   return made;
+}
+
+void RowIndex::keep_if(const std::function<bool(uint64_t id)>& is_kept) {
+  for (const Segment segment : directory_) {
+    if (std::exchange(fills_[segment.number].size, 0) > 0) *segment.buckets = {};
+  }
+  const size_t before = std::exchange(size_, 0);
+  for (size_t number = 0; number < before; ++number) {
+    const uint64_t id = id_of(row(number));
+    if (!is_kept(id)) continue;
+    std::memmove(row(size_) - kIdFloats, row(number) - kIdFloats, stride_ * sizeof(float));
+    link(tag_of(mix(id)), static_cast<uint32_t>(size_++));
+  }
+  for (size_t number = size_; number < before; ++number) {
+    std::fill_n(row(number) - kIdFloats, stride_, 0.0F);
+  }
 }
 
 void RowIndex::link(uint32_t tag, uint32_t number) {

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <vector>
 
 #include "base/match.h"
@@ -15,7 +16,7 @@
 namespace flotilla::table {
 
 // Rows of one table, found by id or by the order in which they came. A row lies in an arena, just
-// after its id, and never moves.
+// after its id, and moves only in `keep_if`.
 //
 // The index is extendible hashing. An entry is a row's number and its tag, which is 32 bits of its
 // hash. The tag's top bits choose a segment, and its low bits a bucket there. A full segment splits
@@ -36,9 +37,17 @@ class RowIndex {
     return chunks_[number >> chunk_bits_] + (number & chunk_mask_) * stride_ + kIdFloats;
   }
 
-  float* find(uint64_t id, uint64_t hash) const;
+  // `size()` if there is no such row.
+  size_t number_of(uint64_t id, uint64_t hash) const;
+  float* find(uint64_t id, uint64_t hash) const {
+    const size_t number = number_of(id, hash);
+    return number < size_ ? row(number) : nullptr;
+  }
   // A new row of zeros, for an id that has none.
   float* insert(uint64_t id, uint64_t hash);
+
+  // Removes the other rows, and numbers the rest anew. Later rows reuse the memory.
+  void keep_if(const std::function<bool(uint64_t id)>& is_kept);
 
   // The stages of a search that does not wait for memory. The guess is nearly always the row, if
   // there is one. It may be null.

@@ -12,7 +12,7 @@ std::vector<Block> dense_blocks(const Layout& layout, const ShardSet& shards,
     const size_t size = layout.parameters[p].sparse ? 0 : layout.parameters[p].size();
     for (size_t offset = 0; offset < size; offset += kBlockFloats, ++number) {
       if (shards[number % kShards] && (!home || home == layout.parameters[p].home)) {
-        blocks.push_back({p, offset, std::min(kBlockFloats, size - offset)});
+        blocks.push_back({p, offset, std::min(kBlockFloats, size - offset), number % kShards});
       }
     }
   }

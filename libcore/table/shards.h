@@ -30,6 +30,7 @@ struct Block {
   size_t parameter = 0;
   size_t offset = 0;  // Within the parameter.
   size_t size = 0;
+  size_t shard = 0;
 };
 
 // The blocks in `shards`, of one home or of any, in the model's order. Block i of the model is in

@@ -28,9 +28,7 @@ Store::Store(const Layout& layout, Options options, const backend::HostDevice& d
       members_(options_.threads),
       dense_(layout, dense_blocks(layout, options_.shards, options_.home),
              state_sizes(layout, options_), options_.seed, device) {
-  for (size_t shard = 0, owned = 0; shard < kShards; ++shard) {
-    if (options_.shards[shard]) member_of_shard_[shard] = owned++ % members_.size();
-  }
+  admit(options_.shards);
   for (Member& member : members_) {
     member.terms.resize(layout.tables.size());
     member.staged.resize(layout.tables.size());
@@ -41,9 +39,48 @@ Store::Store(const Layout& layout, Options options, const backend::HostDevice& d
   lay_out_rows();
 }
 
+// A new shard goes to the thread that has the fewest.
+void Store::admit(const ShardSet& shards) {
+  std::vector<size_t> loads(members_.size());
+  for (size_t shard = 0; shard < kShards; ++shard)
+    loads[member_of_shard_[shard]] += admitted_[shard] ? 1 : 0;
+  for (size_t shard = 0; shard < kShards; ++shard) {
+    if (!shards[shard] || admitted_[shard]) continue;
+    member_of_shard_[shard] = static_cast<size_t>(std::ranges::min_element(loads) - loads.begin());
+    ++loads[member_of_shard_[shard]];
+  }
+  admitted_ |= shards;
+}
+
+void Store::hold(const ShardSet& shards) {
+  if (rows_in(~shards) > 0) {
+    team_.run([&](size_t member) {
+      for (RowIndex& rows : members_[member].tables) {
+        rows.keep_if([&](uint64_t id) { return shards[shard_of(id)]; });
+      }
+      for (size_t shard = 0; shard < kShards; ++shard) {
+        if (!shards[shard]) members_[member].rows_in_shard[shard] = 0;
+      }
+    });
+  }
+  admitted_ &= shards;
+  admit(shards);
+  if (std::exchange(options_.shards, shards) == shards) return;
+  DenseStore dense(layout_, dense_blocks(layout_, shards, options_.home),
+                   state_sizes(layout_, options_), options_.seed, device_);
+  for (size_t b = 0; b < dense_.blocks().size(); ++b) {
+    const auto kept = dense.find(dense_.blocks()[b].parameter, dense_.blocks()[b].offset);
+    if (!kept) continue;
+    std::ranges::copy(dense_.weights(b), dense.weights(*kept).begin());
+    std::ranges::copy(dense_.state(b), dense.state(*kept).begin());
+  }
+  dense_ = std::move(dense);
+}
+
 // A row is its weights, and then their state.
 void Store::lay_out_rows() {
   const auto& optimizers = options_.optimizers;
+  state_offsets_.resize(layout_.parameters.size());
   for (const TableLayout& table : layout_.tables) {
     std::vector<RowRun>& runs = runs_.emplace_back();
     size_t floats = table.width;
@@ -56,13 +93,24 @@ void Store::lay_out_rows() {
       runs.back().segment.width += parameter.size();
       floats += parameter.size() * optimizers[p].state_size();
     }
+    for (const size_t p : table.parameters) {
+      for (const auto& [first, segment] : runs) {
+        const size_t within = layout_.parameters[p].offset - segment.offset;
+        if (within >= segment.width) continue;
+        for (size_t plane = 0; plane < optimizers[first].state_size(); ++plane) {
+          state_offsets_[p].push_back(segment.state_offset + plane * segment.width + within);
+        }
+      }
+    }
     for (Member& member : members_) member.tables.emplace_back(floats, member.arena);
   }
 }
 
-float* Store::create_row(RowIndex& rows, size_t table, uint64_t id) {
-  if (!options_.shards[shard_of(id)]) throw Error("the id {} belongs to another pserver", id);
-  float* row = rows.insert(id, mix(id));
+float* Store::create_row(Member& own, size_t table, uint64_t id, Unknown unknown) {
+  if (!admitted_[shard_of(id)]) throw Error("the id {} belongs to another pserver", id);
+  float* row = own.tables[table].insert(id, mix(id));
+  ++own.rows_in_shard[shard_of(id)];
+  if (unknown == Unknown::kCreateBlank) return row;
   for (const size_t p : layout_.tables[table].parameters) {
     const Parameter& parameter = layout_.parameters[p];
     device_.initialize(parameter.initializer, seeds_[p], id,
@@ -72,9 +120,9 @@ float* Store::create_row(RowIndex& rows, size_t table, uint64_t id) {
 }
 
 float* Store::row(size_t table, uint64_t id) {
-  RowIndex& rows = members_[member_of_shard_[shard_of(id)]].tables[table];
-  float* found = rows.find(id, mix(id));
-  return found != nullptr ? found : create_row(rows, table, id);
+  Member& own = members_[member_of_shard_[shard_of(id)]];
+  float* found = own.tables[table].find(id, mix(id));
+  return found != nullptr ? found : create_row(own, table, id, Unknown::kCreate);
 }
 
 size_t Store::row_count(size_t table) const {
@@ -83,15 +131,29 @@ size_t Store::row_count(size_t table) const {
   return count;
 }
 
-size_t Store::row_count() const {
+size_t Store::rows_in(const ShardSet& shards) const {
   size_t count = 0;
-  for (size_t table = 0; table < layout_.tables.size(); ++table) count += row_count(table);
+  for (size_t shard = 0; shard < kShards; ++shard) {
+    if (shards[shard]) count += members_[member_of_shard_[shard]].rows_in_shard[shard];
+  }
   return count;
 }
 
+uint64_t Store::bytes() const {
+  const std::vector<size_t> states = state_sizes(layout_, options_);
+  uint64_t floats = 0;
+  for (const Block& block : dense_.blocks()) floats += block.size * (1 + states[block.parameter]);
+  for (size_t p = 0; p < states.size(); ++p) {
+    const Parameter& parameter = layout_.parameters[p];
+    if (parameter.sparse) floats += row_count(parameter.table) * parameter.size() * (1 + states[p]);
+  }
+  return floats * sizeof(float) + row_count() * sizeof(uint64_t);
+}
+
 size_t Store::row_floats(std::span<const uint32_t> counts) const {
+  const size_t tables = layout_.tables.size();
   size_t floats = 0;
-  for (size_t t = 0; t < counts.size(); ++t) floats += counts[t] * layout_.tables[t].width;
+  for (size_t i = 0; i < counts.size(); ++i) floats += counts[i] * layout_.tables[i % tables].width;
   return floats;
 }
 
@@ -100,9 +162,10 @@ template <class Visit>
 void Store::for_own_keys(size_t member, const Keys& keys, const Visit& visit) const {
   uint32_t position = 0;
   size_t offset = 0;
-  for (uint32_t table = 0; table < keys.counts.size(); ++table) {
+  for (size_t i = 0; i < keys.counts.size(); ++i) {
+    const auto table = static_cast<uint32_t>(i % layout_.tables.size());
     const size_t width = layout_.tables[table].width;
-    for (const size_t end = position + keys.counts[table]; position < end; ++position) {
+    for (const size_t end = position + keys.counts[i]; position < end; ++position) {
       if (owns(member, keys.ids[position])) visit(table, position, offset);
       offset += width;
     }
@@ -134,21 +197,23 @@ void Store::find_rows(size_t member, const Keys& keys, Unknown unknown, const Vi
     const uint64_t id = keys.ids[search.position];
     if (search.row == nullptr || RowIndex::id_of(search.row) != id) {
       search.row = tables[search.table].find(id, search.hash);
-      if (search.row == nullptr && unknown == Unknown::kCreate) {
-        search.row = create_row(tables[search.table], search.table, id);
+      if (search.row == nullptr && unknown != Unknown::kZeros) {
+        search.row = create_row(own, search.table, id, unknown);
       }
     }
     visit(search);
   }
 }
 
-void Store::read_rows(const Keys& keys, Unknown unknown, float* out, float** found) {
+void Store::read_rows(const Keys& keys, Unknown unknown, float* out, float** found,
+                      size_t out_floats) {
   team_.run([&](size_t member) {
     find_rows(member, keys, unknown, [&](const Search& search) {
+      if (found != nullptr) found[search.position] = search.row;
+      if (search.offset >= out_floats) return;
       const size_t width = layout_.tables[search.table].width;
       float* to = out + search.offset;
       search.row != nullptr ? std::copy_n(search.row, width, to) : std::fill_n(to, width, 0.0F);
-      if (found != nullptr) found[search.position] = search.row;
     });
   });
 }

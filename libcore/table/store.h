@@ -15,9 +15,10 @@
 
 namespace flotilla::table {
 
-// Distinct ids, table after table. Their rows travel in the same order, with no gaps.
+// Distinct ids, table after table, and so on again for any further groups. Their rows travel in the
+// same order, with no gaps.
 struct Keys {
-  std::span<const uint32_t> counts;  // For each table.
+  std::span<const uint32_t> counts;  // For each group and table.
   std::span<const uint64_t> ids;
 };
 
@@ -43,7 +44,7 @@ class Store {
     size_t threads = 1;
     std::optional<Home> home;  // If set, it holds no other parameters.
   };
-  enum class Unknown { kCreate, kZeros };
+  enum class Unknown { kCreate, kZeros, kCreateBlank };
 
   Store(const Layout& layout, Options options, const backend::HostDevice& device);
 
@@ -54,14 +55,33 @@ class Store {
 
   DenseStore& dense() { return dense_; }
 
+  // Takes up the shards that it lacks, with their first values, and drops all others. Rows move.
+  void hold(const ShardSet& shards);
+  // Lets rows of these shards in as well, until the next `hold`.
+  void admit(const ShardSet& shards);
+
   // How many floats the rows of so many ids of each table are.
   size_t row_floats(std::span<const uint32_t> counts) const;
-  // Unless `found` is null it gets each id's row, which spares `stage` a second search.
-  void read_rows(const Keys& keys, Unknown unknown, float* out, float** found = nullptr);
+  // Unless `found` is null it gets each id's row, which spares `stage` a second search. Rows beyond
+  // the first `out_floats` are only found.
+  void read_rows(const Keys& keys, Unknown unknown, float* out, float** found = nullptr,
+                 size_t out_floats = SIZE_MAX);
   // The weights of a row, which is created if there is none.
   float* row(size_t table, uint64_t id);
   size_t row_count(size_t table) const;
-  size_t row_count() const;
+  size_t row_count() const { return rows_in(admitted_); }
+  size_t rows_in(const ShardSet& shards) const;
+  // Of all weights and their state, and the rows' ids.
+  uint64_t bytes() const;
+  // Where in a row each plane of a sparse parameter's state starts.
+  const std::vector<size_t>& state_offsets(size_t parameter) const {
+    return state_offsets_[parameter];
+  }
+  // Each thread has an index for each table.
+  size_t threads() const { return members_.size(); }
+  const RowIndex& index(size_t thread, size_t table) const {
+    return members_[thread].tables[table];
+  }
   // Calls `visit(id, weights)` for each row of a table. The order lasts until a row is created.
   template <class Visit>
   void for_each_row(size_t table, const Visit& visit) const {
@@ -80,6 +100,13 @@ class Store {
   bool stage(std::span<const LaneGradient> gradients);
   // Applies what was staged, as the gradient of a loss summed over `examples` rows.
   void commit(uint64_t examples);
+  // The rows of an index that `commit` is about to change.
+  std::span<const backend::RowPair> staged(size_t thread, size_t table) const {
+    return members_[thread].staged[table];
+  }
+  // How often the optimizers have run.
+  uint64_t updates() const { return commits_; }
+  void set_updates(uint64_t count) { commits_ = count; }
 
  private:
   static constexpr size_t kRowsAhead = 24;  // How far ahead of their use rows are fetched.
@@ -114,6 +141,7 @@ class Store {
     std::vector<uint32_t> slots;
     std::vector<backend::RowPair> additions;
     std::vector<std::vector<backend::RowPair>> staged;  // For each table.
+    std::array<size_t, kShards> rows_in_shard{};
     bool finite = true;
   };
 
@@ -123,7 +151,7 @@ class Store {
   }
   template <class Visit>
   void for_own_keys(size_t member, const Keys& keys, const Visit& visit) const;
-  float* create_row(RowIndex& rows, size_t table, uint64_t id);
+  float* create_row(Member& own, size_t table, uint64_t id, Unknown unknown);
   template <class Visit>
   void find_rows(size_t member, const Keys& keys, Unknown unknown, const Visit& visit);
   template <class Visit>
@@ -133,7 +161,8 @@ class Store {
   void sum_terms(Member& own, size_t table);
 
   const Layout& layout_;
-  const Options options_;
+  Options options_;
+  ShardSet admitted_;
   const backend::HostDevice& device_;
   Team team_;
   std::vector<Member> members_;
@@ -141,6 +170,7 @@ class Store {
   std::vector<uint64_t> seeds_;  // For each parameter.
 
   std::vector<std::vector<RowRun>> runs_;  // For each table.
+  std::vector<std::vector<size_t>> state_offsets_;
   DenseStore dense_;
 
   const float* staged_dense_ = nullptr;

@@ -28,6 +28,7 @@ struct Batch {
   size_t lane = 0;
   size_t lanes = 1;
   uint64_t step = 0;
+  data::Account account;
   data::Examples examples;
   std::optional<ps::KeyPlan> keys;  // Unset with no client.
   Packing packing;

@@ -34,6 +34,7 @@ Crew::Crew(const Workplace& work, const Pass& pass, const Options& options)
       layout_(work.layout),
       device_(work.device),
       options_(options),
+      gate_(pass.gate),
       full_step_(work.lanes * pass.order.batch_size()),
       pulled_runs_(layout_.dense_runs(Home::kShards)),
       copies_(device_.make_queue()),
@@ -73,28 +74,37 @@ Crew::Crew(const Workplace& work, const Pass& pass, const Options& options)
 
 void Crew::run() {
   const size_t ahead = rounds_.size() > 1 ? 1 : 0;
-  size_t done = 0;
-  for (size_t loaded = 0;; ++done) {
-    while (loaded <= done + ahead && load(round(loaded))) ++loaded;
-    if (done == loaded) break;
-    if (options_.lockstep) pull(round(done));
-    receive(round(done));
-    compute(round(done));
+  for (;; ++done_) {
+    while (loaded_ <= done_ + ahead && load(round(loaded_))) ++loaded_;
+    if (done_ == loaded_) break;
+    Round& open = round(done_);
+    if (options_.lockstep && !gate_->admits(open.tasks[0].batch().step)) break;
+    if (options_.lockstep) pull(open);
+    receive(open);
+    compute(open);
     // While a GPU computes, the next round's rows can be on their way to it.
-    if (!device_.is_host() && !options_.lockstep && done + 1 < loaded) receive(round(done + 1));
-    push(round(done));
-    commit(round(done));
+    if (!device_.is_host() && !options_.lockstep && done_ + 1 < loaded_) receive(round(done_ + 1));
+    push(open);
+    commit(open);
   }
-  for (size_t i = 0; i < rounds_.size(); ++i) retire(round(done + i));
+  for (size_t number = loaded_; number < done_ + rounds_.size(); ++number) retire(round(number));
+}
+
+data::Account Crew::account_of(const Round& round) {
+  data::Account account;
+  for (const Task& task : round.tasks) account += task.batch().account;
+  return account;
 }
 
 Crew::Recordings& Crew::recordings(Round& round) const {
   return round.recordings[work_.replica != nullptr ? work_.replica->live_copy() : 0];
 }
 
-// Fills the round with the next batches. False if there are none.
+// Fills the round with the next batches. False if there are none, or if this would begin one that
+// may not begin.
 bool Crew::load(Round& round) {
   retire(round);
+  if (!options_.lockstep && !feeders_[0].admits_next()) return false;
   round.gradients.clear();
   for (size_t i = 0; i < round.tasks.size(); ++i) {
     std::unique_ptr<Batch> batch = feeders_[i % feeders_.size()].take();
@@ -143,10 +153,8 @@ void Crew::compute(Round& round) {
     }
   }
   if (reduces()) {
-    uint64_t examples = 0;
-    for (const Task& task : round.tasks) examples += task.batch().examples.size;
     reducing_ = &round;
-    work_.reducer->begin(round.gradients, examples, reduced_);
+    work_.reducer->begin(round.gradients, account_of(round), reduced_);
   }
   team_.run([&](size_t member) {
     for (size_t i = member; i < round.tasks.size(); i += team_.size()) {
@@ -233,7 +241,7 @@ void Crew::push(Round& round) {
       const Batch& batch = task.batch();
       work_.client->push(
           round.ticket, *batch.keys,
-          {batch.step, batch.lane, batch.examples.size, task.d_rows.host(), task.d_weights.host(),
+          {batch.step, batch.lane, batch.account, task.d_rows.host(), task.d_weights.host(),
            i == first ? count * batch.lanes : 0, batch.lanes});
     }
   }
@@ -246,9 +254,8 @@ void Crew::commit(Round& round) {
   Replica* replica = trains() ? work_.replica : nullptr;
   const backend::GpuTables* tables = work_.gpu_tables();
   const Task& first = round.tasks[0];
-  uint64_t examples = 0;
-  for (const Task& task : round.tasks) examples += task.batch().examples.size;
-  if (reduces()) examples = work_.reducer->finish();
+  const data::Account account = reduces() ? work_.reducer->finish() : account_of(round);
+  const uint64_t examples = account.examples;
   if (replica != nullptr) {
     if (!reduces()) sum_dense(round.gradients, replica->runs());
     const auto check = [&] {
@@ -262,9 +269,11 @@ void Crew::commit(Round& round) {
   }
   report(round);
   if (options_.lockstep && (work_.client != nullptr || reduces())) confirm(round);
-  if (replica == nullptr || examples == 0) return;
+  if (replica == nullptr) return;
+  replica->record(options_.lockstep ? std::nullopt : std::optional(first.batch().lane), account);
+  if (examples == 0) return;
 
-  const bool updated_early = replica->has_shadow() && examples == full_step_;
+  const bool updated_early = reduces() && replica->has_shadow() && examples == full_step_;
   if (!updated_early) {
     replica->prepare(device_, examples);
     const auto update = [&] {

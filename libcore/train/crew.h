@@ -30,7 +30,10 @@ class Crew {
   static size_t rounds_under_way(const Layout& layout, bool on_host, bool lockstep);
 
   Crew(const Workplace& work, const Pass& pass, const Options& options);
+  // Returns once the pass is over or its gate is closed, with no round under way. It may be called
+  // again.
   void run();
+  uint64_t rounds_done() const { return done_; }
   Metrics& metrics() { return metrics_; }
 
  private:
@@ -59,6 +62,7 @@ class Crew {
   Round& round(size_t number) { return rounds_[number % rounds_.size()]; }
   Recordings& recordings(Round& round) const;
 
+  static data::Account account_of(const Round& round);
   bool load(Round& round);
   void pull(Round& round);
   void receive(Round& round);
@@ -77,6 +81,7 @@ class Crew {
   const Layout& layout_;
   const backend::Device& device_;
   const Options options_;
+  Gate* const gate_;
   const uint64_t full_step_;  // The examples in a synchronous step with no short batch.
   const std::vector<Run> pulled_runs_;
   const std::unique_ptr<backend::Device> copies_;  // The queue that brings inputs in.
@@ -87,6 +92,8 @@ class Crew {
   backend::Array<uint32_t> veto_;  // Set for good once a gradient in the replica is not finite.
   const collective::Reducer::Reduced reduced_;
   Round* reducing_ = nullptr;
+  size_t loaded_ = 0;  // Both count rounds.
+  size_t done_ = 0;
   Metrics metrics_;
 };
 

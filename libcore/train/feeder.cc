@@ -24,6 +24,14 @@ Feeder::Feeder(const Workplace& work, const Pass& pass, Options options)
       options_(std::move(options)),
       pulse_(work.pulse),
       turn_steps_(turn_steps(pass.order)) {
+  for (const size_t lane : options_.lanes) {
+    const auto places_to = [&](uint64_t step) {
+      return (step - pass.from[lane]) * batches_per_step();
+    };
+    end_ = std::max(end_, places_to(pass.steps));
+    unsettled_end_ = std::max(unsettled_end_, places_to(pass.furthest[lane]));
+  }
+  next_ = skip_missed(0);
   // A short pass gets no more readers and batches than it can use.
   options_.readers = std::clamp<uint64_t>(pass.steps / turn_steps_, 1, options_.readers);
   // To work side by side, readers need room for much of a turn.
@@ -58,6 +66,15 @@ Feeder::~Feeder() {
   for (Reader& reader : readers_) reader.thread.join();
 }
 
+uint64_t Feeder::step_at(uint64_t place) const {
+  return pass_.from[options_.lanes[place % batches_per_step()]] + place / batches_per_step();
+}
+
+uint64_t Feeder::skip_missed(uint64_t place) const {
+  while (place < end_ && step_at(place) >= pass_.steps) ++place;
+  return place;
+}
+
 size_t Feeder::reader_of(uint64_t step) const {
   const uint64_t steps = pass_.order.steps_per_epoch();
   const uint64_t turns = (steps + turn_steps_ - 1) / turn_steps_;
@@ -70,31 +87,36 @@ void Feeder::read_all(size_t reader) {
   streams.reserve(options_.lanes.size());
   for (const size_t lane : options_.lanes) streams.emplace_back(pass_.order, pass_.options, lane);
   const size_t lanes = streams.size() / batches_per_step();
-  for (uint64_t step = 0; step < pass_.steps; ++step) {
+  for (uint64_t place = skip_missed(0); place < end_; place = skip_missed(place + 1)) {
+    const uint64_t step = step_at(place);
     if (reader_of(step) != reader) continue;
-    for (size_t first = 0; first < streams.size(); first += lanes) {
-      std::unique_ptr<Batch> batch = readers_[reader].empty.pop().value_or(nullptr);
-      if (!batch) return;
-      batch->reader = reader;
-      batch->lane = options_.lanes[first];
-      batch->lanes = lanes;
-      batch->step = step;
-      batch->examples.size = 0;
-      for (data::LaneStream& stream : std::span(streams).subspan(first, lanes)) {
-        stream.read(step, cursor, pass_.on_bad_row, batch->examples);
-      }
-      batch->finish();
-      pulse_.beat();
-      if (!readers_[reader].full.push(std::move(batch))) return;
+    const size_t first = place % batches_per_step();
+    std::unique_ptr<Batch> batch = readers_[reader].empty.pop().value_or(nullptr);
+    if (!batch) return;
+    batch->reader = reader;
+    batch->lane = options_.lanes[first];
+    batch->lanes = lanes;
+    batch->step = step;
+    batch->account = {};
+    batch->examples.size = 0;
+    for (data::LaneStream& stream : std::span(streams).subspan(first, lanes)) {
+      batch->account += stream.read(step, cursor, pass_.on_bad_row, batch->examples);
     }
+    batch->finish();
+    pulse_.beat();
+    if (!readers_[reader].full.push(std::move(batch))) return;
   }
 }
 
+bool Feeder::admits_next() {
+  return next_ < end_ &&
+         (next_ < unsettled_end_ || pass_.gate == nullptr || pass_.gate->admits(step_at(next_)));
+}
+
 std::unique_ptr<Batch> Feeder::take() {
-  const uint64_t step = taken_ / batches_per_step();
-  if (step == pass_.steps) return nullptr;
-  ++taken_;
-  Reader& reader = readers_[reader_of(step)];
+  if (next_ == end_) return nullptr;
+  Reader& reader = readers_[reader_of(step_at(next_))];
+  next_ = skip_missed(next_ + 1);
   std::unique_ptr<Batch> batch = reader.full.pop().value_or(nullptr);
   if (!batch) std::rethrow_exception(reader.error);
   return batch;

@@ -11,8 +11,8 @@
 
 namespace flotilla::train {
 
-// Threads that read, parse and deduplicate the batches of some lanes ahead of compute. They come
-// out step by step, and within a step lane by lane.
+// Threads that read, parse and deduplicate the batches of some lanes ahead of compute. Each lane
+// goes on from its own step, and they take turns.
 class Feeder {
  public:
   struct Options {
@@ -26,6 +26,8 @@ class Feeder {
   Feeder(const Workplace& work, const Pass& pass, Options options);
   ~Feeder();
 
+  // Whether there is a further batch that the pass's gate lets begin now.
+  bool admits_next();
   // Null after the last batch. Rethrows what stopped the reading.
   std::unique_ptr<Batch> take();
   void give_back(std::unique_ptr<Batch> batch);
@@ -41,6 +43,9 @@ class Feeder {
   };
 
   size_t batches_per_step() const { return options_.fuses ? 1 : options_.lanes.size(); }
+  // A batch's place in the sequence counts the turns that lanes have missed by ending early.
+  uint64_t step_at(uint64_t place) const;
+  uint64_t skip_missed(uint64_t place) const;
   size_t reader_of(uint64_t step) const;
   void read_all(size_t reader);
 
@@ -49,7 +54,9 @@ class Feeder {
   Pulse& pulse_;
   const uint64_t turn_steps_;  // Readers take turns of whole shuffle windows.
   std::deque<Reader> readers_;
-  uint64_t taken_ = 0;
+  uint64_t next_ = 0;  // All three are places.
+  uint64_t unsettled_end_ = 0;
+  uint64_t end_ = 0;
 };
 
 }  // namespace flotilla::train

@@ -2,61 +2,54 @@
 
 #include <algorithm>
 
-#include "train/crew.h"
-
 namespace flotilla::train {
-namespace {
 
-// Stops the transfers if `action` throws, while the memory that they are using still stands.
-template <class Action>
-void abort_on_error(const Workplace& work, bool trains, const Action& action) {
-  try {
-    action();
-  } catch (const std::exception& error) {
-    work.on_fault(error);
-    if (work.client != nullptr) work.client->abort(std::current_exception());
-    if (work.reducer != nullptr && trains) work.reducer->abort();
-    throw;
-  }
-}
-
-Metrics run_crews(const Workplace& work, const Pass& pass, std::optional<uint64_t> evaluates_at) {
-  const bool lockstep = work.synchronous && !evaluates_at;
+Loop::Loop(const Workplace& work, const Pass& pass, std::optional<uint64_t> evaluates_at)
+    : work_(work), pass_(pass), trains_(!evaluates_at) {
+  const bool lockstep = work.synchronous && trains_;
   const size_t threads = work.device.is_host() ? std::min(work.threads, work.own_lanes.size()) : 1;
   std::vector<Crew::Options> plans(lockstep ? 1 : threads,
                                    {{}, lockstep ? threads : 1, lockstep, evaluates_at});
   for (size_t i = 0; i < work.own_lanes.size(); ++i) {
     plans[i % plans.size()].lanes.push_back(work.own_lanes.first + i);
   }
-  std::deque<Crew> crews;
-  for (const Crew::Options& plan : plans) crews.emplace_back(work, pass, plan);
-  Team(crews.size(), "compute").run([&](size_t crew) {
-    abort_on_error(work, !evaluates_at, [&] { crews[crew].run(); });
-  });
-  Metrics metrics(work.graph.signature().loss, work.lanes);
-  for (Crew& crew : crews) metrics.merge(crew.metrics().pack());
-  return metrics;
+  for (const Crew::Options& plan : plans) crews_.emplace_back(work, pass, plan);
 }
 
-}  // namespace
+// Stops the transfers if `action` throws, while the memory that they are using still stands.
+template <class Action>
+void Loop::abort_on_error(const Action& action) {
+  try {
+    action();
+  } catch (const std::exception& error) {
+    work_.on_fault(error);
+    if (work_.client != nullptr) work_.client->abort(std::current_exception());
+    if (work_.reducer != nullptr && trains_) work_.reducer->abort();
+    throw;
+  }
+}
 
-void train(const Workplace& workplace, const Pass& pass) {
-  run_crews(workplace, pass, std::nullopt);
-  if (workplace.client == nullptr) return;
+void Loop::run() {
+  Team(crews_.size(), "compute").run([&](size_t crew) {
+    abort_on_error([&] { crews_[crew].run(); });
+  });
+  if (work_.client == nullptr || !work_.synchronous || !trains_) return;
 
   // A pull of nothing, for the step after the last, commits the last.
-  ps::KeyPlan none(workplace.layout, workplace.client->shards());
+  ps::KeyPlan none(work_.layout, work_.client->shards());
   none.build(0, nullptr, nullptr);
   Buffer<float> rows(none.row_floats());
   ps::Client::Ticket ticket;
-  abort_on_error(workplace, true, [&] {
-    workplace.client->pull(ticket, none, {.step = pass.steps, .rows = rows.data()});
-    workplace.client->wait(ticket);
+  abort_on_error([&] {
+    work_.client->pull(ticket, none, {pass_.from[0] + crews_[0].rounds_done(), true, rows.data()});
+    work_.client->wait(ticket);
   });
 }
 
-Metrics evaluate(const Workplace& workplace, const Pass& pass, uint64_t trained_steps) {
-  return run_crews(workplace, pass, trained_steps);
+Metrics Loop::metrics() {
+  Metrics metrics(work_.graph.signature().loss, work_.lanes);
+  for (Crew& crew : crews_) metrics.merge(crew.metrics().pack());
+  return metrics;
 }
 
 }  // namespace flotilla::train

@@ -1,18 +1,32 @@
-// The one loop that trains and evaluates: take batches, pull, compute, push, commit.
+// The one training loop, and the evaluation that shares its parts.
 #pragma once
 
-#include "train/metrics.h"
-#include "train/workplace.h"
+#include <deque>
+
+#include "train/crew.h"
 
 namespace flotilla::train {
 
-// Both return when the worker's lanes are at the end of the pass. If they throw, the client and
-// the reducer have been aborted.
+// A worker's lanes on their way through a pass.
+class Loop {
+ public:
+  // Both must outlive it. `evaluates_at` is the step that training has reached, or unset to train.
+  Loop(const Workplace& work, const Pass& pass,
+       std::optional<uint64_t> evaluates_at = std::nullopt);
 
-// On return every gradient of this worker has been applied.
-void train(const Workplace& workplace, const Pass& pass);
+  // Runs until the pass is over or its gate is closed. All that it trained has then been applied.
+  // It may be called again, unless it threw.
+  void run();
+  Metrics metrics();
 
-// It neither creates nor changes a row. `trained_steps` is the step at which the model stands.
-Metrics evaluate(const Workplace& workplace, const Pass& pass, uint64_t trained_steps);
+ private:
+  template <class Action>
+  void abort_on_error(const Action& action);
+
+  const Workplace& work_;
+  const Pass& pass_;
+  const bool trains_;
+  std::deque<Crew> crews_;
+};
 
 }  // namespace flotilla::train

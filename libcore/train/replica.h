@@ -8,7 +8,8 @@
 #include "backend/gpu.h"
 #include "base/counters.h"
 #include "base/pulse.h"
-#include "table/store.h"
+#include "data/ledger.h"
+#include "table/piece.h"
 
 namespace flotilla::train {
 
@@ -27,6 +28,17 @@ class Replica {
   // The store must hold all shards of this home. Both wait for the device.
   void read_from(table::Store& store, Pulse& pulse);
   void write_to(table::Store& store, Pulse& pulse);
+
+  // The same with the optimizers' state. `absorb` skips what has another home.
+  void give_pieces(const table::PieceSink& sink, Pulse& pulse);
+  void absorb(const table::Piece& piece);
+  // The weights, and then each plane of state.
+  std::vector<float*> planes() const;
+
+  const data::Ledger& ledger() const { return ledger_; }
+  void adopt(data::Ledger ledger) { ledger_ = std::move(ledger); }
+  // Adds a batch of one lane, or else a step of all.
+  void record(std::optional<size_t> lane, const data::Account& account);
 
   // In the layout of all dense weights, with gaps where the others are.
   float* weights() const { return copies_[live_].weights.data(); }
@@ -66,7 +78,7 @@ class Replica {
   std::vector<Stretch> stretches_;
   std::array<Copy, 2> copies_;
   size_t live_ = 0;
-  uint64_t commits_ = 0;
+  data::Ledger ledger_;
   uint64_t early_commits_ = 0;
   std::vector<optim::Update> prepared_;
   backend::Array<optim::Update> updates_;

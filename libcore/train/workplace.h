@@ -5,6 +5,7 @@
 #include "data/lane_stream.h"
 #include "graph/graph.h"
 #include "ps/client.h"
+#include "train/gate.h"
 #include "train/replica.h"
 #include "train/tally.h"
 
@@ -39,6 +40,10 @@ struct Pass {
   data::Order order;
   uint64_t steps = 0;
   data::LaneStream::OnBadRow on_bad_row;
+  std::vector<uint64_t> from;  // For each of the job's lanes, its first step.
+  // Each lane's batches up to here are half applied, and so pass even a closed gate.
+  std::vector<uint64_t> furthest;
+  Gate* gate = nullptr;  // Null if nothing holds the pass up.
 };
 
 }  // namespace flotilla::train

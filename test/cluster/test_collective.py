@@ -144,7 +144,12 @@ def test_a_model_starts_and_is_evaluated_again_on_any_cluster(host):
 def training_cluster(host, device, servers, limit):
     if device == "cuda":
         host.use_stand_in()
-    arguments = sets(f"trainer.device={device}", "trainer.thread_num=1", f"cluster.{limit}")
+    arguments = sets(
+        f"trainer.device={device}",
+        "trainer.thread_num=1",
+        f"cluster.{limit}",
+        "cluster.recovery_timeout=0",
+    )
     daemons = host.cluster(collective_job(host), *ENDLESS, *arguments, workers=4, servers=servers)
     host.await_training()
     return daemons

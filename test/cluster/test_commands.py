@@ -57,7 +57,7 @@ def test_launch_draws_a_bar_on_a_terminal(host):
     ],
 )
 def test_launch_leaves_nothing_running(host, victim, blow, status):
-    launch = start_launch(host, *ENDLESS)
+    launch = start_launch(host, *ENDLESS, *sets("cluster.recovery_timeout=0"))
     pids = {node["name"]: node["pid"] for node in host.await_training()["nodes"]}
     children = Path(f"/proc/{launch.pid}/task/{launch.pid}/children").read_text().split()
     (pids["scheduler"],) = set(map(int, children)) - set(pids.values())

@@ -1,4 +1,4 @@
-"""Processes are killed, frozen and made to stick. Every other one must end, and name the cause."""
+"""With no time allowed for recovery, a fault ends every daemon, and each names the cause."""
 
 import ctypes
 import os
@@ -15,13 +15,15 @@ SOON = 20  # Less than the default time-outs would take.
 
 
 def training_cluster(host, *arguments, **cluster):
-    daemons = host.cluster(host.write_job(cluster=cluster), *ENDLESS, *arguments)
+    daemons = host.cluster(
+        host.write_job(cluster=cluster | {"recovery_timeout": 0}), *ENDLESS, *arguments
+    )
     host.await_training()
     return daemons
 
 
 @pytest.mark.parametrize("name", ["worker-1", "pserver-0", "scheduler"])
-@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM], ids=str)
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP], ids=str)
 def test_a_lost_daemon_ends_the_job_everywhere(host, name, blow):
     mode = sets(f"strategy.sync={name != 'pserver-0'}")
     daemons = training_cluster(host, *mode, node_timeout=4)
@@ -30,24 +32,24 @@ def test_a_lost_daemon_ends_the_job_everywhere(host, name, blow):
     for daemon in daemons.values():
         last_line = daemon.ends(1, within=SOON).log.splitlines()[-1]
         assert name in last_line.partition("error:")[2]
-    if name != "scheduler" or blow == signal.SIGTERM:
+    if name != "scheduler":
         assert (host.summary()["status"], host.summary()["node"]) == ("failed", name)
     assert not (host.folder / "out/model").exists()
 
     victim.popen.send_signal(signal.SIGCONT)
     victim.ends(1 if blow == signal.SIGSTOP else -blow, within=SOON)
-    if blow == signal.SIGSTOP:
+    if blow == signal.SIGSTOP and name != "scheduler":
         assert host.summary()["node"] == name
 
 
 @contextmanager
-def stuck_work(pid):
+def stuck_work(pid, name="work"):
     """Stops the one thread of our child that does its work. Its heartbeats go on."""
     seize, interrupt, detach, all_threads = 0x4206, 0x4207, 17, 0x40000000
     ptrace = ctypes.CDLL(None).ptrace
     ptrace.argtypes = [ctypes.c_long] * 4
     tasks = Path(f"/proc/{pid}/task").iterdir()
-    thread = next(int(task.name) for task in tasks if (task / "comm").read_text() == "work\n")
+    thread = next(int(task.name) for task in tasks if (task / "comm").read_text() == name + "\n")
     if ptrace(seize, thread, 0, 0) != 0:
         pytest.skip("this host does not allow ptrace")
     ptrace(interrupt, thread, 0, 0)
@@ -66,7 +68,7 @@ def test_a_daemon_that_beats_but_is_stuck_is_named(host, name, sync):
     mode = sets(f"strategy.sync={sync}", "trainer.thread_num=1")
     daemons = training_cluster(host, *mode, progress_timeout=3)
     victim = daemons.pop(name)
-    with stuck_work(victim.pid):
+    with stuck_work(victim.pid, "work" if "worker" in name else "shards"):
         for daemon in daemons.values():
             daemon.ends(1, f"error: {name} (pid {victim.pid}", within=SOON)
     victim.ends(1, "is stuck", within=SOON)

@@ -43,7 +43,7 @@ def test_a_node_too_many_is_a_spare_that_can_step_in_before_the_start(host):
     spares = [host.daemon("worker").says("as a spare") for _ in range(2)]
     assert [node["state"] for node in host.status()["nodes"]][1:] == ["spare", "spare"]
     first.popen.kill()
-    scheduler.says("takes its place")
+    scheduler.says("takes a free place")
     end(host.daemon("pserver"), scheduler, *spares)
     assert host.summary()["examples"] == 4000
 
@@ -72,7 +72,9 @@ def test_the_bound_and_the_advertised_address_can_differ(host):
 
 
 def test_a_pserver_that_cannot_be_reached_is_named(host):
-    scheduler = host.daemon("ms-sched", host.write_job(cluster={"node_timeout": 3}))
+    scheduler = host.daemon(
+        "ms-sched", host.write_job(cluster={"node_timeout": 3, "recovery_timeout": 1})
+    )
     for daemon in (
         host.daemon("pserver", MS_ADVERTISE_HOST="127.0.0.2"),
         host.daemon("worker"),
@@ -159,7 +161,7 @@ def test_junk_closes_only_its_own_connection(host):
             frame(noise),
             frame(b""),
             frame(greeting(99)),
-            frame(greeting(1), 2**63),
+            frame(greeting(2), 2**63),
             b"FLOT" + b"\xff" * 12,
         ):
             with socket.create_connection(("127.0.0.1", port), timeout=60) as connection:

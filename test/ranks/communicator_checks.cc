@@ -77,7 +77,7 @@ class Rank {
   void join_mesh() {
     device_ = backend::cpu_device().make_queue();
     auto mesh = std::make_unique<collective::Mesh>(
-        collective::Mesh::Options{.job_id = "test", .max_payload_bytes = 1 << 24}, pulse_,
+        collective::Mesh::Options{.formation_id = "test", .max_payload_bytes = 1 << 24}, pulse_,
         [&](net::Network& network, net::Receiver& receiver) {
           board_.ports.at(rank_) = network.listen({"127.0.0.1"}, receiver).port;
         });

@@ -1,4 +1,4 @@
-// The scheduler's state machines, with simulated nodes and a simulated clock.
+// The scheduler's admission and deadlines, with scripted nodes. simulator_test.cc has whole jobs.
 #include "roles/coordinator.h"
 
 #include <deque>
@@ -27,7 +27,7 @@ class Simulation final : roles::Effects {
     wire::StartT start;
     wire::ServeT serve;
     wire::CountT count;
-    bool spare = false;
+    uint64_t formation = 0;
     bool beats = true;
     bool advances = true;
     int waiting_for = -1;
@@ -37,12 +37,12 @@ class Simulation final : roles::Effects {
     nodes[id];
     const Role role = id == kServer ? Role::Server : Role::Worker;
     hear(id, wire::JoinT{.role = role, .host = "h", .cores = {0, 1, 2, 3, 4, 5, 6, 7}});
-    if (!nodes[id].spare)
-      hear(id, wire::ReadyT{.file_bytes = {file_bytes},
-                            .train_files = 1,
-                            .serves = id == kServer,
-                            .gpus = gpus[id],
-                            .why_no_gpu = why_no_gpu});
+    hear(id, wire::ReadyT{.file_bytes = {file_bytes},
+                          .train_files = 1,
+                          .serves = id == kServer,
+                          .gpus = gpus[id],
+                          .why_no_gpu = why_no_gpu});
+    answer_halts();
   }
 
   void join_all() {
@@ -53,19 +53,24 @@ class Simulation final : roles::Effects {
     const cluster::Message task = std::move(nodes[id].tasks.front());
     nodes[id].tasks.pop_front();
     wire::DoneT done;
+    if (task.AsHalt() != nullptr) nodes[id].formation = task.AsHalt()->formation;
+    done.formation = nodes[id].formation;
     if (task.AsCount() != nullptr && !task.AsCount()->files.empty()) {
       done.files.push_back(std::make_unique<wire::FileCountT>(wire::FileCountT{.rows = 10}));
-    }
-    if (task.AsStart() != nullptr && id != kServer) {
-      done.progress =
-          std::make_unique<wire::ProgressT>(wire::ProgressT{.batches = 4, .examples = 5});
     }
     hear(id, std::move(done));
   }
 
+  void answer_halts() {
+    for (auto& [id, node] : nodes) {
+      while (node.beats && !node.tasks.empty() && node.tasks.back().AsHalt() != nullptr)
+        finish_task(id);
+    }
+  }
+
   void start_training() {
     join_all();
-    for (const ConnectionId id : {kServer, kWorker0, kWorker1}) finish_task(id);
+    for (const ConnectionId id : {kServer, kWorker0, kWorker1, kWorker0, kWorker1}) finish_task(id);
   }
 
   void pass(double seconds) {
@@ -78,6 +83,7 @@ class Simulation final : roles::Effects {
         if (node.beats) hear(id, std::move(beat));
       }
       coordinator.tick(now);
+      answer_halts();
     }
   }
 
@@ -90,11 +96,11 @@ class Simulation final : roles::Effects {
   std::map<ConnectionId, std::vector<std::string>> gpus;
   std::string why_no_gpu;
   roles::Summary stored;
-  bool commits = false;
-  const roles::Job job = roles::Job::load(
-      {{},
-       {"data.sparse=[a]", "cluster={join_timeout: 20, node_timeout: 10, progress_timeout: 30}"}});
-  roles::Coordinator coordinator{job, {2, 1}, *this, 0};
+  const roles::Job job = roles::Job::load({{},
+                                           {"data.sparse=[a]",
+                                            "cluster={join_timeout: 20, node_timeout: 10, "
+                                            "progress_timeout: 30, recovery_timeout: 0}"}});
+  roles::Coordinator coordinator{job, {{2, 1}}, *this, 0};
 
  private:
   template <class Body>
@@ -107,12 +113,9 @@ class Simulation final : roles::Effects {
     if (sent.AsStart() != nullptr) node.start = *sent.AsStart();
     if (sent.AsServe() != nullptr) node.serve = *sent.AsServe();
     if (sent.AsCount() != nullptr) node.count = *sent.AsCount();
-    if (sent.AsWelcome() != nullptr) {
-      node.spare = sent.AsWelcome()->spare;
-    } else if (sent.AsStop() != nullptr) {
-      CHECK(stored.verdict);  // Whoever sees a daemon end can read the summary.
+    if (sent.AsStop() != nullptr) {
       node.stop = *sent.AsStop();
-    } else if (sent.AsEcho() == nullptr) {
+    } else if (sent.AsEcho() == nullptr && sent.AsWelcome() == nullptr) {
       node.tasks.push_back(std::move(sent));
     }
   }
@@ -120,46 +123,22 @@ class Simulation final : roles::Effects {
   void note(const std::string& /*line*/) override {}
   void store_job(size_t /*lanes*/) override {}
   void store_summary(const roles::Summary& summary) override { stored = summary; }
-  void commit(std::vector<checkpoint::Part> /*parts*/) override { commits = true; }
+  void warn(const std::string& /*line*/) override {}
+  void store_journal(const roles::Journal& /*journal*/) override {}
+  void commit_model(const std::string&, std::vector<checkpoint::Part>,
+                    checkpoint::StoredLedger) override {}
+  void commit_checkpoint(const std::string&, checkpoint::Manifest, std::set<std::string>) override {
+  }
+  void remove_unfinished() override {}
 };
 
 }  // namespace
-
-TEST_CASE("in any order of events a job finishes, or ends on every node with the lost one's name") {
-  size_t finished = 0;
-  for (uint64_t seed = 0; seed < 200; ++seed) {
-    CAPTURE(seed);
-    Simulation s;
-    for (uint64_t i = 0; i < 3; ++i) s.join(1 + permute(seed, 3, i));
-    const uint64_t fatal_event = draw(seed, 0) % 60;
-    ConnectionId lost = 0;
-    for (uint64_t event = 0; !s.coordinator.verdict(); ++event) {
-      REQUIRE(event < 1000);
-      const ConnectionId id = 1 + draw(seed, event + 1) % 3;
-      if (event == fatal_event) {
-        s.coordinator.closed(lost = id, "killed");
-      } else if (std::exchange(s.commits, false)) {
-        s.coordinator.committed(s.now);
-      } else if (!s.nodes[id].tasks.empty()) {
-        s.finish_task(id);
-      }
-      s.pass(0.25);
-    }
-    for (const auto& [id, node] : s.nodes) REQUIRE(node.stop);
-    REQUIRE(s.verdict().finished() == (lost == 0));
-    if (lost != 0) REQUIRE(s.verdict().node.starts_with(lost == kServer ? "pserver" : "worker"));
-    if (lost == 0) REQUIRE(s.stored.examples == 10);
-    finished += lost == 0 ? 1 : 0;
-  }
-  CHECK(finished > 50);
-  CHECK(finished < 180);
-}
 
 TEST_CASE("workers on one host share its cores, and get a lane for each") {
   Simulation s;
   s.start_training();
   CHECK(s.nodes[kWorker0].start.threads == 4);
-  CHECK(s.nodes[kWorker1].start.lanes == 8);
+  CHECK(s.nodes[kWorker1].start.furthest.size() == 8);
   CHECK(s.nodes[kWorker1].start.first_lane == 4);
   CHECK(s.nodes[kServer].serve.threads == 8);
   CHECK(roles::server_threads(8, 2, 1, false) == 2);
@@ -170,7 +149,7 @@ TEST_CASE("each worker gets a GPU and a lane, and one with no choice gets its GP
   s.gpus = {{kWorker0, {"a", "b"}}, {kWorker1, {"a"}}};
   s.start_training();
   CHECK(s.nodes[kWorker0].start.gpu == 1);
-  CHECK(s.nodes[kWorker0].start.lanes == 2);
+  CHECK(s.nodes[kWorker0].start.furthest.size() == 2);
   CHECK(s.nodes[kWorker0].count.nccl_ids == 1);
   CHECK(!s.nodes[kWorker1].count.shares_gpus);
 }
@@ -196,9 +175,9 @@ TEST_CASE("the scheduler gives up on nodes that never come") {
 TEST_CASE("before the start a spare takes a free place") {
   Simulation s;
   for (const ConnectionId id : {kWorker0, kWorker1, kSpare}) s.join(id);
-  CHECK(s.nodes[kSpare].spare);
-  s.coordinator.closed(kWorker0, "killed");
-  CHECK(!s.nodes[kSpare].spare);
+  CHECK(s.coordinator.status(0).nodes.back()->state == "spare");
+  s.coordinator.closed(kWorker0, "killed", 0);
+  CHECK(s.coordinator.status(0).nodes.back()->state == "idle");
   CHECK(!s.coordinator.verdict());
 }
 

@@ -108,11 +108,12 @@ Floats multiply(const Device& device, std::array<size_t, 3> sizes, unsigned flag
 // The weights of the GPU's rows, by id.
 std::map<uint64_t, Floats> rows_of(const Device& gpu, backend::GpuTables& tables) {
   std::map<uint64_t, Floats> rows;
-  tables.get_all(gpu, 0, [&](std::span<const uint64_t> ids, std::span<const float> weights) {
-    for (size_t i = 0; i < ids.size(); ++i) {
-      rows[ids[i]].assign(&weights[i * kRowWidth], &weights[i * kRowWidth] + kRowWidth);
-    }
-  });
+  tables.get_all(
+      gpu, 0, kRowWidth, [&](std::span<const uint64_t> ids, std::span<const float> weights) {
+        for (size_t i = 0; i < ids.size(); ++i) {
+          rows[ids[i]].assign(&weights[i * kRowWidth], &weights[i * kRowWidth] + kRowWidth);
+        }
+      });
   return rows;
 }
 

@@ -46,7 +46,7 @@ TEST_CASE("a wrong job is refused with its place and the fix") {
       {"strategy: {sync: true, async: true}", "both true"},
       {"strategy: {mode: collective, enable_ps: true}", "says otherwise"},
       {"strategy: {mode: heter}", "not built yet"},
-      {"checkpoint: {every_steps: 5}", "not built yet"},
+      {"strategy: {localsgd_k_step: 5}", "not built yet"},
       {"optimizer: {type: adam, momentum: 0.5}", "only with type momentum"},
       {"optimizer: adamm", "did you mean 'adam'?"},
       {"model: {preset: lr, hidden: [4]}", "model.hidden: this has an effect only"},
@@ -85,7 +85,7 @@ TEST_CASE("all 45 strategy fields are known, and those not built are refused whe
     const auto change = [&] { job_with({fmt::format("strategy.{}={}", name, other)}); };
     refused += error_of(change).find("not built yet") != std::string::npos ? 1 : 0;
   }
-  CHECK(refused == 45 - 10);
+  CHECK(refused == 45 - 11);
 }
 
 TEST_CASE("sync and async follow from what is written") {

@@ -23,7 +23,7 @@ Digest save(const Layout& layout, size_t servers, const Path& folder) {
       if (store->shards()[table::shard_of(kSavedIds[i])])
         *store->row(0, kSavedIds[i]) = static_cast<float>(i);
     }
-    parts.push_back(checkpoint::save_part(*store, staging, rank, pulse));
+    parts.push_back(checkpoint::save_part(*store, store->shards(), staging, rank, pulse));
     digest.add(parts.back().digest);
   }
   checkpoint::commit_model(staging, folder, layout, "{}", parts, pulse);

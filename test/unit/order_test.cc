@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "data/ledger.h"
 #include "testing.h"
 
 namespace flotilla::testing {
@@ -59,6 +60,32 @@ TEST_CASE("shuffling follows the seed and the epoch, and reaches across the file
 
   const std::vector<uint64_t> plain = epoch_of({Split(1000), {3, 10}}, 1);
   CHECK(std::is_sorted(plain.begin(), plain.end()));
+}
+
+TEST_CASE("a ledger balances only if each of its batches was applied once") {
+  const data::Order order(data::Split(1000, 0.1, 3), {2, 16, 64, 3});
+  data::Ledger ledger = data::Ledger::empty(2);
+  std::vector<uint64_t> rows;
+  std::vector<uint32_t> sequence;
+  const auto apply = [&](size_t lane, uint64_t step) {
+    const uint64_t epoch = step / order.steps_per_epoch();
+    const uint64_t batch = step % order.steps_per_epoch();
+    order.deal(epoch, batch / 4, lane, rows, sequence);
+    for (size_t i = batch % 4 * 16; i < std::min(rows.size(), batch % 4 * 16 + 16); ++i) {
+      ledger.lanes[lane].account.add_row(epoch, rows[sequence[i]]);
+      ++ledger.lanes[lane].account.examples;
+    }
+    ++ledger.lanes[lane].batches;
+  };
+  for (uint64_t step = 0; step < order.steps_per_epoch() + 2; ++step) {
+    apply(0, step);
+    apply(1, step);
+  }
+  apply(1, ledger.lanes[1].batches);
+  CHECK(data::audit(ledger, order).whole_epochs == 1);
+  CHECK(data::audit(ledger, order).further_rows == 5 * 16);
+  apply(0, ledger.lanes[0].batches - 1);
+  CHECK_THROWS_AS(data::audit(ledger, order), InputError);
 }
 
 }  // namespace flotilla::testing

@@ -74,11 +74,12 @@ TEST_CASE("a bucket leaves before the next is complete, and only unsynchronised 
   std::vector<float> values(layout.dense_size);
   const Term gradient{0, 1, values.data()};
   const collective::Reducer::Reduced ignore = [](const Device&, size_t) {};
-  reducer.begin({&gradient, 1}, 20'000'001, ignore);
+  const data::Account account{20'000'001, 4097, 0xFEDCBA987654};
+  reducer.begin({&gradient, 1}, account, ignore);
   reducer.completed(0, device);
   fabric.await_calls(2);
   reducer.completed(1, device);
-  CHECK(reducer.finish() == 20'000'001);
+  CHECK(reducer.finish() == account);
   CHECK(reducer.buckets()[0].offset == 16);
   CHECK(fabric.most_at_once == (one_at_a_time ? 1 : 2));
 }

@@ -17,11 +17,12 @@ class Harness {
  public:
   explicit Harness(bool synchronous)
       : server_(
-            *store_, {"job", kLanes, synchronous}, buffers_,
+            *store_, {kLanes, synchronous}, buffers_,
             [this](net::ConnectionId /*to*/, const net::Outgoing& reply) {
               replies.push_back(flatbuffers::GetRoot<wire::Reply>(reply.header.data())->finite());
             }) {
     for (const uint64_t id : kIds) store_->row(0, id);
+    server_.open({"job"});
     deliver({.job_id = "job"});
   }
 
@@ -129,7 +130,7 @@ TEST_CASE("a request of another job, or of the wrong size, is refused") {
   CHECK_THROWS_AS(harness.deliver({.job_id = "other"}, {}, 2), net::BadMessage);
   CHECK_THROWS_AS(harness.pull(0, 2), net::BadMessage);
   CHECK_THROWS_AS(harness.deliver({.verb = Verb::Pull, .counts = {3}}), net::BadMessage);
-  CHECK_THROWS_AS(harness.deliver({.verb = Verb::Pull, .counts = {1, 1}}), net::BadMessage);
+  CHECK_THROWS_AS(harness.deliver({.verb = Verb::Pull, .counts = {}}), net::BadMessage);
   CHECK_THROWS_AS(harness.push(0, kLanes), net::BadMessage);
 }
 

@@ -142,7 +142,7 @@ TEST_CASE("a key plan sends each id once, to its pserver, and finds each cell's 
   for (size_t server = 0; server < 3; ++server) {
     size_t place = plan.rows_start(server);
     for (const uint64_t id : plan.keys(server).ids) {
-      CHECK(shards.server_of_shard[table::shard_of(id)] == server);
+      CHECK(shards.shards_of(server)[table::shard_of(id)]);
       id_at[std::exchange(place, place + kRowWidth)] = id;
     }
   }

@@ -77,7 +77,7 @@ void Table::put(const CudaDevice& queue, std::span<const uint64_t> ids,
                 std::span<const float> weights) const {
   auto* given = queue.scratch<uint64_t>(Scratch::kFirst, ids.size());
   const Matrix rows{queue.scratch<float>(Scratch::kSecond, weights.size()), ids.size(),
-                    layout_.width};
+                    weights.size() / ids.size()};
   queue.transfer(given, ids.data(), ids.size_bytes());
   queue.transfer(rows.data, weights.data(), weights.size_bytes());
   const TableIndex into = index;
@@ -89,11 +89,10 @@ void Table::put(const CudaDevice& queue, std::span<const uint64_t> ids,
   });
 }
 
-void Table::get_all(const CudaDevice& queue, const GpuTables::Visit& visit) const {
+void Table::get_all(const CudaDevice& queue, size_t floats, const GpuTables::Visit& visit) const {
   const size_t piece = std::min(kSlotsAtOnce, index.capacity + 1);
   auto* listed = queue.scratch<uint64_t>(Scratch::kFirst, piece);
-  const Matrix rows{queue.scratch<float>(Scratch::kSecond, piece * layout_.width), piece,
-                    layout_.width};
+  const Matrix rows{queue.scratch<float>(Scratch::kSecond, piece * floats), piece, floats};
   auto* tally = queue.scratch<uint32_t>(Scratch::kThird, 1);
   for (size_t first = 0; first <= index.capacity; first += piece) {
     uint32_t count = 0;
@@ -102,7 +101,7 @@ void Table::get_all(const CudaDevice& queue, const GpuTables::Visit& visit) cons
     queue.transfer(&count, tally, sizeof count);
     queue.finish();
     std::vector<uint64_t> ids(count);
-    std::vector<float> weights(count * layout_.width);
+    std::vector<float> weights(count * floats);
     queue.transfer(ids.data(), listed, ids.size() * sizeof(uint64_t));
     queue.transfer(weights.data(), rows.data, weights.size() * sizeof(float));
     queue.finish();

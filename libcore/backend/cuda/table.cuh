@@ -18,7 +18,7 @@ class Table {
   // There must be room.
   void put(const CudaDevice& queue, std::span<const uint64_t> ids,
            std::span<const float> weights) const;
-  void get_all(const CudaDevice& queue, const GpuTables::Visit& visit) const;
+  void get_all(const CudaDevice& queue, size_t floats, const GpuTables::Visit& visit) const;
 
   TableIndex index;
 

@@ -134,6 +134,7 @@ class CudaTables final : public GpuTables {
   }
 
   size_t row_count() const override { return row_count_; }
+  size_t row_floats(size_t table) const override { return tables_[table].index.row_floats; }
 
   void put(const Device& any_queue, size_t table, std::span<const uint64_t> ids,
            std::span<const float> weights) override {
@@ -145,8 +146,8 @@ class CudaTables final : public GpuTables {
     queue.finish();
   }
 
-  void get_all(const Device& queue, size_t table, const Visit& visit) override {
-    tables_[table].get_all(CudaDevice::of(queue), visit);
+  void get_all(const Device& queue, size_t table, size_t floats, const Visit& visit) override {
+    tables_[table].get_all(CudaDevice::of(queue), floats, visit);
   }
 
  private:

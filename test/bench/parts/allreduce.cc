@@ -12,7 +12,7 @@ constexpr size_t kBytes = 1 << 20;
 double be_rank(size_t rank, Partner::Line line) {
   Pulse pulse;
   std::vector<cluster::Peer> peers(2, {"rank", {"127.0.0.1"}});
-  collective::Mesh mesh({.job_id = "job", .max_payload_bytes = kBytes}, pulse,
+  collective::Mesh mesh({.formation_id = "job", .max_payload_bytes = kBytes}, pulse,
                         [&](net::Network& network, net::Receiver& receiver) {
                           line.tell(network.listen({"127.0.0.1"}, receiver).port);
                         });

@@ -23,11 +23,12 @@ Figures measure(const std::vector<std::string>& words) {
   if (is("sparse", 1)) return sparse(std::stoul(words[1]));
   if (is("dense", 0)) return dense();
   if (is("growth", 1)) return growth(std::stoul(words[1]));
+  if (is("checkpoint", 2)) return save_and_load(std::stoul(words[1]), words[2]);
   if (is("allreduce", 0)) return allreduce();
   if (is("text", 2)) return text(words[1], words[2]);
   throw Error(
       "name one of: products, gather, stream, echo, sparse ROWS, dense, growth ROWS, allreduce, "
-      "text JOB LOG");
+      "checkpoint ROWS FOLDER, text JOB LOG");
 }
 
 }  // namespace

@@ -1,47 +1,16 @@
 // A pserver's store, alone and behind a client.
 #include <deque>
-#include <numeric>
 
-#include "base/file.h"
 #include "partner.h"
 #include "parts.h"
 #include "ps/client.h"
 #include "ps/server.h"
-#include "timing.h"
+#include "stores.h"
 
 namespace flotilla::bench {
 namespace {
 
 using optim::Rule;
-
-Layout make_layout(size_t dense_floats) {
-  const Initializer random{Initializer::Type::kUniform, 0.01};
-  Layout layout{.tables = {{.name = "table", .columns = {0}}}, .sparse_columns = 1};
-  layout.add_sparse("vectors", 0, kWidth, random);
-  layout.add_dense("weights", {dense_floats}, random);
-  return layout;
-}
-
-// On all cores, as a pserver that has its host to itself.
-table::Store make_store(const Layout& layout, Rule rule) {
-  return {layout,
-          {.optimizers = {{.rule = rule}, {.rule = rule}}, .threads = usable_cores().size()},
-          backend::cpu_device()};
-}
-
-// Creates the rows of the ids from 0 up, as pulls do, and calls `after(rows, seconds)` after each.
-template <class After>
-void fill(table::Store& store, size_t rows, const After& after) {
-  std::vector<uint64_t> ids(kKeys);
-  std::vector<float> weights(kKeys * kWidth);
-  const uint32_t count = kKeys;
-  for (size_t first = 0; first < rows; first += kKeys) {
-    std::iota(ids.begin(), ids.end(), first);
-    after(first + kKeys, seconds_of([&] {
-            store.read_rows({{&count, 1}, ids}, table::Store::Unknown::kCreate, weights.data());
-          }));
-  }
-}
 
 [[noreturn]] void serve(const Layout& layout, Rule rule, size_t rows, Partner::Line line) {
   table::Store store = make_store(layout, rule);
@@ -50,8 +19,9 @@ void fill(table::Store& store, size_t rows, const After& after) {
                        ps::max_request_payload_bytes(layout, kKeys));
   net::Network network("");
   ps::Server server(
-      store, {.job_id = "job", .synchronous = false}, mailbox.buffers(),
+      store, {.synchronous = false}, mailbox.buffers(),
       [&](net::ConnectionId to, net::Outgoing reply) { network.send(to, std::move(reply)); });
+  server.open({"job"});
   line.tell(network.listen({"127.0.0.1"}, mailbox).port);
   while (true) server.handle(mailbox.letters().pop().value());
 }
@@ -99,16 +69,10 @@ double time_rounds(const Layout& layout, Rule rule, size_t table_rows, size_t tu
       Round& round = rounds[step % rounds.size()];
       client.wait(round.pulled);
       client.push(round.pushed, plans[step % plans.size()],
-                  {step, 0, keys + 1, round.rows.data(), round.dense.data(), 1});
+                  {step, 0, {keys + 1}, round.rows.data(), round.dense.data(), 1});
     }
   });
   return seconds / kSteps;
-}
-
-// Unlike getrusage's, this peak does not start from that of the parent process.
-double peak_resident_bytes() {
-  const std::string status = read_file("/proc/self/status", 1 << 16);
-  return 1024 * std::stod(status.substr(status.find("VmHWM:") + 6));
 }
 
 }  // namespace

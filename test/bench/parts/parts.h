@@ -22,6 +22,7 @@ Figures echo();
 Figures sparse(size_t table_rows);
 Figures dense();
 Figures growth(size_t table_rows);
+Figures save_and_load(size_t table_rows, const std::string& folder);
 Figures allreduce();
 Figures text(const std::string& job_file, const std::string& log);
 

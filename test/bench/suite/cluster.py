@@ -19,6 +19,7 @@ from commands import JOB, PATIENCE_SECONDS, PROGRAMS, CannotRun, last_line, outp
 ROLES = {"ms-sched": "MS_SCHED", "pserver": "MS_PSERVER", "worker": "MS_WORKER"}
 UNITS = {"B": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12}
 SYNCHRONOUS = ("strategy.async=false", "strategy.sync=true")
+ENDLESS = "trainer.epochs=1000000"
 SMALL_LAYERS = "model.hidden=[64, 32]"
 
 
@@ -108,6 +109,21 @@ class Cluster:
         if any(daemon.poll() is not None for _, daemon in self.daemons):
             raise self.failure()
         return [daemon.pid for each, daemon in self.daemons if role in ("", each)]
+
+    def replace(self, role: str) -> None:
+        """Kills the oldest daemon of a role, and starts another."""
+        entry = next(entry for entry in self.daemons if entry[0] == role)
+        self.daemons.remove(entry)
+        entry[1].kill()
+        entry[1].wait()
+        self.start(role)
+
+    def status(self) -> dict[str, Any]:
+        command = [str(PROGRAMS / "ms-sched"), "status", "--json"]
+        result = subprocess.run(command, env=self.variables, capture_output=True)
+        if result.returncode != 0:
+            raise self.failure()
+        return json.loads(result.stdout)
 
     def await_training(self) -> None:
         while self.pids() and b"examples/s" not in (self.folder / "log").read_bytes():

@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import parts
+import recovery
 import scale
 import sizing
 import strain
@@ -20,7 +21,7 @@ from cluster import Outcome
 from commands import ROOT, CannotRun, output_of, python_of
 from table import Table
 
-SECTIONS = ["training", "parts", "scale", "strain"]
+SECTIONS = ["training", "parts", "scale", "strain", "recovery"]
 LEAST_ROWS = 50_000
 
 
@@ -67,6 +68,8 @@ def main() -> int:
             outcomes |= scale.measure(table, folder, arguments.rounds)
         if "strain" in arguments.only:
             outcomes |= strain.measure(table, folder)
+        if "recovery" in arguments.only:
+            recovery.measure(table, folder, arguments.rounds)
         if outcomes:
             sizing.measure(table, folder, outcomes)
         print(f"{hardware()}; {arguments.rows:,} rows; {arguments.rounds} turns each.\n")

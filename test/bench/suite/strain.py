@@ -7,12 +7,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from cluster import SMALL_LAYERS, Cluster, Job, Outcome
+from cluster import ENDLESS, SMALL_LAYERS, Cluster, Job, Outcome
 from commands import generated_log, need_own_network, output_of
 from table import Table
 
 GROUP = "Strain"
-ENDLESS = "trainer.epochs=1000000"
 LINK_BYTES_PER_SECOND = 1e9 / 8
 NEAR, FAR = "10.77.0.1", "10.77.0.2"
 

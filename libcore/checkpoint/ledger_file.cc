@@ -1,0 +1,54 @@
+#include "checkpoint/ledger_file.h"
+
+#include <nlohmann/json.hpp>
+
+namespace flotilla::checkpoint {
+namespace {
+
+constexpr Format kLedgerFormat{"flotilla-ledger", 1};
+
+}  // namespace
+
+StoredLedger StoredLedger::read(const Path& file) {
+  StoredLedger stored;
+  read_sealed(file, kLedgerFormat, [&](const Json& json) { stored = from_json(json); });
+  return stored;
+}
+
+void StoredLedger::write(const Path& file) const {
+  write_sealed(file, kLedgerFormat, to_json());
+}
+
+StoredLedger StoredLedger::from_json(const Json& json) {
+  data::Ledger ledger{.updates = json.at("updates")};
+  for (const Json& lane : json.at("lanes")) {
+    ledger.lanes.push_back(
+        {lane.at("batches"), {lane.at("examples"), lane.at("bad_rows"), lane.at("row_sum")}});
+  }
+  const data::Split split(json.at("rows"), json.at("holdout"), json.at("seed"));
+  const data::Order::Options options{ledger.lanes.size(), json.at("batch_size"),
+                                     json.at("shuffle_rows"), json.at("seed")};
+  if (options.lanes == 0 || options.batch_size == 0 || split.size() == 0) {
+    throw Damaged("a ledger has no lanes or no rows");
+  }
+  return {std::move(ledger), {split, options}};
+}
+
+Json StoredLedger::to_json() const {
+  Json lanes = Json::array();
+  for (const auto& [batches, account] : ledger.lanes) {
+    lanes.push_back({{"batches", batches},
+                     {"examples", account.examples},
+                     {"bad_rows", account.bad_rows},
+                     {"row_sum", account.row_sum}});
+  }
+  return {{"rows", order.split().whole_rows()},
+          {"holdout", order.split().holdout()},
+          {"seed", order.options().seed},
+          {"batch_size", order.batch_size()},
+          {"shuffle_rows", order.options().shuffle_rows},
+          {"updates", ledger.updates},
+          {"lanes", lanes}};
+}
+
+}  // namespace flotilla::checkpoint

@@ -1,0 +1,20 @@
+// A ledger as it is stored, with all that is needed to deal its batches out again.
+#pragma once
+
+#include "checkpoint/sealed_json.h"
+#include "data/ledger.h"
+
+namespace flotilla::checkpoint {
+
+struct StoredLedger {
+  // Both throw as `read_sealed` does.
+  static StoredLedger read(const Path& file);
+  static StoredLedger from_json(const Json& json);
+  void write(const Path& file) const;
+  Json to_json() const;
+
+  data::Ledger ledger;
+  data::Order order{data::Split(0), {}};
+};
+
+}  // namespace flotilla::checkpoint

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "checkpoint/model_folder.h"
+#include "cluster/control.h"
+#include "roles/output_folder.h"
+
+namespace flotilla::roles {
+
+// What the scheduler's state machines do to the world.
+class Effects {
+ public:
+  virtual ~Effects() = default;
+  virtual void send(net::ConnectionId to, cluster::Message message) = 0;
+  virtual void close(net::ConnectionId connection) = 0;
+  virtual void note(const std::string& line) = 0;
+  virtual void warn(const std::string& line) = 0;
+  virtual void store_job(size_t lanes) = 0;
+  virtual void store_summary(const Summary& summary) = 0;
+  // It does not throw. If the journal cannot be written there is none.
+  virtual void store_journal(const Journal& journal) = 0;
+
+  // Each starts a chore, of which there is one at a time. `Coordinator::chore_done` is to be called
+  // at its end. Folders are given by name.
+  virtual void commit_model(const std::string& staging, std::vector<checkpoint::Part> parts,
+                            checkpoint::StoredLedger ledger) = 0;
+  virtual void commit_checkpoint(const std::string& staging, checkpoint::Manifest manifest,
+                                 std::set<std::string> damaged) = 0;
+  virtual void remove_unfinished() = 0;
+};
+
+}  // namespace flotilla::roles

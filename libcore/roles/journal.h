@@ -1,0 +1,24 @@
+// What a scheduler must remember to take a running job back. The nodes tell it the rest.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/file.h"
+
+namespace flotilla::roles {
+
+struct Journal {
+  // Throws as `checkpoint::read_sealed` does.
+  static Journal read(const Path& file);
+  void write(const Path& file) const;
+
+  std::string job_id;
+  std::string settings;      // A hash of all on which the nodes agree.
+  uint64_t formation = 0;    // The last that was begun.
+  uint64_t valid_since = 1;  // What nodes hold from earlier formations is out of date.
+  uint64_t recoveries = 0;
+  uint64_t steps_redone = 0;
+};
+
+}  // namespace flotilla::roles

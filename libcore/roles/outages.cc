@@ -1,0 +1,47 @@
+#include "roles/outages.h"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+namespace flotilla::roles {
+
+void Outages::add(Verdict cause, bool interrupts, double now) {
+  Open& open = open_ ? *open_ : open_.emplace(Open{.since = now});
+  open.cause = std::move(cause);
+  open.had_fault = true;
+  open.is_unlocated |= interrupts;
+}
+
+void Outages::await(Verdict cause, double now) {
+  if (!open_) open_ = {std::move(cause), now};
+}
+
+std::optional<Verdict> Outages::locate(uint64_t batches, uint64_t step) {
+  constexpr int kMostFailures = 3;
+  if (!open_ || !std::exchange(open_->is_unlocated, false)) return std::nullopt;
+  open_->reached = step;
+  if (++failures_[batches] < kMostFailures) return std::nullopt;
+  Verdict verdict = open_->cause;
+  verdict.message = fmt::format("the job has failed {} times at step {}, this time as follows: {}",
+                                kMostFailures, step + 1, verdict.message);
+  return verdict;
+}
+
+std::optional<Verdict> Outages::overdue(const std::string& missing, double now) const {
+  if (!open_ || now - open_->since < timeout_) return std::nullopt;
+  Verdict verdict = open_->cause;
+  if (timeout_ == 0) return verdict;
+  verdict.message +=
+      fmt::format("; gave up after {} s of {}, which is cluster.recovery_timeout", timeout_,
+                  missing.empty() ? "trying to recover" : "waiting for " + missing);
+  return verdict;
+}
+
+std::optional<Outages::Ended> Outages::end(double now) {
+  const std::optional<Open> open = std::exchange(open_, std::nullopt);
+  if (!open) return std::nullopt;
+  return Ended{now - open->since, open->had_fault, open->reached};
+}
+
+}  // namespace flotilla::roles

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "roles/verdict.h"
+
+namespace flotilla::roles {
+
+// The times from a fault until training goes on, and when to give up. Times are passed in.
+class Outages {
+ public:
+  explicit Outages(double timeout) : timeout_(timeout) {}
+
+  // Starts an outage, or adds to the one that is open. `interrupts` says that training was running.
+  void add(Verdict cause, bool interrupts, double now);
+  // Starts one that is no fault, such as the wait for a node's successor.
+  void await(Verdict cause, double now);
+  // To be told once the halted nodes have shown how far training got. Returns the verdict if it has
+  // failed there too often.
+  std::optional<Verdict> locate(uint64_t batches, uint64_t step);
+  // The verdict, once the time is up.
+  std::optional<Verdict> overdue(const std::string& missing, double now) const;
+
+  struct Ended {
+    double seconds;
+    bool had_fault;
+    std::optional<uint64_t> reached;  // The step that was open, if training was interrupted.
+  };
+  std::optional<Ended> end(double now);
+  bool is_open() const { return open_.has_value(); }
+
+ private:
+  struct Open {
+    Verdict cause;
+    double since;
+    bool had_fault = false;
+    bool is_unlocated = false;
+    std::optional<uint64_t> reached;
+  };
+
+  const double timeout_;
+  std::optional<Open> open_;
+  std::map<uint64_t, int> failures_;  // By the batches that had been trained.
+};
+
+}  // namespace flotilla::roles

@@ -1,0 +1,306 @@
+// The agenda's way from a halt to a formation that is ready to train.
+#include <algorithm>
+#include <utility>
+
+#include "base/text.h"
+#include "roles/agenda.h"
+
+namespace flotilla::roles {
+
+using cluster::Member;
+using wire::Outcome;
+using wire::Role;
+
+void Agenda::check_worker(const Member& worker) const {
+  inventory_.check(worker);
+  if (!was_on_gpus_ || worker.ready.why_no_gpu.empty()) return;
+  throw InputError(
+      "this run was on GPUs, and {} would now use its CPUs, as {}; mend that, or set "
+      "trainer.device: cpu",
+      worker.describe(), worker.ready.why_no_gpu);
+}
+
+void Agenda::admit(Member& member, double now) {
+  now_ = now;
+  if (member.is_worker()) check_worker(member);
+  if (member.is_worker() && job_.layout.has_any(Home::kWorkers) &&
+      member.ready.gpus.empty() == on_gpus_) {
+    throw InputError(
+        "the job's allreduce runs on {0}, and {1} would not; set its trainer.device to use {0}",
+        on_gpus_ ? "GPUs" : "CPUs", member.describe());
+  }
+  halt(member);
+}
+
+void Agenda::lose(Member& member, const std::string& message, double now) {
+  now_ = now;
+  checkpointer_.lose(member);
+  const bool was_needed =
+      roster_ ? roster_->has_work_for(member) : member.is_ready && !member.spare;
+  member.is_ready = false;
+  if (was_needed || targets_.contains(&member)) recover({Outcome::Failed, message, member.name});
+}
+
+void Agenda::take_failure(const Member& member, const wire::FailureT& failure) {
+  const Verdict cause{failure.outcome == Outcome::BadInput ? Outcome::BadInput : Outcome::Failed,
+                      fmt::format("{}: {}", member.name, failure.message),
+                      failure.culprit.empty() ? member.name : failure.culprit};
+  if (failure.is_damage) {
+    checkpointer_.condemn_newest(failure.message);
+    regroup();
+  } else if (!failure.culprit.empty()) {
+    effects_.warn(cause.message);
+    recover(cause);
+  } else if (closing_ || cause.outcome == Outcome::BadInput) {
+    verdict_ = closing_.value_or(cause);
+  } else {
+    close(cause);
+    if (!verdict_) regroup();
+  }
+}
+
+void Agenda::recover(Verdict cause) {
+  constexpr int kMostFaultsInClosing = 3;
+  outages_.add(std::move(cause), phase_ >= Phase::kTraining, now_);
+  targets_.clear();
+  if (phase_ == Phase::kHalting) return;
+  closing_ && ++faults_in_closing_ == kMostFaultsInClosing ? conclude() : regroup();
+}
+
+void Agenda::regroup() {
+  phase_ = Phase::kHalting;
+  roster_.reset();
+  is_salvaging_ = false;
+  caught_up_.clear();
+  checkpointer_.interrupt();
+  ++journal_.formation;
+  effects_.store_journal(journal_);
+  for (Member& member : members_.all()) {
+    if (member.is_ready) halt(member);
+  }
+  when(&Agenda::has_halted, &Agenda::decide);
+}
+
+void Agenda::halt(Member& member) {
+  member.tasks = 0;
+  member.shards = member.replica = std::nullopt;
+  assign(member, wire::HaltT{.formation = journal_.formation});
+}
+
+bool Agenda::has_halted() const {
+  return now_ >= decide_at_ && !members_.is_patient() && !is_committing_ &&
+         std::ranges::all_of(members_.all(), [](const Member& each) { return each.tasks == 0; });
+}
+
+std::optional<cluster::Standing> Agenda::survey(bool counts_all) const {
+  const auto serves = [](const Member& member) { return member.ready.serves; };
+  // A lone GPU keeps in its replica what would otherwise be in shards.
+  const bool has_shards = job_.layout.has_any(Home::kShards);
+  const bool needs_shards =
+      has_shards && (members_.wanted().servers > 0 || std::ranges::any_of(members_.all(), serves));
+  return cluster::survey(members_.all(),
+                         {journal_.valid_since, job_.strategy.sync, needs_shards,
+                          job_.layout.has_any(Home::kWorkers) || !needs_shards, counts_all});
+}
+
+cluster::Size Agenda::least_size(bool has_state) const {
+  cluster::Size size = members_.wanted();
+  if (job_.strategy.elastic)
+    size.workers = static_cast<size_t>(job_.cluster.min_workers.value_or(1));
+  if (job_.strategy.elastic || (has_state && job_.cluster.replication_factor > 1)) {
+    size.servers = std::min<size_t>(size.servers, 1);
+  }
+  return size;
+}
+
+void Agenda::decide() {
+  constexpr double kRetrySeconds = 0.01;
+  std::optional<cluster::Standing> standing = survey(false);
+  const uint64_t batches = standing ? standing->ledger.batches() : results_.totals().batches;
+  if (auto verdict = outages_.locate(batches, batches / lanes_); verdict && !closing_)
+    closing_ = std::move(verdict);
+  const std::string missing = members_.missing(least_size(standing.has_value()));
+  const bool has_leavers = std::ranges::any_of(members_.all(), &Member::is_leaving);
+  if (closing_ || (has_leavers && (!missing.empty() || !standing))) return salvage();
+  if (!missing.empty()) {
+    if (missing != missing_) effects_.note(fmt::format("waiting for {}", missing));
+    missing_ = missing;
+    outages_.await({Outcome::Failed, "the cluster is short of nodes", kScheduler}, now_);
+    targets_.clear();
+    decide_at_ = now_ + kRetrySeconds;
+    return;
+  }
+  missing_.clear();
+  if (standing && standing->is_settled && !targets_.empty()) return fetch(*standing);
+  // A checkpoint that is being committed may be the one to return to, and may remove another.
+  if (!standing && checkpointer_.is_busy()) {
+    decide_at_ = now_ + kRetrySeconds;
+    return;
+  }
+  prepare(standing ? Outset{std::move(*standing)} : restore());
+}
+
+void Agenda::fetch(const cluster::Standing& standing) {
+  phase_ = Phase::kPreparing;
+  for (Member* host : copiers_) assign(*host, wire::FetchT{.ledger = standing.ledger.pack()});
+  when(&Agenda::has_halted, &Agenda::end_fetch);
+}
+
+void Agenda::end_fetch() {
+  for (const auto& [host, shards] : std::exchange(targets_, {})) {
+    if (host->shards) host->shards->shards &= shards;
+  }
+  effects_.note("the copies of shards are whole");
+  phase_ = Phase::kHalting;
+  when(&Agenda::has_halted, &Agenda::decide);
+}
+
+// Nothing that a node holds counts from here on.
+Outset Agenda::restore() {
+  journal_.valid_since = journal_.formation;
+  effects_.store_journal(journal_);
+  Outset outset{{data::Ledger::empty(lanes_)},
+                is_trained_ ? wire::Origin::Model : wire::Origin::Start};
+  const checkpoint::Manifest* newest = checkpointer_.newest();
+  if (!is_trained_ && newest != nullptr) {
+    outset = {{newest->trained.ledger}, wire::Origin::Checkpoint, newest->name()};
+    effects_.note(fmt::format("{} checkpoint {}",
+                              has_started_ ? "the whole job returns to" : "resuming from",
+                              newest->name()));
+  } else if (!is_trained_ && (has_started_ || journal_.formation > 1)) {
+    effects_.warn("there is no checkpoint, so the whole job returns to its start");
+  }
+  outset.standing.furthest = outset.standing.ledger.positions();
+  return outset;
+}
+
+// The job is closing, or nodes are leaving with no others to take their work.
+void Agenda::salvage() {
+  targets_.clear();
+  std::optional<cluster::Standing> standing = survey(true);
+  if (!standing || is_trained_) return end_salvage();
+  table::ShardSet staying;
+  for (const Member* host : standing->hosts) {
+    if (!host->is_leaving && host->shards) staying |= host->shards->shards;
+  }
+  const bool is_needed = closing_ || (!standing->hosts.empty() && !staying.all()) || !survey(false);
+  const uint64_t batches = standing->ledger.batches();
+  if (!is_needed || batches == 0 || checkpointer_.has(batches)) return end_salvage();
+  is_salvaging_ = true;
+  prepare({std::move(*standing)});
+}
+
+void Agenda::end_salvage() {
+  if (!is_disk_idle()) return when(&Agenda::is_disk_idle, &Agenda::end_salvage);
+  if (closing_) return conclude();
+  roster_.reset();
+  release_leavers();
+  regroup();
+}
+
+void Agenda::release_leavers() {
+  std::vector<Member*> leavers;
+  for (Member& member : members_.all()) {
+    if (member.is_leaving && !(roster_ && roster_->has_work_for(member)))
+      leavers.push_back(&member);
+  }
+  for (Member* member : leavers) {
+    effects_.note(fmt::format("{} has handed its work over, and leaves", member->describe()));
+    effects_.send(member->connection,
+                  cluster::message(Verdict{.message = "its work has been handed over"}.stop()));
+    effects_.close(member->connection);
+    checkpointer_.lose(*member);
+    members_.remove(*member);
+  }
+}
+
+void Agenda::prepare(Outset outset) {
+  phase_ = Phase::kPreparing;
+  targets_.clear();
+  roster_ = std::make_unique<Roster>(job_, members_, std::move(outset), is_salvaging_);
+  if (!std::exchange(has_formed_, true)) {
+    for (const std::string& line : roster_->describe_devices()) effects_.note(line);
+    for (const std::string& line : roster_->describe_unused()) effects_.note(line);
+    for (const std::string& line :
+         describe_batches_and_promises(job_, lanes_, roster_->uses_gpus()))
+      effects_.note(line);
+  }
+  for (size_t host = 0; host < roster_->hosts().size(); ++host)
+    assign(*roster_->hosts()[host], roster_->serve_task(host));
+  std::vector<wire::CountT> tasks;
+  for (size_t rank = 0; rank < roster_->ranks().size(); ++rank)
+    tasks.push_back(roster_->count_task(rank));
+  inventory_.share_out(tasks);
+  for (size_t rank = 0; rank < tasks.size(); ++rank)
+    assign(*roster_->ranks()[rank], std::move(tasks[rank]));
+  when(&Agenda::is_idle, &Agenda::start);
+}
+
+void Agenda::make_plan(RowCounts rows) {
+  plan_ = std::make_unique<Plan>(job_, lanes_, rows);
+  effects_.note(plan_->describe());
+  if (is_trained_) return effects_.note("the model is trained already, so it is only evaluated");
+  const checkpoint::Manifest* newest = checkpointer_.newest();
+  if (newest == nullptr) return;
+  if (const uint64_t before = newest->trained.order.split().whole_rows(); before != rows.train) {
+    throw InputError(
+        "data.train has {}, but checkpoint {} was trained on {}; choose another --output, or "
+        "restore the data",
+        counted(rows.train, "row"), newest->name(), with_commas(before));
+  }
+  if (std::ranges::max(newest->trained.ledger.positions()) > plan_->steps()) {
+    throw InputError(
+        "trainer.epochs is {}, but checkpoint {} is past that; raise it, or choose another "
+        "--output",
+        job_.trainer.epochs, newest->name());
+  }
+}
+
+void Agenda::start() {
+  if (const std::optional<RowCounts> rows = inventory_.rows(); rows && !plan_) make_plan(*rows);
+  const cluster::Standing& standing = roster_->outset().standing;
+  results_.rebase(journal_.formation, standing.ledger);
+  const bool is_even = standing.furthest == standing.ledger.positions();
+  if (is_salvaging_ && (!plan_ || (!is_even && roster_->ranks().empty()))) return end_salvage();
+  if (is_salvaging_ && is_even) return when(&Agenda::is_disk_idle, &Agenda::save_last_cut);
+  for (size_t rank = 0; rank < roster_->ranks().size(); ++rank) {
+    wire::StartT task = roster_->start_task(rank);
+    task.nccl_ids = nccl_ids_;
+    if (!roster_->ranks()[rank]->has_counts) inventory_.fill(task);
+    assign(*roster_->ranks()[rank], std::move(task));
+  }
+  when(&Agenda::is_idle, &Agenda::end_start);
+}
+
+void Agenda::end_start() {
+  for (Member* worker : roster_->ranks()) worker->has_counts = true;
+  const uint64_t step = results_.step();
+  const auto outage = is_salvaging_ ? std::nullopt : outages_.end(now_);
+  if (outage && outage->had_fault) {
+    ++journal_.recoveries;
+    // The step that was open counts too.
+    if (outage->reached && !is_trained_) {
+      journal_.steps_redone += std::clamp(*outage->reached + 1, step, plan_->steps()) - step;
+    }
+  }
+  const bool is_kept = roster_->outset().origin == wire::Origin::Kept;
+  if (is_kept && !has_started_ && !outage && step < plan_->steps()) ++journal_.steps_redone;
+  if (is_kept || has_started_) {
+    effects_.note(fmt::format("{} at step {} with {} and {}{}{}", outage ? "recovered" : "going on",
+                              with_commas(step),
+                              counted(members_.active(Role::Worker).size(), "worker"),
+                              counted(members_.active(Role::Server).size(), "pserver"),
+                              outage ? fmt::format(", after {:.2f} s", outage->seconds) : "",
+                              roster_->copiers().empty() ? "" : "; shards are being copied"));
+  }
+  has_started_ = true;
+  phase_ = Phase::kTraining;
+  journal_.valid_since = journal_.formation;
+  effects_.store_journal(journal_);
+  if (!is_salvaging_) release_leavers();
+  if (is_trained_) return evaluate();
+  results_.begin_training(now_);
+  resume();
+}
+
+}  // namespace flotilla::roles

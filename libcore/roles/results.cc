@@ -1,0 +1,98 @@
+#include "roles/results.h"
+
+#include <algorithm>
+
+namespace flotilla::roles {
+
+void Results::rebase(uint64_t formation, const data::Ledger& ledger) {
+  formation_ = formation;
+  lanes_ = ledger.lanes.size();
+  totals_ = {.batches = ledger.batches(),
+             .examples = ledger.total().examples,
+             .bad_rows = ledger.total().bad_rows};
+  counted_.clear();
+  metrics_.reset();
+}
+
+void Results::begin_training(double now) {
+  first_examples_ = began_at_ ? std::min(first_examples_, totals_.examples) : totals_.examples;
+  began_at_ = began_at_.value_or(now);
+  meter_ = {};
+  meter_.record(totals_, now);
+}
+
+void Results::take(const cluster::Member& member, double now) {
+  const wire::ProgressT& own = member.progress;
+  if (own.formation != formation_ || !member.is_worker()) return;
+  wire::ProgressT& before = counted_[member.number];
+  totals_.batches += own.batches - before.batches;
+  totals_.examples += own.examples - before.examples;
+  totals_.loss += own.loss - before.loss;
+  totals_.bad_rows += own.bad_rows - before.bad_rows;
+  if (own.batches != before.batches) meter_.record(totals_, now);
+  before = own;
+}
+
+void Results::take(const cluster::Member& member, const wire::DoneT& done) {
+  if (done.metrics && metrics_) metrics_->merge(*done.metrics);
+  for (const auto& counter : done.counters)
+    summary_.counters[member.name][counter->name] = counter->value;
+  for (const auto& saved : done.saved) {
+    parts_.at(saved->number) = {{saved->bytes, saved->checksum},
+                                {saved->digest_low, saved->digest_high},
+                                saved->table_rows};
+  }
+}
+
+uint64_t Results::bad_rows() const {
+  if (!metrics_) return totals_.bad_rows;
+  return summary_.bad_training_rows + totals_.bad_rows - bad_rows_at_evaluation_;
+}
+
+void Results::fill(wire::StatusT& status) const {
+  status.step = step();
+  status.examples = totals_.examples;
+  meter_.fill(status);
+}
+
+void Results::end_training(double rate, double now) {
+  if (totals_.examples == 0) throw InputError("every training row is bad; see `worker preview`");
+  const auto examples = static_cast<double>(totals_.examples - first_examples_);
+  summary_.examples_per_second =
+      examples > 0 ? examples / std::max(1e-6, now - began_at_.value_or(now)) : rate;
+}
+
+const std::vector<checkpoint::Part>& Results::end_saving(const data::Ledger& ledger) {
+  summary_.steps = ledger.step();
+  summary_.examples = ledger.total().examples;
+  summary_.bad_training_rows = ledger.total().bad_rows;
+  summary_.table_rows = 0;
+  Digest digest;
+  for (const checkpoint::Part& part : parts_) {
+    digest.add(part.digest);
+    summary_.table_rows += part.table_rows;
+  }
+  summary_.model_digest = digest.hex();
+  return parts_;
+}
+
+void Results::begin_evaluation() {
+  bad_rows_at_evaluation_ = totals_.bad_rows;
+  metrics_.emplace(job_.graph->signature().loss, lanes_);
+}
+
+void Results::end_evaluation() {
+  if (metrics_) summary_.evaluation = metrics_->evaluation();
+  summary_.bad_evaluation_rows = totals_.bad_rows - bad_rows_at_evaluation_;
+}
+
+Summary Results::summary() const {
+  Summary summary = summary_;
+  if (!summary.model_digest.empty()) return summary;
+  summary.steps = step();
+  summary.examples = totals_.examples;
+  summary.bad_training_rows = totals_.bad_rows;
+  return summary;
+}
+
+}  // namespace flotilla::roles

@@ -1,0 +1,90 @@
+"""Nodes join and leave a job that is running."""
+
+import signal
+
+import pytest
+from endless import STRATEGIES, Endless
+from harness import sets, until
+
+
+def drain(host, name):
+    return host.start("ms-sched", "drain", name, variables=host.variables)
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize("mode", STRATEGIES)
+def test_a_cluster_grows_to_5_and_3_and_shrinks_to_1_and_1(host, mode):
+    run = Endless(host, mode, "strategy.elastic=true")
+    for program, rank in ("worker", 2), ("worker", 3), ("worker", 4), ("pserver", 2):
+        run.daemons[f"{program}-{rank}"] = host.daemon(program, MS_NODE_ID=rank, MS_WORKER_NUM=9)
+    nodes = until(lambda: len(working := run.working()) == 8 and working, "all to work")
+    assert sorted(node["shards"] for node in nodes.values() if node["shards"]) == [85, 85, 86]
+    assert sorted(lane for node in nodes.values() for lane in node["lanes"]) == [0, 1, 2, 3]
+    for name in ("worker-0", "pserver-0", "worker-1"):
+        drain(host, name).ends(0, f"{name} has left")
+        run[name].ends(0, "handed over")
+    for name in ("worker-2", "worker-3", "pserver-1"):
+        run[name].popen.terminate()
+    for name in ("worker-2", "worker-3", "pserver-1"):
+        run[name].ends(-signal.SIGTERM, "handed over")
+    assert sorted(run.working()) == ["pserver-2", "worker-4"]
+    drain(host, "pserver-2").ends(2, "the job needs 1 pserver")
+    summary = run.check()
+    assert (summary["recoveries"], summary["steps_redone"]) == (0, 0)
+
+
+def test_workers_that_host_shards_hand_those_over_too(host):
+    run = Endless(host, "collective", "strategy.elastic=true", workers=1, servers=0)
+    host.daemon("worker", MS_NODE_ID=1)
+    until(lambda: len(run.working()) == 2, "both to work")
+    drain(host, "worker-0").ends()
+    assert run.working()["worker-1"]["shards"] == 256
+    assert run.check()["steps_redone"] == 0
+
+
+def test_the_number_of_workers_stays_within_its_bounds(host):
+    run = Endless(host, "sync", "strategy.elastic=true", "cluster={min_workers: 2, max_workers: 3}")
+    third = host.daemon("worker").says("training")
+    spare = host.daemon("worker").says("as a spare")
+    for process in (spare, third):
+        process.popen.kill()
+    run["scheduler"].says("recovered at")
+    drain(host, "worker-1").ends(2, "the job needs 2 workers")
+    drain(host, "wroker-1").ends(2, "did you mean 'worker-1'")
+    run.kill("worker-1")
+    run.status_once(lambda status: status["waiting_for"] == "1 of 2 workers", "the wait")
+
+
+@pytest.mark.parametrize("mode", STRATEGIES)
+@pytest.mark.parametrize("program", ["worker", "pserver"])
+def test_a_node_with_no_successor_leaves_its_work_in_a_checkpoint(host, mode, program):
+    run = Endless(host, mode, workers=1, servers=1)
+    drain(host, f"{program}-0").ends(2, "as it is not elastic")
+    run[f"{program}-0"].popen.terminate()
+    run[f"{program}-0"].ends(-signal.SIGTERM, "handed over")
+    needs_none = program == "worker" and mode != "collective"
+    assert (host.status()["checkpoint"] == "") == needs_none
+    host.daemon(program)
+    assert run.check()["steps_redone"] == 0
+    assert "its start" not in run["scheduler"].log
+
+
+def test_max_workers_sets_the_lanes(host):
+    job = host.write_job(strategy={"elastic": True}, trainer={"lanes": None, "thread_num": 2})
+    most = sets("cluster.max_workers=5")
+    assert "10 lanes" in host.run("ms-sched", "check", job, *most, "--workers=2")
+    assert "10 lanes" in host.cluster(job, *most)["scheduler"].ends().log
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        (["cluster.min_workers=2"], "set strategy.elastic: true"),
+        (["strategy.elastic=true", "cluster={min_workers: 3, max_workers: 2}"], "more than"),
+        (["strategy.elastic=true", "cluster.max_workers=1"], "starts with 2 workers"),
+        (["cluster.replication_factor=0"], "out of range"),
+        (["checkpoint.keep_last=0"], "out of range"),
+    ],
+)
+def test_settings_that_cannot_hold_are_refused(host, changes, words):
+    host.start("ms-sched", "check", host.write_job(), *sets(*changes), "--workers=2").ends(2, words)
