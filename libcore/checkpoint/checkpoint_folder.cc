@@ -55,7 +55,10 @@ void write_manifest(const Path& folder, const Manifest& manifest) {
                {{"step", manifest.trained.ledger.step()},
                 {"loss", manifest.loss},
                 {"examples_per_second", manifest.examples_per_second},
-                {"data", {{"files", manifest.data_files}, {"bytes", manifest.data_bytes}}},
+                {"data",
+                 {{"files", manifest.data_files},
+                  {"bytes", manifest.data_bytes},
+                  {"sample", manifest.data_sample}}},
                 {"ledger", manifest.trained.to_json()},
                 {"parameters", manifest.parameters},
                 {"parts", parts}});
@@ -69,6 +72,7 @@ Manifest Manifest::read(const Path& folder) {
     manifest = {StoredLedger::from_json(json.at("ledger")),
                 json.at("data").at("files"),
                 json.at("data").at("bytes"),
+                json.at("data").at("sample"),
                 json.at("loss"),
                 json.at("examples_per_second"),
                 json.at("parameters")};
@@ -153,7 +157,9 @@ void commit_checkpoint(const Path& staging, const Manifest& manifest, size_t kee
 void remove_unfinished(const Path& checkpoints, Pulse& pulse) {
   std::error_code ignored;
   for (const Path& folder : entries_named(checkpoints, kUnfinishedPrefix)) {
-    for (const Path& file : entries_named(folder, "")) {
+    // What a link points to is not the run's to remove.
+    for (const Path& file :
+         is_symlink(folder, ignored) ? std::vector<Path>() : entries_named(folder, "")) {
       std::filesystem::remove(file, ignored);
       pulse.beat();
     }

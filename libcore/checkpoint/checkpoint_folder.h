@@ -31,7 +31,8 @@ struct Manifest {
   StoredLedger trained;
   uint64_t data_files = 0;
   uint64_t data_bytes = 0;
-  double loss = 0;  // Both over the last few seconds before the cut.
+  uint64_t data_sample = 0;  // A hash of some of those.
+  double loss = 0;           // Both over the last few seconds before the cut.
   double examples_per_second = 0;
   std::vector<std::string> parameters;  // Pieces know them by their numbers here.
   std::vector<PartFile> parts;

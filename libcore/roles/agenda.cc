@@ -246,6 +246,7 @@ void Agenda::end_cut() {
   checkpoint::Manifest manifest{{ledger.value_or(data::Ledger()), plan_->training()},
                                 inventory_.training_data().files,
                                 inventory_.training_data().bytes,
+                                inventory_.sample(),
                                 std::isfinite(status.loss) ? status.loss : 0,
                                 status.examples_per_second};
   for (const Parameter& parameter : job_.layout.parameters)

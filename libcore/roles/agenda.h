@@ -38,8 +38,8 @@ class Agenda {
   // Saves what can be saved, and then ends with this verdict.
   void close(Verdict verdict);
 
-  // The fewest nodes with which the job goes on, if no state has been lost.
-  cluster::Size least_size() const { return least_size(true); }
+  // The fewest nodes with which the job goes on, or without its state starts again.
+  cluster::Size least_size(bool has_state) const;
   const std::optional<Verdict>& verdict() const { return verdict_; }
   // The figures so far, with no verdict.
   Summary summary() const;
@@ -71,7 +71,6 @@ class Agenda {
   void halt(cluster::Member& member);
   bool has_halted() const;
   std::optional<cluster::Standing> survey(bool counts_all) const;
-  cluster::Size least_size(bool has_state) const;
   void decide();
   void fetch(const cluster::Standing& standing);
   void end_fetch();

@@ -69,6 +69,14 @@ void Coordinator::settle(double now) {
         std::make_unique<Agenda>(job_, options_.earlier, members_, effects_,
                                  options_.can_be_joined ? job_.cluster.recovery_timeout : 0, now);
   }
+  // Until the job starts, what is wrong on one node is likely to be wrong with the job.
+  while (!unready_.empty() && !members_.is_patient()) {
+    const auto entry = unready_.extract(unready_.begin());
+    Member* member = members_.find(entry.key());
+    if (member == nullptr) continue;
+    if (!agenda_ && !member->spare) return conclude(entry.mapped());
+    dismiss(*member, entry.mapped(), now);
+  }
   if (agenda_) agenda_->advance(now);
   std::erase_if(askers_, [&](const auto& asker) {
     const auto& [number, name] = asker.second;
@@ -140,12 +148,9 @@ void Coordinator::hear(Member& member, const cluster::Message& message, double n
   } else if (const wire::ReadyT* ready = message.AsReady()) {
     if (!member.is_ready) take_ready(member, *ready, now);
   } else if (failure != nullptr && failure->formation == 0 && !member.is_ready) {
-    // Until the job starts, what is wrong on one node is likely to be wrong with the job.
-    const Verdict verdict{
+    unready_[member.connection] = {
         failure->outcome == Outcome::BadInput ? Outcome::BadInput : Outcome::Failed,
         fmt::format("{}: {}", member.name, failure->message), member.name};
-    const bool may_be_running = agenda_ || options_.earlier.was_cut_off;
-    may_be_running || member.spare ? dismiss(member, verdict, now) : conclude(verdict);
   } else if (agenda_ && member.is_ready) {
     agenda_->hear(member, message, now);
   }
@@ -184,10 +189,11 @@ void Coordinator::ask_to_drain(net::ConnectionId from, const std::string& name, 
   if (member == nullptr)
     return refuse(fmt::format("there is no node {}{}", quote(name), suggest(name, names)));
   const Role role = member->join.role;
-  if (agenda_ && !member->spare && others < agenda_->least_size().of(role)) {
-    return refuse(fmt::format("the job needs {}; start another first{}",
-                              counted(agenda_->least_size().of(role), cluster::role_name(role)),
-                              job_.strategy.elastic ? "" : ", as it is not elastic"));
+  if (agenda_ && !member->spare && others < agenda_->least_size(false).of(role)) {
+    return refuse(
+        fmt::format("the job needs {}; start another first{}",
+                    counted(agenda_->least_size(false).of(role), cluster::role_name(role)),
+                    job_.strategy.elastic ? "" : ", as it is not elastic"));
   }
   askers_[from] = {member->number, member->name};
   drain(*member, now);
@@ -281,7 +287,7 @@ void Coordinator::conclude(Verdict verdict) {
 }
 
 size_t Coordinator::absent() const {
-  const cluster::Size size = agenda_ ? agenda_->least_size() : options_.size;
+  const cluster::Size size = agenda_ ? agenda_->least_size(true) : options_.size;
   const auto leavers =
       static_cast<size_t>(std::ranges::count_if(members_.all(), &Member::is_leaving));
   const size_t count =

@@ -58,6 +58,7 @@ class Coordinator {
   cluster::Membership members_;
   std::unique_ptr<Agenda> agenda_;
   std::optional<Verdict> verdict_;
+  std::map<net::ConnectionId, Verdict> unready_;  // Why nodes could not get ready.
   // Who waits for which node to leave: its number and name.
   std::map<net::ConnectionId, std::pair<int, std::string>> askers_;
 

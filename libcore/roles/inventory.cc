@@ -54,6 +54,14 @@ std::optional<RowCounts> Inventory::rows() const {
   return rows;
 }
 
+uint64_t Inventory::sample() const {
+  uint64_t hash = 0;
+  for (const auto& [file, count] : counts_) {
+    if (file < train_files_) hash = draw(hash, count.sample);
+  }
+  return hash;
+}
+
 void Inventory::fill(wire::StartT& task) const {
   for (const auto& [file, count] : counts_)
     task.files.push_back(std::make_unique<wire::FileCountT>(count));

@@ -25,6 +25,8 @@ class Inventory {
   void take(const wire::DoneT& done);
   // Unset until all have been counted.
   std::optional<RowCounts> rows() const;
+  // Of the training files, once they have been counted.
+  uint64_t sample() const;
   void fill(wire::StartT& task) const;
 
  private:

@@ -58,7 +58,8 @@ std::optional<DataSize> visible_size(const config::Paths& patterns) {
   return DataSize::of(bytes);
 }
 
-void find_checkpoints(const OutputPaths& paths, const Job& job, EarlierRun& earlier) {
+void find_checkpoints(const OutputPaths& paths, const Job& job, uint64_t epochs,
+                      EarlierRun& earlier) {
   for (const Path& folder : checkpoint::list_checkpoints(paths.checkpoints())) {
     try {
       checkpoint::Manifest manifest = checkpoint::Manifest::read(folder);
@@ -67,6 +68,12 @@ void find_checkpoints(const OutputPaths& paths, const Job& job, EarlierRun& earl
       }
       const DataSize trained{manifest.data_files, manifest.data_bytes};
       visible_size(job.data.train).value_or(trained).check_same_as(trained);
+      if (std::ranges::max(manifest.trained.ledger.positions()) >
+          epochs * manifest.trained.order.steps_per_epoch()) {
+        throw InputError(
+            "trainer.epochs is {}, but {} is past that; raise it, or choose another --output",
+            epochs, folder.string());
+      }
       earlier.checkpoints.push_back(std::move(manifest));
     } catch (const checkpoint::Damaged& damage) {
       earlier.damaged[folder.filename()] = damage.what();
@@ -89,6 +96,7 @@ EarlierRun find_earlier_run(const OutputPaths& paths, Job job) {
 
   if (!job.trainer.lanes) job.trainer.lanes = stored->trainer.lanes;
   const bool goes_on = has_model && has_checkpoints && job.trainer.epochs > stored->trainer.epochs;
+  const auto epochs = static_cast<uint64_t>(job.trainer.epochs);
   if (goes_on || !has_model) job.trainer.epochs = stored->trainer.epochs;
   if (const auto change = job.difference(*stored, config::Scope::kModel)) {
     if (!has_model && !has_checkpoints) return {};
@@ -98,13 +106,15 @@ EarlierRun find_earlier_run(const OutputPaths& paths, Job job) {
         change->right, has_model ? ", and to go on from that model set trainer.init_from" : "");
   }
   EarlierRun earlier{stored->trainer.choose_lanes(1), summary && summary->on_gpus};
-  if (goes_on || !has_model) find_checkpoints(paths, job, earlier);
+  if (goes_on || !has_model) find_checkpoints(paths, job, epochs, earlier);
   if (!summary) return earlier;
   if (has_model || has_checkpoints) {
     earlier.journal = {.recoveries = summary->recoveries, .steps_redone = summary->steps_redone};
   }
   if (goes_on) {
-    earlier.outgrown = paths.folder / fmt::format("model-step-{}", summary->steps);
+    Path aside = paths.folder / fmt::format("model-step-{}", summary->steps);
+    while (fs::exists(aside)) aside += "+";
+    earlier.outgrown = aside;
   } else if (has_model) {
     earlier.trained = summary;
     visible_size(job.data.train)

@@ -168,7 +168,7 @@ Outset Agenda::restore() {
                               has_started_ ? "the whole job returns to" : "resuming from",
                               newest->name()));
   } else if (!is_trained_ && (has_started_ || journal_.formation > 1)) {
-    effects_.warn("there is no checkpoint, so the whole job returns to its start");
+    effects_.warn("there is no sound checkpoint, so the whole job returns to its start");
   }
   outset.standing.furthest = outset.standing.ledger.positions();
   return outset;
@@ -241,19 +241,13 @@ void Agenda::make_plan(RowCounts rows) {
   effects_.note(plan_->describe());
   if (is_trained_) return effects_.note("the model is trained already, so it is only evaluated");
   const checkpoint::Manifest* newest = checkpointer_.newest();
-  if (newest == nullptr) return;
-  if (const uint64_t before = newest->trained.order.split().whole_rows(); before != rows.train) {
-    throw InputError(
-        "data.train has {}, but checkpoint {} was trained on {}; choose another --output, or "
-        "restore the data",
-        counted(rows.train, "row"), newest->name(), with_commas(before));
-  }
-  if (std::ranges::max(newest->trained.ledger.positions()) > plan_->steps()) {
-    throw InputError(
-        "trainer.epochs is {}, but checkpoint {} is past that; raise it, or choose another "
-        "--output",
-        job_.trainer.epochs, newest->name());
-  }
+  if (newest == nullptr || (newest->trained.order.split().whole_rows() == rows.train &&
+                            newest->data_sample == inventory_.sample()))
+    return;
+  throw InputError(
+      "data.train has changed since checkpoint {} was taken; restore it, or choose another "
+      "--output",
+      newest->name());
 }
 
 void Agenda::start() {

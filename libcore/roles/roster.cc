@@ -113,6 +113,7 @@ void Roster::share_lanes() {
 
 // A node that is leaving stays a host until every copy that is wanted has been made.
 void Roster::share_shards(bool is_final) {
+  if (!job_.layout.has_any(Home::kShards)) return;
   const Members& holders = outset_.standing.hosts;
   std::ranges::copy_if(servers_.empty() ? workers_ : servers_, std::back_inserter(hosts_),
                        [&](const Member* node) { return node->ready.serves && !is_final; });

@@ -18,6 +18,12 @@ constexpr double kLineSeconds = 5;
 // How long nodes that have yet to join get to hear the verdict.
 constexpr double kLingerSeconds = 3;
 
+// Who has yet to hear the verdict.
+struct Audience {
+  size_t absent = 0;
+  std::string job_id;
+};
+
 // The scheduler's port.
 class Switchboard {
  public:
@@ -52,11 +58,14 @@ class Switchboard {
     }
   }
 
-  // Tells the verdict to nodes that come late, so that they do not wait out their time.
-  void announce(const Verdict& verdict, size_t absent) {
+  // Tells the verdict to nodes that come late, so that they do not wait out their time. The nodes
+  // of a job that this scheduler never took back go on waiting for one that does.
+  void announce(const Verdict& verdict, Audience audience) {
+    size_t& absent = audience.absent;
     const double deadline = monotonic_seconds() + kLingerSeconds;
     const auto answer = [&](net::ConnectionId from, const cluster::Message& message) {
-      if (message.AsJoin() != nullptr) {
+      if (const wire::JoinT* join = message.AsJoin()) {
+        if (!join->job_id.empty() && join->job_id != audience.job_id && !verdict.finished()) return;
         send(from, cluster::message(verdict.stop()));
         --absent;
       } else if (message.AsStatusRequest() != nullptr) {
@@ -152,11 +161,11 @@ class Run final : Effects {
   // A finished run keeps its record until another evaluation of it has finished too, or until it
   // starts on more epochs.
   void store_job(size_t lanes) override {
-    lanes_ = lanes;
     if (const std::optional<Path>& aside = output_.earlier().outgrown) {
       rename_durably(output_.paths().model(), *aside);
       log::info("going on for more epochs; the model so far is now {}", aside->string());
     }
+    lanes_ = lanes;
     if (!output_.earlier().was_finished()) output_.store_job(job_, lanes);
   }
   void store_summary(const Summary& summary) override {
@@ -221,9 +230,8 @@ void print_result(const Summary& summary, const OutputPaths& paths) {
   print(fmt::format("{}output     {}\n", summary.text(), printable(paths.folder.string())));
 }
 
-// Counts `absent` down as nodes hear the verdict.
 Verdict run_job(const Job& job, const std::string& output_pattern,
-                const cluster::Environment& environment, Switchboard& port, size_t& absent) {
+                const cluster::Environment& environment, Switchboard& port, Audience& audience) {
   const OutputFolder output(OutputPaths::choose(output_pattern, job), job);
   const OutputPaths& paths = output.paths();
   const EarlierRun& earlier = output.earlier();
@@ -242,7 +250,7 @@ Verdict run_job(const Job& job, const std::string& output_pattern,
            !environment.scheduler.is_local_socket()},
           port);
   const Coordinator& coordinator = run.to_the_end();
-  absent = coordinator.absent();
+  audience = {coordinator.absent(), earlier.journal.job_id};
   log::set_footer("");
   const Summary summary = coordinator.summary();
   Verdict verdict = summary.verdict.value_or(Verdict());
@@ -256,7 +264,7 @@ Verdict run_scheduler(const JobArguments& arguments, const cluster::Environment&
                       const std::function<void()>& on_listening) {
   std::optional<Job> job;
   std::optional<Switchboard> port;
-  size_t absent = environment.workers + environment.servers;
+  Audience audience{environment.workers + environment.servers};
   Verdict verdict;
   try {
     job = Job::load(arguments);
@@ -269,12 +277,12 @@ Verdict run_scheduler(const JobArguments& arguments, const cluster::Environment&
   try {
     port.emplace(environment, job && job->cluster.trust_network);
     on_listening();
-    if (job) verdict = run_job(*job, arguments.output, environment, *port, absent);
+    if (job) verdict = run_job(*job, arguments.output, environment, *port, audience);
   } catch (const std::exception& error) {
     if (job) verdict = Verdict::of(error);
   }
   verdict.log();
-  if (port) port->announce(verdict, absent);
+  if (port) port->announce(verdict, audience);
   return {verdict.outcome};
 }
 

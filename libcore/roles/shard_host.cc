@@ -80,7 +80,10 @@ bool ShardHost::perform(const cluster::Message& task, wire::DoneT& done) {
 
 void ShardHost::serve(const wire::ServeT& task) {
   std::unique_lock held = lock();
-  for (const auto& [connection, source] : std::exchange(sources_, {})) network_.close(connection);
+  for (const auto& [connection, source] : std::exchange(sources_, {})) {
+    former_sources_.insert(connection);
+    network_.close(connection);
+  }
   if (task.origin != wire::Origin::Kept)
     start_afresh(task, data::Ledger::unpack(task.ledger).lanes.size());
   keeper().serve(own_.formation, task);
@@ -196,8 +199,10 @@ double ShardHost::work(std::optional<net::Letter> letter) {
 }
 
 void ShardHost::handle(net::Letter letter) {
-  own_.pulse.busy = true;
   const net::ConnectionId from = letter.from;
+  if (letter.closed) former_sources_.erase(from);
+  if (former_sources_.contains(from)) return;
+  own_.pulse.busy = true;
   request_bytes_ += letter.payload ? letter.payload->size() : 0;
   if (letter.closed && sources_.contains(from) && keeper_->copies_from(from)) {
     own_.fail(cluster::PeerLost(sources_[from], "lost", *letter.closed));

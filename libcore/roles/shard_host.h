@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <thread>
 
 #include "checkpoint/part_writer.h"
@@ -49,7 +50,8 @@ class ShardHost {
   std::unique_ptr<ps::Keeper> keeper_;
   table::ShardSet primaries_;
   std::map<net::ConnectionId, cluster::Peer> sources_;
-  std::optional<uint64_t> unreported_copies_;  // Their formation.
+  std::set<net::ConnectionId> former_sources_;  // A last piece may be on its way.
+  std::optional<uint64_t> unreported_copies_;   // Their formation.
   double counted_at_ = 0;
   uint64_t request_bytes_ = 0;
   uint64_t reply_bytes_ = 0;

@@ -62,7 +62,7 @@ std::string DataSize::describe() const {
 void DataSize::check_same_as(DataSize trained) const {
   if (*this == trained) return;
   throw InputError(
-      "data.train is {}, but the model in the output folder was trained on {}; choose another "
+      "data.train is {}, but the run in the output folder was trained on {}; choose another "
       "--output, or restore the data and skip its bad rows with data.max_bad_rows",
       describe(), trained.describe());
 }

@@ -11,6 +11,20 @@ namespace {
 
 constexpr uint64_t kBadRowsLogged = 10;
 
+// A hash of a few pages, spread from the file's start to its end.
+uint64_t sample_of(const data::DataFile& data) {
+  constexpr uint64_t kPages = 16;
+  const File file = File::open(data.path);
+  std::string page(std::min<uint64_t>(4096, data.bytes), '\0');
+  uint64_t hash = 0;
+  for (uint64_t i = 0; i < kPages; ++i) {
+    file.read_at((data.bytes - page.size()) * i / (kPages - 1),
+                 std::as_writable_bytes(std::span(page)));
+    hash = draw(hash, hash_text(page));
+  }
+  return hash;
+}
+
 class WorkerWork final : public Work {
  public:
   explicit WorkerWork(Assignment& assignment)
@@ -80,8 +94,10 @@ class WorkerWork final : public Work {
     done.mesh_port = mesh_address_.port;
   }
 
-  void open_mesh() {
+  // If it fails, the worker can still halt, and so save what it holds.
+  void open_mesh() try {
     mesh_.reset();
+    mesh_failure_ = nullptr;
     // A rank's lanes make at most two subtrees of each size.
     const uint64_t most_terms = 2 * std::bit_width(train::kMaxLanes);
     const collective::Mesh::Options options{
@@ -91,12 +107,15 @@ class WorkerWork final : public Work {
         options, own_.pulse, [&](net::Network& network, net::Receiver& receiver) {
           mesh_address_ = own_.listen(network, receiver, "-mesh");
         });
+  } catch (const Error&) {
+    mesh_failure_ = std::current_exception();
   }
 
   std::unique_ptr<wire::FileCountT> count_file(uint32_t number) {
     data::DataFile& file = files_.all.at(number);
     if (!plan_) data::count_rows(file, job_.data, own_.pulse);
     wire::FileCountT count{.file = number, .rows = file.rows};
+    count.sample = sample_of(file);
     for (const data::Mark mark : file.marks)
       count.marks.insert(count.marks.end(), {mark.offset, mark.line});
     return std::make_unique<wire::FileCountT>(std::move(count));
@@ -114,6 +133,7 @@ class WorkerWork final : public Work {
   }
 
   void start(const wire::StartT& task) {
+    if (mesh_failure_) std::rethrow_exception(mesh_failure_);
     const data::Ledger ledger = data::Ledger::unpack(task.ledger);
     if (!plan_) {
       take_counts(task);
@@ -177,6 +197,7 @@ class WorkerWork final : public Work {
   std::unique_ptr<collective::Mesh> mesh_;
   net::Address mesh_address_;
   uint64_t mesh_formation_ = 0;
+  std::exception_ptr mesh_failure_;
   std::unique_ptr<Trainer> trainer_;  // Null until the worker has lanes.
   std::unique_ptr<train::Pass> pass_;
   std::unique_ptr<train::Loop> loop_;

@@ -66,6 +66,18 @@ def test_a_finished_run_goes_on_for_more_epochs(host):
     host.start("worker", job, "--output=out").ends(2, "trainer.epochs is 2 here, and was 3")
 
 
+def test_a_checkpoint_that_is_linked_in_is_never_removed(host):
+    job = host.write_job(checkpoint={"keep_last": 1})
+    host.run("worker", job, "--output=out")
+    last = host.folder / "out/checkpoints/step-00000064"
+    last.symlink_to(last.rename(host.folder / "archive"))
+    (host.folder / "out/model-step-64/in-the-way").mkdir(parents=True)
+    host.run("worker", job, *sets("trainer.epochs=3"), "--output=out")
+    assert names(host) == ["step-00000096"]
+    for kept in ("archive", "out/model-step-64+"):
+        host.run("ms-sched", "inspect", kept)
+
+
 def test_a_change_that_affects_the_model_is_refused(host):
     run = Endless(host)
     run.advance(40)
@@ -76,6 +88,8 @@ def test_a_change_that_affects_the_model_is_refused(host):
         ("trainer.epochs=1", "is past that"),
     ]:
         host.start("worker", *run.arguments, *sets(change)).ends(2, words)
+    host.write_rows("train.csv", clicks(2000)[::-1])
+    host.start("worker", *run.arguments).ends(2, "data.train has changed")
     host.write_rows("train.csv", clicks(1999))
     host.start("worker", *run.arguments).ends(2, "was trained on 1 file of")
     assert names(host) == before

@@ -56,7 +56,7 @@ def test_a_batch_is_two_requests_to_each_pserver_and_no_spare_byte(host, sync):
     steps, ids, dense_floats = 20, 5 + 1, 2  # The price's weight, and the bias.
     assert summary["steps"] == steps
     for counters in (summary["counters"][f"worker-{rank}"] for rank in range(2)):
-        assert counters["requests"] == 3 * (2 * steps + 1)  # The last one commits.
+        assert counters["requests"] == 3 * (2 * steps + sync)  # A last one commits.
         assert counters["reply_bytes"] == steps * 4 * (ids + dense_floats)
         assert counters["request_bytes"] == steps * (2 * 8 * ids + 4 * (ids + dense_floats))
 

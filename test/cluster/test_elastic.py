@@ -69,6 +69,11 @@ def test_a_node_with_no_successor_leaves_its_work_in_a_checkpoint(host, mode, pr
     assert "its start" not in run["scheduler"].log
 
 
+def test_a_fixed_cluster_is_not_drained_below_its_size(host):
+    Endless(host, "sync", "cluster.replication_factor=2")
+    drain(host, "pserver-1").ends(2, "the job needs 2 pservers")
+
+
 def test_max_workers_sets_the_lanes(host):
     job = host.write_job(strategy={"elastic": True}, trainer={"lanes": None, "thread_num": 2})
     most = sets("cluster.max_workers=5")

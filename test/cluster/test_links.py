@@ -38,7 +38,7 @@ def test_a_cut_link_ends_the_job_with_its_address(host, spaces, mode, program):
     until(lambda: "examples/s" in daemons[0].log, "training")
     assert ip(f"-n {far.name} addr del {DOOMED}/24 dev wire")
     for daemon in daemons:
-        daemon.ends(1, " at 10.77.0.", within=SOON)
+        daemon.ends(1, " 10.77.0.", within=SOON)
     assert "the same command resumes from step" in host.summary()["error"]
 
 

@@ -152,6 +152,21 @@ def test_three_failures_at_one_step_end_the_job(host):
     scheduler.ends(1, "failed 3 times at step 65")
 
 
+def test_a_scheduler_that_cannot_start_leaves_a_running_job_alone(host):
+    run = Endless(host)
+    run.kill("scheduler")
+    host.daemon("ms-sched", "typo.yaml", "--output=out").ends(2, "typo.yaml")
+    start_scheduler_again(run).says("going on at step")
+
+
+def test_missing_data_is_named_after_a_crash_too(host):
+    run = Endless(host)
+    for name in run.daemons:
+        run.kill(name)
+    (host.folder / "train.csv").unlink()
+    host.cluster(*run.arguments[:-2])["scheduler"].ends(2, "train.csv", within=SOON)
+
+
 def test_a_stray_daemon_of_an_earlier_job_cannot_join(host):
     run = Endless(host)
     run.kill("scheduler")

@@ -15,7 +15,7 @@ using Settings = std::vector<std::string>;
 const std::vector<Settings> kModes{{"strategy={mode: ps, sync: true}"},
                                    {"strategy.mode=collective"},
                                    {"strategy.mode=ps", "optimizer={type: sgd, learning_rate: 1}",
-                                    "parameters=[{name: '*', initializer: {type: zeros}}]"}};
+                                    "parameters=[{name: '*', initializer: {type: constant}}]"}};
 
 std::pair<uint64_t, uint64_t> seeds(uint64_t quick) {
   const char* given = std::getenv("FLOTILLA_SEEDS");

@@ -33,7 +33,8 @@ class Job:
     servers: int = 1
 
     def arguments(self) -> list[str]:
-        changes = [f"data.train={json.dumps(str(self.log))}", "trainer.device=cpu", *self.changes]
+        changes = [f"data.train={json.dumps(str(self.log))}", "trainer.device=cpu"]
+        changes += ["checkpoint.at_end=false", *self.changes]
         return [str(JOB), *(f"--set={change}" for change in changes)]
 
     def estimates(self) -> dict[str, list[float]]:

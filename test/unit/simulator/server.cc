@@ -55,7 +55,10 @@ class SimulatedServer final : public Node, public DataPort {
   }
 
   bool set_up(const wire::ServeT& task) {
-    for (const auto& [connection, source] : std::exchange(sources_, {})) network_.close(connection);
+    for (const auto& [connection, source] : std::exchange(sources_, {})) {
+      refused_.insert(connection);
+      network_.close(connection);
+    }
     if (task.origin != wire::Origin::Kept && !start_afresh(task)) return false;
     keeper_->serve(formation_, task);
     for (const auto& source : task.sources) {
