@@ -141,13 +141,14 @@ void commit_checkpoint(const Path& staging, const Manifest& manifest, size_t kee
   write_manifest(staging, manifest);
   if (std::filesystem::exists(folder)) hide(folder);
   rename_durably(staging, folder);
-  const std::vector<Path> all = list_checkpoints(staging.parent_path());
+  std::vector<Path> all = list_checkpoints(staging.parent_path());
+  std::ranges::reverse(all);
   size_t kept = 1;
-  for (auto older = all.rbegin(); older != all.rend(); ++older) {
-    if (step_order(*older) >= step_order(folder)) continue;
+  for (const Path& older : all) {
+    if (step_order(older) >= step_order(folder)) continue;
     if (kept == keep) {
-      hide(*older);
-    } else if (!damaged.contains(older->filename())) {
+      hide(older);
+    } else if (!damaged.contains(older.filename())) {
       ++kept;
     }
   }

@@ -106,22 +106,26 @@ class Node {
         std::this_thread::sleep_for(
             std::chrono::duration<double>(std::clamp((now - start) / 10, 0.005, 0.25)));
       }
-      try {
-        return call(std::min(kAttemptSeconds, patience));
-      } catch (const InputError& error) {
-        throw InputError("cannot join the scheduler at {}: {}", where, error.what());
-      } catch (const Error& error) {
-        trouble = error.what();
-      }
+      trouble = call(std::min(kAttemptSeconds, patience));
+      if (trouble.empty()) return;
     }
   }
 
-  void call(double seconds) {
-    const net::ConnectionId connection =
-        line_->network.connect(environment_.scheduler, line_->mailbox, seconds);
+  // Returns what went wrong, if anything did that may pass.
+  std::string call(double seconds) {
+    net::ConnectionId connection = 0;
+    try {
+      connection = line_->network.connect(environment_.scheduler, line_->mailbox, seconds);
+    } catch (const InputError& error) {
+      throw InputError("cannot join the scheduler at {}: {}", environment_.scheduler.text(),
+                       error.what());
+    } catch (const Error& error) {
+      return *error.what() != '\0' ? error.what() : "the connection closed";
+    }
     const std::lock_guard lock(line_->mutex);
     line_->connection = connection;
     line_->network.send(connection, cluster::encode(cluster::message(join_)));
+    return "";
   }
 
   // Returns the verdict, or else sets `loss`.

@@ -27,7 +27,7 @@ class Endless:
         return until(lambda: (status := self.host.status()) and condition(status) and status, what)
 
     def advance(self, steps=3):
-        """Returns the status once training is under way, with no copy, and has gone on from there."""
+        """The status once training is under way, with no copy, and has gone on from there."""
 
         def is_steady(status):
             return status["state"] == "training" and not status["copying"]

@@ -1,7 +1,6 @@
 // Clusters under seeded faults. FLOTILLA_SEEDS=FIRST-END runs other seeds than the quick ones.
-#include <cstdlib>
-
 #include "base/text.h"
+#include "cluster/environment.h"
 #include "simulator/world.h"
 #include "testing.h"
 
@@ -18,9 +17,9 @@ const std::vector<Settings> kModes{{"strategy={mode: ps, sync: true}"},
                                     "parameters=[{name: '*', initializer: {type: constant}}]"}};
 
 std::pair<uint64_t, uint64_t> seeds(uint64_t quick) {
-  const char* given = std::getenv("FLOTILLA_SEEDS");
-  if (given == nullptr) return {0, quick};
-  const std::vector<std::string> ends = split(given, '-');
+  const std::optional<std::string> given = cluster::Variables().get("FLOTILLA_SEEDS");
+  if (!given) return {0, quick};
+  const std::vector<std::string> ends = split(*given, '-');
   return {std::stoull(ends.at(0)), std::stoull(ends.at(1))};
 }
 

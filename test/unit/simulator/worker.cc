@@ -152,7 +152,8 @@ class SimulatedWorker final : public Node, public DataPort {
     std::vector<uint64_t> rows;
     std::vector<uint32_t> sequence;
     if (!is_empty) order.deal(epoch, step % order.steps_per_epoch(), lane, rows, sequence);
-    Batch batch{lane, {rows.size()}, std::make_unique<ps::KeyPlan>(world_.job.layout, *map_)};
+    Batch batch{lane, {rows.size()}};
+    batch.keys = std::make_unique<ps::KeyPlan>(world_.job.layout, *map_);
     for (uint64_t& row : rows) {
       batch.account.add_row(epoch, row);
       row %= kDistinctIds;
