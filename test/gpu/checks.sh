@@ -46,7 +46,8 @@ killed_rank() {
   local output=$scratch/killed-$1 launch pid start
   quietly 30 worker generate "$scratch/small.tsv" --rows 5000 || return 1
   train "$output" jobs/criteo.yaml 3 0 "trainer.device=$1" strategy.mode=collective \
-    "data.train=$scratch/small.tsv" 'model.hidden=[16]' trainer.epochs=1000000 cluster.node_timeout=10 &
+    "data.train=$scratch/small.tsv" 'model.hidden=[16]' trainer.epochs=1000000 \
+    cluster.node_timeout=10 cluster.recovery_timeout=0 &
   launch=$!
   until grep -qs 'step [1-9]' "$output/logs/scheduler.log"; do
     kill -0 "$launch" || return 1
