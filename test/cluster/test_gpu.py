@@ -22,7 +22,9 @@ def job(host):
     """Twenty steps of SGD, the last of each epoch short. Rounding has not grown by then."""
     host.use_stand_in()
     job = host.write_job(
-        trainer={"device": "cuda"}, optimizer={"type": "sgd", "learning_rate": 0.3}
+        cluster={"recovery_timeout": 0},  # A worker that the stand-in aborts is not awaited.
+        trainer={"device": "cuda"},
+        optimizer={"type": "sgd", "learning_rate": 0.3},
     )
     host.write_rows(
         "train.csv", [[*r[:3], "" if n % 9 else r[3]] for n, r in enumerate(clicks(600))]
