@@ -169,6 +169,13 @@ void rename_durably(const Path& from, const Path& to) {
   File::open(fs::absolute(to).parent_path()).sync();
 }
 
+bool exchange_durably(const Path& one, const Path& other) {
+  if (::renameat2(AT_FDCWD, one.c_str(), AT_FDCWD, other.c_str(), RENAME_EXCHANGE) != 0)
+    return false;
+  File::open(fs::absolute(other).parent_path()).sync();
+  return true;
+}
+
 void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) {
     return;

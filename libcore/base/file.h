@@ -61,6 +61,9 @@ void write_file_atomically(const Path& path, std::string_view contents);
 // Renames, and makes that durable.
 void rename_durably(const Path& from, const Path& to);
 
+// Swaps two entries of a folder in one durable step. False where the file system cannot.
+bool exchange_durably(const Path& one, const Path& other);
+
 // Writes results to standard output, and throws if they cannot be written.
 void print(std::string_view text);
 

@@ -139,8 +139,10 @@ void commit_checkpoint(const Path& staging, const Manifest& manifest, size_t kee
                        const std::set<std::string>& damaged, Pulse& pulse) {
   const Path folder = staging.parent_path() / manifest.name();
   write_manifest(staging, manifest);
-  if (std::filesystem::exists(folder)) hide(folder);
-  rename_durably(staging, folder);
+  if (!exchange_durably(staging, folder)) {
+    if (std::filesystem::exists(folder)) hide(folder);
+    rename_durably(staging, folder);
+  }
   std::vector<Path> all = list_checkpoints(staging.parent_path());
   std::ranges::reverse(all);
   size_t kept = 1;

@@ -42,6 +42,12 @@ size_t Membership::vacancies(wire::Role role, Size size) const {
   return size.of(role) - std::min(taken, size.of(role));
 }
 
+size_t Membership::fellows(const Member& member) const {
+  return static_cast<size_t>(std::ranges::count_if(members_, [&](const Member& other) {
+    return &other != &member && other.join.role == member.join.role && !other.is_leaving;
+  }));
+}
+
 Member* Membership::find_predecessor(const wire::JoinT& join, double now) {
   const std::string name = wanted_name(join);
   for (Member& other : members_) {

@@ -95,6 +95,8 @@ class Membership {
   const Size& wanted() const { return wanted_; }
   // Who has yet to join or to get ready for a cluster of this size, in words. Empty if nobody has.
   std::string missing(Size size) const;
+  // The others of its role that are not leaving, spares included.
+  size_t fellows(const Member& member) const;
   size_t vacancies(wire::Role role, Size size) const;
 
   // After the scheduler itself was away, it starts every clock anew, and for a moment keeps places

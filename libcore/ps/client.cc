@@ -15,10 +15,7 @@ std::span<Float> rows_of(const KeyPlan& keys, size_t group, size_t count, Float*
 std::vector<Run> runs_of(const Layout& layout, const table::ShardSet& shards) {
   std::vector<Run> runs;
   for (const table::Block& block : table::dense_blocks(layout, shards, Home::kShards)) {
-    const size_t offset = block.start(layout);
-    if (runs.empty() || runs.back().offset + runs.back().size != offset)
-      runs.push_back({offset, 0});
-    runs.back().size += block.size;
+    join_run(runs, {block.start(layout), block.size});
   }
   return runs;
 }

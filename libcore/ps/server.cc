@@ -34,12 +34,8 @@ void Server::open(Formation formation) {
   pulled_runs_.clear();
   const table::DenseStore& dense = store_.dense();
   for (size_t b = 0; b < dense.blocks().size(); ++b) {
-    if (!formation_.primaries[dense.blocks()[b].shard]) continue;
-    if (pulled_runs_.empty() ||
-        pulled_runs_.back().offset + pulled_runs_.back().size != dense.start(b)) {
-      pulled_runs_.push_back({dense.start(b), 0});
-    }
-    pulled_runs_.back().size += dense.blocks()[b].size;
+    if (formation_.primaries[dense.blocks()[b].shard])
+      join_run(pulled_runs_, {dense.start(b), dense.blocks()[b].size});
   }
 }
 

@@ -71,13 +71,16 @@ class Agenda {
   void halt(cluster::Member& member);
   bool has_halted() const;
   std::optional<cluster::Standing> survey(bool counts_all) const;
+  bool can_spare(cluster::Member& member);
+  bool mend_link();
   void decide();
   void fetch(const cluster::Standing& standing);
   void end_fetch();
   Outset restore();
   void salvage();
   void end_salvage();
-  void release_leavers();
+  void release_leavers(bool is_kept);
+  void release(cluster::Member& member, const Verdict& verdict);
   void prepare(Outset outset);
   void make_plan(RowCounts rows);
   void start();

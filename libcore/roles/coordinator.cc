@@ -148,9 +148,7 @@ void Coordinator::hear(Member& member, const cluster::Message& message, double n
   } else if (const wire::ReadyT* ready = message.AsReady()) {
     if (!member.is_ready) take_ready(member, *ready, now);
   } else if (failure != nullptr && failure->formation == 0 && !member.is_ready) {
-    unready_[member.connection] = {
-        failure->outcome == Outcome::BadInput ? Outcome::BadInput : Outcome::Failed,
-        fmt::format("{}: {}", member.name, failure->message), member.name};
+    unready_[member.connection] = Verdict::of(*failure, member.name);
   } else if (agenda_ && member.is_ready) {
     agenda_->hear(member, message, now);
   }
@@ -179,17 +177,12 @@ void Coordinator::ask_to_drain(net::ConnectionId from, const std::string& name, 
   };
   Member* member = members_.find(name);
   std::vector<std::string> names;
-  size_t others = 0;
-  for (const Member& each : members_.all()) {
-    names.push_back(each.name);
-    if (member != nullptr && &each != member && each.join.role == member->join.role &&
-        !each.is_leaving)
-      ++others;
-  }
+  for (const Member& each : members_.all()) names.push_back(each.name);
   if (member == nullptr)
     return refuse(fmt::format("there is no node {}{}", quote(name), suggest(name, names)));
   const Role role = member->join.role;
-  if (agenda_ && !member->spare && others < agenda_->least_size(false).of(role)) {
+  if (agenda_ && !member->spare &&
+      members_.fellows(*member) < agenda_->least_size(false).of(role)) {
     return refuse(
         fmt::format("the job needs {}; start another first{}",
                     counted(agenda_->least_size(false).of(role), cluster::role_name(role)),

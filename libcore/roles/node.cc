@@ -82,6 +82,7 @@ class Node {
       if (patience == 0 || !speaks()) throw Error("lost the scheduler at {}: {}", where, loss);
       log::warning("lost the scheduler at {}: {}", where, loss);
       line_->network.close(line_->connection);
+      is_known_ = has_asked_to_leave_ = false;
       if (work_) work_->go_on_alone();
     }
     // The time runs until the scheduler has answered, and not only accepted the call.
@@ -89,7 +90,7 @@ class Node {
     calling_since_ = start;
     std::string trouble = loss;
     for (double remind_at = start + (loss.empty() ? 0.25 : kJoinReminderSeconds);;) {
-      if (speaks() && caught_signal() != 0) obey_signal();
+      if (speaks() && caught_signal() != 0) hand_over();
       const double now = monotonic_seconds();
       if (now - start > patience) {
         throw Error(
@@ -155,13 +156,26 @@ class Node {
     }
   }
 
-  // The scheduler says Stop once others have this node's work.
+  bool holds_parameters() const {
+    return assignment_ && assignment_->formation > 0 && !join_.was_spare &&
+           (join_.role == wire::Role::Server || environment_.servers == 0 ||
+            assignment_->job.layout.has_any(Home::kWorkers));
+  }
+
+  // The scheduler says Stop once others have this node's work. One that is away gets time to
+  // return.
   void hand_over() {
-    if (!assignment_ || is_signal_repeated()) obey_signal();
-    if (std::exchange(is_leaving_, true)) return;
-    log::info("{}: handing the work over; a second one ends this node at once",
-              signal_name(caught_signal()));
-    line_->send(cluster::message(wire::DrainT()));
+    if (!assignment_ || is_signal_repeated() || !(is_known_ || holds_parameters())) obey_signal();
+    if (!signalled_at_) {
+      signalled_at_ = monotonic_seconds();
+      log::info("{}: handing the work over{}; a second one ends this node at once",
+                signal_name(caught_signal()), is_known_ ? "" : " once the scheduler is back");
+    }
+    if (is_known_ && !std::exchange(has_asked_to_leave_, true))
+      line_->send(cluster::message(wire::DrainT()));
+    if (is_known_ || monotonic_seconds() - *signalled_at_ < limits_.node_timeout) return;
+    throw Error("it was stopped by {} while the scheduler was away, and so could save nothing",
+                signal_name(caught_signal()));
   }
 
   void hear(cluster::Message message) {
@@ -180,6 +194,7 @@ class Node {
       if (is_news && !waiting_for_.empty() && speaks()) log::info("waiting for {}", waiting_for_);
     } else if (work_) {
       if (message.AsHalt() == nullptr) join_.was_spare = false;
+      is_known_ = true;
       work_->take(std::move(message));
     }
   }
@@ -240,7 +255,9 @@ class Node {
   std::unique_ptr<WorkThread> work_;
 
   std::optional<double> calling_since_;
-  bool is_leaving_ = false;
+  bool is_known_ = true;  // False from the loss of the scheduler until it gives a task again.
+  std::optional<double> signalled_at_;
+  bool has_asked_to_leave_ = false;
   std::string waiting_for_;
   double beat_at_ = 0;
   uint64_t beat_batches_ = 0;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace flotilla::roles {
@@ -15,6 +16,19 @@ void Outages::add(Verdict cause, bool interrupts, double now) {
 
 void Outages::await(Verdict cause, double now) {
   if (!open_) open_ = {std::move(cause), now};
+}
+
+void Outages::add_broken_link(int one, int other, uint64_t formation) {
+  if (open_) open_->broken_links[std::minmax(one, other)].insert(formation);
+}
+
+std::vector<std::pair<int, int>> Outages::broken_links() const {
+  std::vector<std::pair<int, int>> links;
+  if (!open_) return links;
+  for (const auto& [link, formations] : open_->broken_links) {
+    if (formations.size() > 1) links.push_back(link);
+  }
+  return links;
 }
 
 std::optional<Verdict> Outages::locate(uint64_t batches, uint64_t step) {

@@ -2,7 +2,9 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
+#include <vector>
 
 #include "roles/verdict.h"
 
@@ -17,6 +19,10 @@ class Outages {
   void add(Verdict cause, bool interrupts, double now);
   // Starts one that is no fault, such as the wait for a node's successor.
   void await(Verdict cause, double now);
+  // Two nodes, by their numbers, have lost each other in a formation.
+  void add_broken_link(int one, int other, uint64_t formation);
+  // The links that have broken in more than one formation, each with its older node first.
+  std::vector<std::pair<int, int>> broken_links() const;
   // To be told once the halted nodes have shown how far training got. Returns the verdict if it has
   // failed there too often.
   std::optional<Verdict> locate(uint64_t batches, uint64_t step);
@@ -38,6 +44,7 @@ class Outages {
     bool had_fault = false;
     bool is_unlocated = false;
     std::optional<uint64_t> reached;
+    std::map<std::pair<int, int>, std::set<uint64_t>> broken_links;  // With the formations.
   };
 
   const double timeout_;

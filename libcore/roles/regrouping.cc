@@ -42,15 +42,16 @@ void Agenda::lose(Member& member, const std::string& message, double now) {
 }
 
 void Agenda::take_failure(const Member& member, const wire::FailureT& failure) {
-  const Verdict cause{failure.outcome == Outcome::BadInput ? Outcome::BadInput : Outcome::Failed,
-                      fmt::format("{}: {}", member.name, failure.message),
-                      failure.culprit.empty() ? member.name : failure.culprit};
+  const Verdict cause = Verdict::of(failure, member.name);
   if (failure.is_damage) {
     checkpointer_.condemn_newest(failure.message);
     regroup();
   } else if (!failure.culprit.empty()) {
     effects_.warn(cause.message);
+    const uint64_t formation = journal_.formation;
     recover(cause);
+    if (const Member* other = members_.find(failure.culprit))
+      outages_.add_broken_link(member.number, other->number, formation);
   } else if (closing_ || cause.outcome == Outcome::BadInput) {
     verdict_ = closing_.value_or(cause);
   } else {
@@ -113,8 +114,41 @@ cluster::Size Agenda::least_size(bool has_state) const {
   return size;
 }
 
+// Whether the job has its state, and enough nodes, without this one.
+bool Agenda::can_spare(Member& member) {
+  auto shards = std::exchange(member.shards, std::nullopt);
+  auto replica = std::exchange(member.replica, std::nullopt);
+  const bool has_state = survey(false).has_value();
+  member.shards = std::move(shards);
+  member.replica = std::move(replica);
+  return has_state && members_.fellows(member) >= least_size(true).of(member.join.role);
+}
+
+// Of two nodes that keep losing each other, one goes: the newer, if the job can spare either.
+bool Agenda::mend_link() {
+  std::list<Member>& all = members_.all();
+  for (const auto& [older, newer] : outages_.broken_links()) {
+    auto goes = std::ranges::find(all, newer, &Member::number);
+    auto stays = std::ranges::find(all, older, &Member::number);
+    if (goes == all.end() || stays == all.end()) continue;
+    if (!can_spare(*goes)) std::swap(goes, stays);
+    if (!can_spare(*goes)) continue;
+    const std::string why = fmt::format(
+        "{} is dismissed: its link to {} keeps failing; check the network between the two",
+        goes->describe(), stays->describe());
+    effects_.warn(why);
+    release(*goes, {Outcome::Failed, why});
+    return true;
+  }
+  return false;
+}
+
 void Agenda::decide() {
   constexpr double kRetrySeconds = 0.01;
+  if (!closing_ && mend_link()) {
+    members_.promote();
+    return;
+  }
   std::optional<cluster::Standing> standing = survey(false);
   const uint64_t batches = standing ? standing->ledger.batches() : results_.totals().batches;
   if (auto verdict = outages_.locate(batches, batches / lanes_); verdict && !closing_)
@@ -194,24 +228,35 @@ void Agenda::end_salvage() {
   if (!is_disk_idle()) return when(&Agenda::is_disk_idle, &Agenda::end_salvage);
   if (closing_) return conclude();
   roster_.reset();
-  release_leavers();
+  release_leavers(!is_salvaging_ || checkpointer_.has(results_.totals().batches));
   regroup();
 }
 
-void Agenda::release_leavers() {
+void Agenda::release_leavers(bool is_kept) {
   std::vector<Member*> leavers;
   for (Member& member : members_.all()) {
     if (member.is_leaving && !(roster_ && roster_->has_work_for(member)))
       leavers.push_back(&member);
   }
   for (Member* member : leavers) {
-    effects_.note(fmt::format("{} has handed its work over, and leaves", member->describe()));
-    effects_.send(member->connection,
-                  cluster::message(Verdict{.message = "its work has been handed over"}.stop()));
-    effects_.close(member->connection);
-    checkpointer_.lose(*member);
-    members_.remove(*member);
+    if (is_kept) {
+      effects_.note(fmt::format("{} has handed its work over, and leaves", member->describe()));
+      release(*member, {.message = "its work has been handed over"});
+    } else {
+      const char* why =
+          "what it holds could not be saved, so the job will return to its last checkpoint";
+      effects_.warn(fmt::format("{} leaves; {}", member->describe(), why));
+      release(*member, {Outcome::Failed, why});
+    }
   }
+}
+
+// It has halted, and is in no roster.
+void Agenda::release(Member& member, const Verdict& verdict) {
+  effects_.send(member.connection, cluster::message(verdict.stop()));
+  effects_.close(member.connection);
+  checkpointer_.lose(member);
+  members_.remove(member);
 }
 
 void Agenda::prepare(Outset outset) {
@@ -291,7 +336,7 @@ void Agenda::end_start() {
   phase_ = Phase::kTraining;
   journal_.valid_since = journal_.formation;
   effects_.store_journal(journal_);
-  if (!is_salvaging_) release_leavers();
+  if (!is_salvaging_) release_leavers(true);
   if (is_trained_) return evaluate();
   results_.begin_training(now_);
   resume();

@@ -112,8 +112,7 @@ class Run final : Effects {
   void obey_signal() {
     if (caught_signal() == 0) return;
     const std::string name = signal_name(caught_signal());
-    const Verdict stopped{wire::Outcome::Failed, "the scheduler was stopped by " + name,
-                          kScheduler};
+    const Verdict stopped{wire::Outcome::Failed, "the job was stopped by " + name, kScheduler};
     if (is_signal_repeated()) coordinator_.conclude(stopped);
     if (std::exchange(is_stopping_, true)) return;
     log::info("{}: saving what has been trained; a second one stops the job at once", name);

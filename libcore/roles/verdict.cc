@@ -17,6 +17,11 @@ Verdict Verdict::of(const std::exception& error, std::string node) {
           std::move(node)};
 }
 
+Verdict Verdict::of(const wire::FailureT& failure, const std::string& sender) {
+  return {failure.outcome == wire::Outcome::BadInput ? failure.outcome : wire::Outcome::Failed,
+          sender + ": " + failure.message, failure.culprit.empty() ? sender : failure.culprit};
+}
+
 void Verdict::log() const {
   if (!message.empty()) log::write(finished() ? log::Level::kInfo : log::Level::kError, message);
 }

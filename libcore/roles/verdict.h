@@ -10,6 +10,7 @@ namespace flotilla::roles {
 // How a job, or one process's part in it, ended.
 struct Verdict {
   static Verdict of(const std::exception& error, std::string node = "");
+  static Verdict of(const wire::FailureT& failure, const std::string& sender);
 
   bool finished() const { return outcome == wire::Outcome::Finished; }
   wire::StopT stop() const { return {.outcome = outcome, .message = message}; }

@@ -68,8 +68,7 @@ PieceCodec::PieceCodec(Store& store) : store_(store) {
     size_t& floats = row_floats_.emplace_back(table.width);
     for (const size_t p : table.parameters) {
       for (const size_t offset : store.state_offsets(p)) {
-        if (runs.back().offset + runs.back().size != offset) runs.push_back({offset, 0});
-        runs.back().size += store.layout().parameters[p].size();
+        join_run(runs, {offset, store.layout().parameters[p].size()});
         floats += store.layout().parameters[p].size();
       }
     }

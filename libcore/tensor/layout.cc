@@ -7,6 +7,12 @@
 
 namespace flotilla {
 
+void join_run(std::vector<Run>& runs, Run run) {
+  if (runs.empty() || runs.back().offset + runs.back().size != run.offset)
+    runs.push_back({run.offset, 0});
+  runs.back().size += run.size;
+}
+
 size_t Parameter::size() const {
   return std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies<>());
 }
@@ -50,11 +56,7 @@ bool Layout::has_tables(Home home) const {
 std::vector<Run> Layout::dense_runs(Home home) const {
   std::vector<Run> runs;
   for (const Parameter& parameter : parameters) {
-    if (parameter.sparse || parameter.home != home) continue;
-    if (runs.empty() || runs.back().offset + runs.back().size != parameter.offset) {
-      runs.push_back({parameter.offset, 0});
-    }
-    runs.back().size += parameter.run().size;
+    if (!parameter.sparse && parameter.home == home) join_run(runs, parameter.run());
   }
   return runs;
 }

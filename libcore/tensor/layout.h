@@ -22,6 +22,9 @@ struct Run {
   size_t size = 0;
 };
 
+// Appends a run, or lengthens the last one if the two meet.
+void join_run(std::vector<Run>& runs, Run run);
+
 struct Parameter {
   size_t size() const;
   // Of a dense parameter, with the gap that starts the next one on a cache line.

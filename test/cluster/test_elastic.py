@@ -93,3 +93,29 @@ def test_max_workers_sets_the_lanes(host):
 )
 def test_settings_that_cannot_hold_are_refused(host, changes, words):
     host.start("ms-sched", "check", host.write_job(), *sets(*changes), "--workers=2").ends(2, words)
+
+
+@pytest.mark.parametrize("returns", [True, False])
+def test_a_node_that_is_to_leave_gives_the_scheduler_time_to_return(host, returns):
+    run = Endless(
+        host, "sync", "strategy.elastic=true", f"cluster.node_timeout={30 if returns else 3}"
+    )
+    run.kill("scheduler")
+    for name in ("worker-0", "pserver-0"):
+        run[name].says("lost the scheduler").popen.terminate()
+    run["worker-0"].ends(-signal.SIGTERM)
+    run["pserver-0"].says("once the scheduler is back")
+    if not returns:
+        run["pserver-0"].ends(-signal.SIGTERM, "could save nothing")
+        return
+    run.daemons["scheduler"] = host.daemon("ms-sched", *run.arguments)
+    run["pserver-0"].ends(-signal.SIGTERM, "handed over")
+    run.check()
+    assert "returns to" not in run["scheduler"].log
+
+
+def test_a_node_whose_state_cannot_be_saved_says_so_as_it_leaves(host):
+    run = Endless(host, workers=1, servers=1)
+    (host.folder / "out/checkpoints").write_text("a file, where the folder should be")
+    run["pserver-0"].popen.terminate()
+    run["pserver-0"].ends(-signal.SIGTERM, "could not be saved, so the job will return")

@@ -42,6 +42,21 @@ def test_a_cut_link_ends_the_job_with_its_address(host, spaces, mode, program):
     assert "the same command resumes from step" in host.summary()["error"]
 
 
+def test_of_two_nodes_that_keep_losing_each_other_one_is_dismissed(host, spaces):
+    near, far = spaces
+    host.variables |= {"MS_SCHED_HOST": NEAR, "MS_CLUSTER_TOKEN": "secret"}
+    host.size(1, 2)
+    job = host.write_job(cluster={"node_timeout": 4, "replication_factor": 2})
+    scheduler = start_in(near, host, "ms-sched", job, *ENDLESS, "--output", "out")
+    for program in ("worker", "pserver"):
+        start_in(near, host, program)
+    doomed = start_in(far, host, "pserver", MS_BIND_HOST=DOOMED)
+    scheduler.says("examples/s")
+    assert ip(f"-n {far.name} addr del {DOOMED}/24 dev wire")
+    doomed.ends(1, "keeps failing", within=SOON)
+    assert "returns to" not in scheduler.says("with 1 worker and 1 pserver").log
+
+
 def test_nccl_needs_a_trusted_network_beyond_loopback(host, spaces):
     host.use_stand_in()
     host.variables |= {"MS_SCHED_HOST": NEAR, "MS_CLUSTER_TOKEN": "secret"}
