@@ -10,8 +10,11 @@ namespace flotilla::cluster {
 
 namespace {
 
-constexpr double kReturnSeconds =
-    1;  // Nodes that have lost the scheduler call four times a second.
+// Nodes that have lost the scheduler call four times a second.
+constexpr double kReturnSeconds = 1;
+// A call into a link that was cut takes 2 s to fail, and one after a reset is made at once.
+constexpr double kSlowReturnSeconds = 3;
+constexpr double kQuickReturnSeconds = 0.5;
 
 // Empty for a node with no id.
 std::string wanted_name(const wire::JoinT& join) {
@@ -66,6 +69,7 @@ Member& Membership::add(net::ConnectionId connection, wire::JoinT join, double n
                        other.describe());
     }
   }
+  if (!join.job_id.empty()) await_returns(kSlowReturnSeconds, now);  // Others may follow.
   // A node that came earlier with no id may have been given this very name.
   const std::string stem = name.empty() ? role_name(join.role) : name;
   if (!join.name.empty()) name = join.name;
@@ -150,6 +154,21 @@ void Membership::beat(Member& member, const wire::BeatT& beat, double now) {
 void Membership::forgive(double now) {
   for (Member& member : members_) member.heard_at = member.advanced_at = now;
   patient_until_ = now + kReturnSeconds;
+}
+
+void Membership::await_returns(double seconds, double now) {
+  const double most = std::min(options_.node_timeout, options_.recovery_timeout / 2);
+  returns_until_ = std::max(returns_until_, now + std::min(seconds, most));
+}
+
+void Membership::note_loss(double now) {
+  await_returns(kQuickReturnSeconds, now);
+}
+
+bool Membership::awaits_returns(double now) const {
+  return now < returns_until_ || std::ranges::any_of(members_, [](const Member& member) {
+           return !member.join.job_id.empty() && !member.is_ready;
+         });
 }
 
 void Membership::tick(double now) {

@@ -38,6 +38,7 @@ struct Member {
   bool is_leaving = false;
   bool is_ready = false;
   wire::ReadyT ready;
+  std::vector<net::ConnectionId> askers;  // Those who wait for it to leave.
 
   double heard_at = 0;
   double advanced_at = 0;  // When its pulse last rose, or it last had nothing to do.
@@ -103,6 +104,9 @@ class Membership {
   // for the nodes that come back.
   void forgive(double now);
   bool is_patient() const { return patient_until_.has_value(); }
+  // Whether a node that was lost, and may still hold state, could be about to come back.
+  bool awaits_returns(double now) const;
+  void note_loss(double now);
   void tick(double now);
 
   static void beat(Member& member, const wire::BeatT& beat, double now);
@@ -110,12 +114,15 @@ class Membership {
   std::optional<Stuck> find_stuck(double now);
 
  private:
+  void await_returns(double seconds, double now);
+
   Size wanted_;
   Size most_;
   ClusterOptions options_;
   std::list<Member> members_;
   int next_number_ = 0;
   std::optional<double> patient_until_;
+  double returns_until_ = 0;
 };
 
 const char* role_name(wire::Role role);

@@ -76,7 +76,7 @@ bool Agenda::is_idle() const {
   const auto is_done = [](const Member* member) { return member->tasks == 0; };
   return std::ranges::all_of(roster_->ranks(), is_done) &&
          std::ranges::all_of(roster_->hosts(), is_done) &&
-         (roster_->root() == nullptr || is_done(roster_->root()));
+         (roster_->saver() == nullptr || is_done(roster_->saver()));
 }
 
 // What belongs to an earlier formation is out of date.
@@ -214,7 +214,7 @@ std::vector<Checkpointer::Writer> Agenda::writers() const {
     if (roster_->primaries(host).any())
       found.push_back({roster_->hosts()[host], roster_->primaries(host)});
   }
-  if (roster_->root() != nullptr) found.push_back({roster_->root()});
+  if (roster_->saver() != nullptr) found.push_back({roster_->saver()});
   return found;
 }
 

@@ -73,6 +73,7 @@ class Agenda {
   std::optional<cluster::Standing> survey(bool counts_all) const;
   bool can_spare(cluster::Member& member);
   bool mend_link();
+  void locate_failure(const std::optional<cluster::Standing>& standing);
   void decide();
   void fetch(const cluster::Standing& standing);
   void end_fetch();

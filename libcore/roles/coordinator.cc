@@ -77,13 +77,10 @@ void Coordinator::settle(double now) {
     if (!agenda_ && !member->spare) return conclude(entry.mapped());
     dismiss(*member, entry.mapped(), now);
   }
+  if (stopping_ && !agenda_ && !members_.is_patient() && !members_.awaits_returns(now))
+    return give_up(*stopping_);
+  if (stopping_ && agenda_) agenda_->close(*std::exchange(stopping_, std::nullopt));
   if (agenda_) agenda_->advance(now);
-  std::erase_if(askers_, [&](const auto& asker) {
-    const auto& [number, name] = asker.second;
-    if (std::ranges::count(members_.all(), number, &Member::number) > 0) return false;
-    effects_.send(asker.first, cluster::message(Verdict{.message = name + " has left"}.stop()));
-    return true;
-  });
   if (agenda_ && agenda_->verdict()) conclude(agenda_->verdict().value_or(Verdict()));
 }
 
@@ -188,28 +185,34 @@ void Coordinator::ask_to_drain(net::ConnectionId from, const std::string& name, 
                     counted(agenda_->least_size(false).of(role), cluster::role_name(role)),
                     job_.strategy.elastic ? "" : ", as it is not elastic"));
   }
-  askers_[from] = {member->number, member->name};
+  member->askers.push_back(from);
   drain(*member, now);
 }
 
 void Coordinator::closed(net::ConnectionId connection, const std::string& reason, double now) {
   act(kScheduler, now, [&] {
-    askers_.erase(connection);
+    for (Member& member : members_.all()) std::erase(member.askers, connection);
     if (Member* member = members_.find(connection)) lose(*member, lost(*member, reason), now);
   });
 }
 
-// It is fenced from here on, since it is in no later formation until it has joined again.
 void Coordinator::lose(Member& member, const std::string& message, double now) {
-  agenda_ && !member.spare ? effects_.warn(message) : effects_.note(message);
-  effects_.close(member.connection);
-  if (agenda_) agenda_->lose(member, message, now);
-  members_.remove(member);
+  if (agenda_) members_.note_loss(now);
+  remove(member, {Outcome::Failed, message}, now);
 }
 
 void Coordinator::dismiss(Member& member, const Verdict& verdict, double now) {
   effects_.send(member.connection, cluster::message(verdict.stop()));
-  lose(member, verdict.message, now);
+  remove(member, verdict, now);
+}
+
+// It is fenced from here on, since it is in no later formation until it has joined again.
+void Coordinator::remove(Member& member, const Verdict& verdict, double now) {
+  agenda_ && !member.spare ? effects_.warn(verdict.message) : effects_.note(verdict.message);
+  effects_.close(member.connection);
+  effects_.answer_askers(member, verdict);
+  if (agenda_) agenda_->lose(member, verdict.message, now);
+  members_.remove(member);
 }
 
 void Coordinator::chore_done(const std::string& error, double now) {
@@ -217,7 +220,7 @@ void Coordinator::chore_done(const std::string& error, double now) {
 }
 
 void Coordinator::stop(const Verdict& verdict, double now) {
-  act(kScheduler, now, [&] { agenda_ ? agenda_->close(verdict) : conclude(verdict); });
+  act(kScheduler, now, [&] { stopping_ = stopping_.value_or(verdict); });
 }
 
 void Coordinator::tick(double now) {
@@ -229,9 +232,7 @@ void Coordinator::tick(double now) {
       known.waiting_for = members_.missing(options_.size);
       if (agenda_) agenda_->fill(known);
       const wire::EchoT echo{.waiting_for = known.waiting_for};
-      for (const Member& member : members_.all())
-        effects_.send(member.connection, cluster::message(echo));
-      for (const auto& [asker, node] : askers_) effects_.send(asker, cluster::message(echo));
+      tell_all(cluster::message(echo));
     }
     while (Member* silent = members_.find_silent(now)) {
       lose(*silent,
@@ -249,11 +250,11 @@ void Coordinator::await_members(double now) {
   const std::string missing = members_.missing(options_.size);
   if (missing.empty() || members_.is_patient()) return;
   if (now > join_deadline_) {
-    return conclude({Outcome::Failed,
-                     fmt::format("gave up after {} s of waiting for {}; start every daemon with "
-                                 "the same MS_* variables, or raise cluster.join_timeout",
-                                 job_.cluster.join_timeout, missing),
-                     kScheduler});
+    return give_up({Outcome::Failed,
+                    fmt::format("gave up after {} s of waiting for {}; start every daemon with "
+                                "the same MS_* variables, or raise cluster.join_timeout",
+                                job_.cluster.join_timeout, missing),
+                    kScheduler});
   }
   if (now - reminded_at_ > (missing == last_missing_ ? kReminderSeconds : 0.5)) {
     effects_.note(fmt::format("waiting for {}", missing));
@@ -274,9 +275,23 @@ void Coordinator::conclude(Verdict verdict) {
       effects_.warn(error.what());
     }
   }
-  for (const Member& member : members_.all())
-    effects_.send(member.connection, cluster::message(verdict.stop()));
-  for (const auto& [asker, node] : askers_) effects_.send(asker, cluster::message(verdict.stop()));
+  tell_all(cluster::message(verdict.stop()));
+}
+
+// With no agenda there is no checkpoint, since only a worker can say what the data is.
+void Coordinator::give_up(Verdict verdict) {
+  const auto is_back = [](const Member& member) { return !member.join.job_id.empty(); };
+  if (options_.earlier.journal.formation > 0 && std::ranges::any_of(members_.all(), is_back)) {
+    verdict.message += "; with no worker, nothing since the last checkpoint could be saved";
+  }
+  conclude(std::move(verdict));
+}
+
+void Coordinator::tell_all(const cluster::Message& message) {
+  for (const Member& member : members_.all()) {
+    effects_.send(member.connection, message);
+    for (const net::ConnectionId asker : member.askers) effects_.send(asker, message);
+  }
 }
 
 size_t Coordinator::absent() const {

@@ -49,8 +49,11 @@ class Coordinator {
   void drain(cluster::Member& member, double now);
   void ask_to_drain(net::ConnectionId from, const std::string& name, double now);
   void lose(cluster::Member& member, const std::string& message, double now);
+  void remove(cluster::Member& member, const Verdict& verdict, double now);
   void dismiss(cluster::Member& member, const Verdict& verdict, double now);
   void await_members(double now);
+  void give_up(Verdict verdict);
+  void tell_all(const cluster::Message& message);
 
   const Job& job_;
   const Options options_;
@@ -59,8 +62,7 @@ class Coordinator {
   std::unique_ptr<Agenda> agenda_;
   std::optional<Verdict> verdict_;
   std::map<net::ConnectionId, Verdict> unready_;  // Why nodes could not get ready.
-  // Who waits for which node to leave: its number and name.
-  std::map<net::ConnectionId, std::pair<int, std::string>> askers_;
+  std::optional<Verdict> stopping_;  // Until the job that was running has been taken back.
 
   double join_deadline_;
   double woke_at_;

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "checkpoint/model_folder.h"
-#include "cluster/control.h"
+#include "cluster/membership.h"
 #include "roles/output_folder.h"
 
 namespace flotilla::roles {
@@ -30,6 +30,16 @@ class Effects {
   virtual void commit_checkpoint(const std::string& staging, checkpoint::Manifest manifest,
                                  std::set<std::string> damaged) = 0;
   virtual void remove_unfinished() = 0;
+
+  // Tells those who wait for a node to leave how it went.
+  void answer_askers(const cluster::Member& member, const Verdict& verdict) {
+    const Verdict answer{
+        verdict.finished() ? verdict.outcome : wire::Outcome::Failed,
+        member.name + (verdict.finished() ? " has left"
+                                          : " has not handed its work over: " + verdict.message)};
+    for (const net::ConnectionId asker : member.askers)
+      send(asker, cluster::message(answer.stop()));
+  }
 };
 
 }  // namespace flotilla::roles

@@ -15,12 +15,15 @@ std::string describe_files(const cluster::Member& worker) {
 Inventory::Inventory(const cluster::Member& first_worker)
     : first_sight_(describe_files(first_worker)),
       file_bytes_(first_worker.ready.file_bytes),
-      train_files_(first_worker.ready.train_files) {}
+      train_files_(first_worker.ready.train_files),
+      first_sample_(first_worker.ready.sample) {}
 
 void Inventory::check(const cluster::Member& worker) const {
-  if (worker.ready.file_bytes == file_bytes_ && worker.ready.train_files == train_files_) return;
-  throw InputError("the workers' data differ: {}, and {}; give every worker the same files",
-                   first_sight_, describe_files(worker));
+  const bool has_sizes =
+      worker.ready.file_bytes == file_bytes_ && worker.ready.train_files == train_files_;
+  if (has_sizes && worker.ready.sample == first_sample_) return;
+  throw InputError("the workers' data differ: {}, and {}{}; give every worker the same files",
+                   first_sight_, describe_files(worker), has_sizes ? " with other contents" : "");
 }
 
 DataSize Inventory::training_data() const {

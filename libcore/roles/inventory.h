@@ -33,6 +33,7 @@ class Inventory {
   const std::string first_sight_;
   const std::vector<uint64_t> file_bytes_;
   const size_t train_files_;
+  const uint64_t first_sample_;
   std::map<uint32_t, wire::FileCountT> counts_;
 };
 

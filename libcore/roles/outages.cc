@@ -31,11 +31,14 @@ std::vector<std::pair<int, int>> Outages::broken_links() const {
   return links;
 }
 
-std::optional<Verdict> Outages::locate(uint64_t batches, uint64_t step) {
+std::optional<Verdict> Outages::locate(uint64_t batches, uint64_t slack, uint64_t step) {
   constexpr int kMostFailures = 3;
   if (!open_ || !std::exchange(open_->is_unlocated, false)) return std::nullopt;
   open_->reached = step;
-  if (++failures_[batches] < kMostFailures) return std::nullopt;
+  failures_.insert(batches);
+  if (std::distance(failures_.lower_bound(batches - slack),
+                    failures_.upper_bound(batches + slack)) < kMostFailures)
+    return std::nullopt;
   Verdict verdict = open_->cause;
   verdict.message = fmt::format("the job has failed {} times at step {}, this time as follows: {}",
                                 kMostFailures, step + 1, verdict.message);

@@ -24,8 +24,8 @@ class Outages {
   // The links that have broken in more than one formation, each with its older node first.
   std::vector<std::pair<int, int>> broken_links() const;
   // To be told once the halted nodes have shown how far training got. Returns the verdict if it has
-  // failed there too often.
-  std::optional<Verdict> locate(uint64_t batches, uint64_t step);
+  // failed there, give or take `slack` batches, too often.
+  std::optional<Verdict> locate(uint64_t batches, uint64_t slack, uint64_t step);
   // The verdict, once the time is up.
   std::optional<Verdict> overdue(const std::string& missing, double now) const;
 
@@ -49,7 +49,7 @@ class Outages {
 
   const double timeout_;
   std::optional<Open> open_;
-  std::map<uint64_t, int> failures_;  // By the batches that had been trained.
+  std::multiset<uint64_t> failures_;  // The batches that had been trained.
 };
 
 }  // namespace flotilla::roles

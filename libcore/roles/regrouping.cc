@@ -143,6 +143,17 @@ bool Agenda::mend_link() {
   return false;
 }
 
+// An asynchronous job that goes back to a checkpoint never takes quite the same way again.
+void Agenda::locate_failure(const std::optional<cluster::Standing>& standing) {
+  const uint64_t batches = standing ? standing->ledger.batches() : results_.totals().batches;
+  const checkpoint::Manifest* newest = checkpointer_.newest();
+  const uint64_t saved =
+      std::min(batches, newest != nullptr ? newest->trained.ledger.batches() : 0);
+  const uint64_t slack = standing || job_.strategy.sync ? 0 : (batches - saved) / 50;
+  if (auto verdict = outages_.locate(batches, slack, batches / lanes_); verdict && !closing_)
+    closing_ = std::move(verdict);
+}
+
 void Agenda::decide() {
   constexpr double kRetrySeconds = 0.01;
   if (!closing_ && mend_link()) {
@@ -150,10 +161,15 @@ void Agenda::decide() {
     return;
   }
   std::optional<cluster::Standing> standing = survey(false);
-  const uint64_t batches = standing ? standing->ledger.batches() : results_.totals().batches;
-  if (auto verdict = outages_.locate(batches, batches / lanes_); verdict && !closing_)
-    closing_ = std::move(verdict);
   const std::string missing = members_.missing(least_size(standing.has_value()));
+  // To go back to a checkpoint would throw away what a node that is only late still holds.
+  if (!standing && !is_trained_ && members_.awaits_returns(now_) &&
+      !outages_.overdue(missing, now_)) {
+    outages_.await({Outcome::Failed, "some nodes have not come back", kScheduler}, now_);
+    decide_at_ = now_ + kRetrySeconds;
+    return;
+  }
+  locate_failure(standing);
   const bool has_leavers = std::ranges::any_of(members_.all(), &Member::is_leaving);
   if (closing_ || (has_leavers && (!missing.empty() || !standing))) return salvage();
   if (!missing.empty()) {
@@ -255,6 +271,7 @@ void Agenda::release_leavers(bool is_kept) {
 void Agenda::release(Member& member, const Verdict& verdict) {
   effects_.send(member.connection, cluster::message(verdict.stop()));
   effects_.close(member.connection);
+  effects_.answer_askers(member, verdict);
   checkpointer_.lose(member);
   members_.remove(member);
 }
@@ -300,7 +317,10 @@ void Agenda::start() {
   const cluster::Standing& standing = roster_->outset().standing;
   results_.rebase(journal_.formation, standing.ledger);
   const bool is_even = standing.furthest == standing.ledger.positions();
-  if (is_salvaging_ && (!plan_ || (!is_even && roster_->ranks().empty()))) return end_salvage();
+  if (is_salvaging_ && (!plan_ || (!is_even && roster_->ranks().empty()))) {
+    effects_.warn("no checkpoint can be taken, as no worker is left to finish the batches in hand");
+    return end_salvage();
+  }
   if (is_salvaging_ && is_even) return when(&Agenda::is_disk_idle, &Agenda::save_last_cut);
   for (size_t rank = 0; rank < roster_->ranks().size(); ++rank) {
     wire::StartT task = roster_->start_task(rank);

@@ -20,6 +20,12 @@ bool is_among(const Member* member, const Members& among) {
   return position_of(member, among) < among.size();
 }
 
+Member* with_output(const Members& among, Member* otherwise) {
+  const auto found =
+      std::ranges::find_if(among, [](const Member* each) { return !each->ready.lacks_output; });
+  return found != among.end() ? *found : otherwise;
+}
+
 bool has_gpu(const Member* worker) {
   return !worker->ready.gpus.empty();
 }
@@ -77,6 +83,9 @@ Roster::Roster(const Job& job, cluster::Membership& members, Outset outset, bool
       workers_.push_back(&member);
   }
   share_lanes();
+  saver_ = root_ == nullptr || !root_->ready.lacks_output
+               ? root_
+               : with_output(is_final ? outset_.standing.replicas : ranks_, root_);
   share_shards(is_final);
   share_gpus();
   for (const Member* worker : workers_) ++crowds_[cores_of(*worker)].workers;
@@ -107,7 +116,7 @@ void Roster::share_lanes() {
   } else if (!ranks_.empty() &&
              (job_.layout.has_any(Home::kWorkers) ||
               (servers_.empty() && outset_.standing.hosts.empty() && !ranks_[0]->ready.serves))) {
-    root_ = ranks_[0];
+    root_ = with_output(ranks_, ranks_[0]);
   }
 }
 
@@ -149,7 +158,7 @@ void Roster::share_shards(bool is_final) {
 
 bool Roster::has_work_for(const Member& member) const {
   return is_among(&member, workers_) || is_among(&member, servers_) || is_among(&member, hosts_) ||
-         &member == root_;
+         &member == root_ || &member == saver_;
 }
 
 bool Roster::fits(const cluster::Membership& members) const {

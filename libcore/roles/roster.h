@@ -35,7 +35,7 @@ class Roster {
   // The nodes that hold shards, or are copying some.
   const Members& hosts() const { return hosts_; }
   // The worker whose replica is saved. Null if there is none.
-  cluster::Member* root() const { return root_; }
+  cluster::Member* saver() const { return saver_; }
   bool has_work_for(const cluster::Member& member) const;
   // Whether these are still the nodes that may be given work.
   bool fits(const cluster::Membership& members) const;
@@ -74,7 +74,8 @@ class Roster {
   const Members servers_;
   std::vector<int> active_;  // Their numbers, in the order of joining.
   Members ranks_;
-  cluster::Member* root_ = nullptr;
+  cluster::Member* root_ = nullptr;  // It has the replica, or loads it, for the others.
+  cluster::Member* saver_ = nullptr;
   Members hosts_;
   std::vector<cluster::ShardMap> map_;  // Empty if there are no hosts.
   std::vector<table::ShardSet> targets_;

@@ -35,7 +35,12 @@ class WorkerWork final : public Work {
                        .gpus = device_.gpus(),
                        .gpu_name = device_.gpu_name(),
                        .why_no_gpu = device_.why_no_gpu()};
-    for (const data::DataFile& file : files_.all) ready.file_bytes.push_back(file.bytes);
+    for (const data::DataFile& file : files_.all) {
+      ready.file_bytes.push_back(file.bytes);
+      ready.sample = draw(ready.sample, sample_of(file));
+      own_.pulse.tick();
+    }
+    ready.lacks_output = !own_.output.is_held_by(own_.job_id);
     const cluster::Environment& environment = own_.environment;
     if (environment.servers == 0 && job_.layout.has_any(Home::kShards) &&
         !keeps_all_on_gpu(own_, device_)) {

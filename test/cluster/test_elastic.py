@@ -119,3 +119,12 @@ def test_a_node_whose_state_cannot_be_saved_says_so_as_it_leaves(host):
     (host.folder / "out/checkpoints").write_text("a file, where the folder should be")
     run["pserver-0"].popen.terminate()
     run["pserver-0"].ends(-signal.SIGTERM, "could not be saved, so the job will return")
+
+
+def test_drain_fails_if_the_node_dies_before_it_has_handed_over(host):
+    run = Endless(host, "sync", "strategy.elastic=true")
+    run["pserver-0"].popen.send_signal(signal.SIGSTOP)
+    asker = drain(host, "pserver-0")
+    run["scheduler"].says("is to leave")
+    run.kill("pserver-0")
+    asker.ends(1, "pserver-0 has not handed its work over")

@@ -1,7 +1,9 @@
 """Daemons are killed, frozen and replaced, and the job ends as if they had not been."""
 
+import ctypes
 import os
 import signal
+import subprocess
 
 import pytest
 from endless import STRATEGIES, Endless, finish
@@ -159,6 +161,41 @@ def test_a_scheduler_that_cannot_start_leaves_a_running_job_alone(host):
     start_scheduler_again(run).says("going on at step")
 
 
+def test_a_scheduler_that_is_stopped_as_it_returns_takes_the_job_back_and_saves_it(host):
+    run = Endless(host)
+    run.kill("scheduler")
+    start_scheduler_again(run).says("is back")
+    assert run.stop()["steps"] > 0
+
+
+def test_a_scheduler_that_finds_no_worker_says_that_it_saved_nothing(host):
+    run = Endless(host, "sync", "cluster.node_timeout=2")
+    for name in ("scheduler", "worker-0", "worker-1"):
+        run.kill(name)
+    start_scheduler_again(run).says("is back").popen.terminate()
+    run["scheduler"].ends(-signal.SIGTERM, "with no worker, nothing since the last checkpoint")
+
+
+def test_a_worker_that_cannot_see_the_output_folder_is_never_asked_to_save(host):
+    def hide_output():
+        libc = ctypes.CDLL(None)
+        assert libc.unshare(0x20000) == 0  # A mount namespace of its own, which shares nothing.
+        assert libc.mount(b"", b"/", b"", 0x44000, None) == 0
+        assert libc.mount(b"none", bytes(host.folder / "out"), b"tmpfs", 0, None) == 0
+
+    run = Endless(host, "collective", "strategy.elastic=true", workers=1, servers=1)
+    try:
+        variables = {"MS_ROLE": "MS_WORKER", **host.variables}
+        host.start("worker", variables=variables, preexec_fn=hide_output).says("training")
+    except subprocess.SubprocessError:
+        pytest.skip("a mount namespace needs root")
+    run.advance()
+    run.kill("worker-0")
+    run["scheduler"].says("recovered at")
+    host.daemon("worker").says("training")
+    run.check()
+
+
 def test_missing_data_is_named_after_a_crash_too(host):
     run = Endless(host)
     for name in run.daemons:
@@ -180,6 +217,9 @@ def test_a_replacement_with_other_data_is_turned_away_and_the_job_waits(host):
     run = Endless(host)
     run.kill("worker-0")
     host.daemon("worker", *sets("data.train=test.csv")).ends(2, "data differ")
+    swapped = (host.folder / "train.csv").read_text().replace("\n0,", "\n1,")
+    (host.folder / "swapped.csv").write_text(swapped)
+    host.daemon("worker", *sets("data.train=swapped.csv")).ends(2, "with other contents")
     host.daemon("worker", *sets("data.train=typo.csv")).ends(2, "typo.csv")
     host.daemon("worker")
     run.check()

@@ -114,4 +114,25 @@ TEST_CASE("with replicas, one loss at a time costs at most a step each", "[simul
   }
 }
 
+TEST_CASE("a job whose nodes all live never goes back, however they lose the scheduler",
+          "[simulator]") {
+  for (auto [seed, end] = seeds(30); seed < end; ++seed) {
+    CAPTURE(seed);
+    const Settings& mode = kModes[seed % kModes.size()];
+    Settings settings = mode;
+    settings.emplace_back("strategy.elastic=true");
+    World world(seed, {2, 3}, 4, 300, settings);
+    for (int fault = 0; fault < 2; ++fault) {
+      world.run(fault == 0 ? 0.5 : 5);
+      const size_t kind = world.network.pick(3);
+      if (kind == 0) world.schedulers.back()->cut_until = world.network.now() + 2.5;
+      if (kind == 1) world.kill_scheduler();
+      if (kind == 2) world.network.reset_any();
+    }
+    check_result(world, mode);
+    INFO(world.log);
+    REQUIRE(world.log.find("the whole job returns") == std::string::npos);
+  }
+}
+
 }  // namespace flotilla::testing
