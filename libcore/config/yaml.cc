@@ -72,10 +72,13 @@ struct Converter {
       }
       return convert(documents.empty() ? YAML::Node() : documents[0], key, 0, 0);
     } catch (const YAML::Exception& error) {
-      const bool has_tabs = text.find("\n\t") != std::string::npos;
-      throw InputError(
-          "{}: this is not valid YAML ({}); {}", place(error.mark.line), error.msg,
-          has_tabs ? "indent with spaces, not tabs" : "check the indentation, brackets and quotes");
+      const char* advice = "check the indentation, brackets and quotes";
+      if (text.find("\n\t") != std::string::npos) advice = "indent with spaces, not tabs";
+      if (text.find("\xC2\xA0") != std::string::npos)
+        advice = "the file has a no-break space, which YAML takes for a letter; retype it";
+      if (text.find("```") != std::string::npos) advice = "remove the ``` lines of Markdown";
+      throw InputError("{}: this is not valid YAML ({}); {}", place(error.mark.line), error.msg,
+                       advice);
     }
   }
 

@@ -46,6 +46,7 @@ class Checkpointer {
   void lose(const cluster::Member& member);
   void tick(double now);
   void chore_done(const std::string& error, double now);
+  bool has_damaged() const { return !damaged_.empty(); }
 
  private:
   enum class State { kIdle, kCutting, kWriting, kCommitting, kRemoving };

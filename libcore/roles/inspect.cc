@@ -74,8 +74,8 @@ void inspect(const std::string& folder) {
   const std::vector<Path> found =
       fs::is_directory(folder, ignored) ? find_stored(folder) : std::vector<Path>();
   if (found.empty())
-    throw InputError("{} holds no checkpoint and no model; give the --output folder of a run",
-                     folder);
+    throw InputError("there is no checkpoint and no model at {}; give the --output folder of a run",
+                     quote(folder));
   size_t faults = 0;
   for (const Path& each : found) {
     std::string line;

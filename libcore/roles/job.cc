@@ -133,7 +133,11 @@ Job Job::load(const JobArguments& arguments) {
     throw InputError(
         "there is no job; name a YAML file on the command line or in MS_STRATEGY_FILE");
   }
-  return Job(arguments.load());
+  const Value source = arguments.load();
+  if (source.names.empty())
+    throw InputError("the job in {} is empty; write its data and model there",
+                     join(arguments.files));
+  return Job(source);
 }
 
 void Job::check_cluster(size_t workers, size_t servers) const {

@@ -86,11 +86,14 @@ EarlierRun find_earlier_run(const OutputPaths& paths, Job job) {
   const std::optional<Summary> summary = Summary::read(paths.summary());
   const bool has_model = fs::exists(paths.model());
   const bool has_checkpoints = !checkpoint::list_checkpoints(paths.checkpoints()).empty();
-  if (has_model ? !stored || !summary || summary->model_digest.empty()
-                : has_checkpoints && !stored) {
+  if (!has_model && has_checkpoints && !stored) {
+    throw InputError("{} cannot be resumed without {}; restore that, or choose another --output",
+                     paths.checkpoints().string(), paths.job().string());
+  }
+  if (has_model && (!stored || !summary || summary->model_digest.empty())) {
     throw InputError(
         "{} is there already, and no run of this folder made it; choose another --output",
-        (has_model ? paths.model() : paths.checkpoints()).string());
+        paths.model().string());
   }
   if (!stored) return {};
 
@@ -98,6 +101,9 @@ EarlierRun find_earlier_run(const OutputPaths& paths, Job job) {
   const bool goes_on = has_model && has_checkpoints && job.trainer.epochs > stored->trainer.epochs;
   const auto epochs = static_cast<uint64_t>(job.trainer.epochs);
   if (goes_on || !has_model) job.trainer.epochs = stored->trainer.epochs;
+  // A checkpoint knows its data by size and content, wherever that has been moved.
+  const config::Paths train = job.data.train;
+  if (has_checkpoints && (goes_on || !has_model)) job.data.train = stored->data.train;
   if (const auto change = job.difference(*stored, config::Scope::kModel)) {
     if (!has_model && !has_checkpoints) return {};
     throw InputError(
@@ -105,6 +111,7 @@ EarlierRun find_earlier_run(const OutputPaths& paths, Job job) {
         paths.folder.string(), has_model ? "the model" : "checkpoints", change->key, change->left,
         change->right, has_model ? ", and to go on from that model set trainer.init_from" : "");
   }
+  job.data.train = train;
   EarlierRun earlier{stored->trainer.choose_lanes(1), summary && summary->on_gpus};
   if (goes_on || !has_model) find_checkpoints(paths, job, epochs, earlier);
   if (!summary) return earlier;

@@ -217,7 +217,8 @@ Outset Agenda::restore() {
     effects_.note(fmt::format("{} checkpoint {}",
                               has_started_ ? "the whole job returns to" : "resuming from",
                               newest->name()));
-  } else if (!is_trained_ && (has_started_ || journal_.formation > 1)) {
+  } else if (!is_trained_ &&
+             (has_started_ || journal_.formation > 1 || checkpointer_.has_damaged())) {
     effects_.warn("there is no sound checkpoint, so the whole job returns to its start");
   }
   outset.standing.furthest = outset.standing.ledger.positions();

@@ -259,7 +259,9 @@ std::vector<std::string> Roster::describe_unused() const {
            (!uses_gpus() || workers_.size() + servers_.size() > 1 || job_.strategy.elastic),
        "trainer.host_tables", "only a lone worker keeps tables on a GPU");
   note(std::cmp_greater(job_.cluster.replication_factor, std::max<size_t>(1, hosts_.size())),
-       "part of cluster.replication_factor", "fewer nodes hold shards");
+       "part of cluster.replication_factor",
+       hosts_.size() > 1 ? "fewer nodes hold shards"
+                         : "one node holds all shards, and so there is no replica");
   const std::optional<std::string> change = job_.strategy.allreduce.first_change();
   note(change && !allreduces(), "strategy." + change.value_or(""),
        "one worker has nobody to allreduce with");

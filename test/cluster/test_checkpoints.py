@@ -143,6 +143,24 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(host, harm, fi
     host.run("ms-sched", "inspect", "out")
 
 
+def test_a_run_resumes_with_moved_data_and_says_when_it_cannot(host):
+    job = host.write_job()
+    expected = host.train(job)
+    out = expected["model"].parent.rename(host.folder / "out")
+    (host.folder / "train.csv").rename(host.folder / "moved.csv")
+
+    def again():
+        shutil.rmtree(out / "model")
+        return host.start("worker", job, *sets("data.train=moved.csv"), "--output=out")
+
+    again().ends(0, "resuming from checkpoint")
+    assert host.summary()["model_digest"] == expected["model_digest"]
+    (out / "checkpoints/step-00000064/part-0.bin").unlink()
+    again().ends(0, "the whole job returns to its start")
+    (out / "resolved-job.yaml").unlink()
+    again().ends(2, "resolved-job.yaml; restore that")
+
+
 def test_a_full_disk_fails_the_save_and_training_goes_on(host):
     run = Endless(host, "sync", "checkpoint.every_steps=10")
     run["scheduler"].says("saved checkpoint")

@@ -72,6 +72,16 @@ TEST_CASE("a job file has limits of size") {
   CHECK(has(error_of([] { config::parse_yaml("a: &a [*a]", "job.yaml"); }), "aliases"));
 }
 
+TEST_CASE("what a paste leaves in a job file is named") {
+  const Scratch scratch;
+  const auto error_with = [&](const char* text) {
+    return error_of([&] { roles::Job::load({{scratch.write("job.yaml", text)}}); });
+  };
+  CHECK(has(error_with(""), "job.yaml is empty"));
+  CHECK(has(error_with("```yaml\ndata: {}\n```\n"), "Markdown"));
+  CHECK(has(error_with("data:\n  label:\xC2\xA0y\n  dense: [x]\n"), "no-break space"));
+}
+
 TEST_CASE("all 45 strategy fields are known, and those not built are refused when changed") {
   const config::Value fields = job_of(kData).write()["strategy"];
   CHECK(fields.names.size() == 45 + 2);  // And enable_ps and fuse_grad_size_in_MB.
