@@ -26,20 +26,20 @@ struct Gradient {
   table::LaneGradient view;
 };
 
-struct Term {
+struct Addend {
   size_t lane;
   std::string sum;
 };
 
-Term add_up(std::vector<Term> terms) {
-  table::sum_in_tree_order(std::span(terms), [](Term& into, const Term& from) {
+Addend add_up(std::vector<Addend> terms) {
+  table::sum_in_tree_order(std::span(terms), [](Addend& into, const Addend& from) {
     into.sum = fmt::format("({}+{})", into.sum, from.sum);
   });
   return terms[0];
 }
 
-std::vector<Term> leaves(size_t first, size_t end) {
-  std::vector<Term> terms;
+std::vector<Addend> leaves(size_t first, size_t end) {
+  std::vector<Addend> terms;
   for (size_t lane = first; lane < end; ++lane) terms.push_back({lane, std::to_string(lane)});
   return terms;
 }
@@ -50,7 +50,7 @@ TEST_CASE("the order of sums does not depend on which worker has which lanes") {
   CHECK(add_up(leaves(0, 7)).sum == "(((0+1)+(2+3))+((4+5)+6))");
   for (size_t lanes = 1; lanes <= 20; ++lanes) {
     for (size_t workers = 1; workers <= lanes + 1; ++workers) {
-      std::vector<Term> sent;
+      std::vector<Addend> sent;
       for (size_t rank = 0; rank < workers; ++rank) {
         const auto range = cluster::LaneRange::of_worker(rank, workers, lanes);
         for (size_t first = range.first, size = 0; first < range.end; first += size) {

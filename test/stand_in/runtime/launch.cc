@@ -84,7 +84,7 @@ Failure check_arguments(const Launch& launch) {
   return {};
 }
 
-Failure run(const Launch& launch, int device) {
+Failure run_launch(const Launch& launch, int device) {
   std::vector<const Allocation*> used;
   for (const Word& word : launch.words) {
     if (Allocation* allocation = allocation_at(reinterpret_cast<void*>(word.value))) {
@@ -112,7 +112,7 @@ void launch(Launch launch, cudaStream_t handle) {
     // Checked now, while the host's memory is still there. As on a GPU, the fault comes later.
     const Failure foreseen = check_arguments(launch);
     const cudaError_t status = submit_kernel(stream, [=, launch = std::move(launch)] {
-      if (const Failure failure = foreseen ? foreseen : run(launch, device)) {
+      if (const Failure failure = foreseen ? foreseen : run_launch(launch, device)) {
         fault(failure.status, fmt::format("{}: {}", name_of(launch), failure.why));
       }
     });
