@@ -8,6 +8,7 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "convert/convert.h"
 #include "data/synthetic.h"
 #include "roles/alone.h"
 #include "roles/commands.h"
@@ -133,6 +134,12 @@ class Program {
     add_command("inspect", "List and verify checkpoints, models and their ledgers",
                 [this] { roles::inspect(path_); })
         .add_option("DIR", path_, "The output folder of a run, or a checkpoint or a model")
+        ->required();
+    add_command("convert", "Turn an old Paddle configuration into job YAML",
+                [this] { convert::convert(path_); })
+        .add_option("FILE", path_,
+                    "Protobuf text of an OptimizationConfig, a ParameterConfig, an OptimizerConfig "
+                    "or a DistributedStrategy")
         ->required();
     add_command("reference", "Print every key of the job file, in Markdown",
                 [] { print(roles::job_reference()); });

@@ -8,7 +8,8 @@ set(flotilla_layers
     "cluster checkpoint"
     "ps collective"
     "train"
-    "roles")
+    "roles"
+    "convert")
 
 function(flotilla_library folder)
   cmake_parse_arguments(arg "" "" "USES;PUBLIC;PRIVATE" ${ARGN})
@@ -45,7 +46,7 @@ flotilla_library(base PUBLIC fmt::fmt Threads::Threads
                  PRIVATE spdlog::spdlog PkgConfig::xxhash FastFloat::fast_float)
 flotilla_library(config USES base PRIVATE yaml-cpp)
 flotilla_library(tensor USES base)
-flotilla_library(optim USES config)
+flotilla_library(optim USES config tensor)
 flotilla_library(net USES tensor schemas PRIVATE Boost::headers OpenSSL::Crypto)
 flotilla_library(backend USES optim tensor PRIVATE DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX
                  ${CMAKE_DL_LIBS})
@@ -58,6 +59,7 @@ flotilla_library(ps USES cluster)
 flotilla_library(collective USES cluster)
 flotilla_library(train USES ps collective graph data)
 flotilla_library(roles USES train checkpoint PRIVATE nlohmann_json::nlohmann_json)
+flotilla_library(convert USES roles)
 target_compile_definitions(flotilla_base PUBLIC FLOTILLA_VERSION="${PROJECT_VERSION}")
 
 if(CUDAToolkit_FOUND)

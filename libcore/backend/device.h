@@ -7,9 +7,13 @@
 #include <span>
 
 #include "backend/queue.h"
-#include "optim/optimizer.h"
+#include "optim/update.h"
 #include "tensor/initializer.h"
 #include "tensor/matrix.h"
+
+namespace flotilla::optim {
+class Sums;
+}  // namespace flotilla::optim
 
 namespace flotilla::backend {
 
@@ -67,12 +71,19 @@ struct Segment {
   size_t state_offset = 0;
 };
 
-// Dense weights and their optimizer's state. State that the rule does not have may be null.
+// Weights and their optimizer's state, whose planes lie `stride` apart.
 struct Planes {
+  FLOTILLA_PORTABLE Planes shifted(size_t count) const {
+    return {weights + count, state != nullptr ? state + count : nullptr, stride};
+  }
+
   float* weights = nullptr;
-  float* first = nullptr;
-  float* second = nullptr;
+  float* state = nullptr;
+  size_t stride = 0;
 };
+
+// Dense weights are measured in runs of so many, wherever they live.
+inline constexpr size_t kMeasuredFloats = 16384;
 
 struct DenseUpdate {
   const optim::Update* update = nullptr;
@@ -125,6 +136,9 @@ class Device : public WorkQueue {
   // Outputs as probabilities, or unchanged for regression.
   virtual void scores(Loss loss, ConstMatrix outputs, Matrix scores) const = 0;
 
+  // Sets `out` for each run of kMeasuredFloats of `update.from`, and changes nothing else.
+  virtual void measure(const DenseUpdate& update, optim::Stage stage,
+                       optim::Squares* out) const = 0;
   virtual void update(const DenseUpdate& update) const = 0;
 };
 
@@ -136,6 +150,10 @@ class HostDevice : public Device {
                           std::span<float> values) const = 0;
   virtual bool all_finite(std::span<const float> values) const = 0;
   virtual void add_rows(std::span<const RowPair> rows, size_t width) const = 0;
+  // Adds the squares of each row's mean gradient to a sum.
+  virtual void measure_rows(const optim::Update& update, const Segment& segment,
+                            std::span<const RowPair> rows, optim::Sums& sums,
+                            size_t slot) const = 0;
   // Updates `segment` of each target from the same columns of its source, the gradient.
   virtual void update_rows(const optim::Update& update, const Segment& segment,
                            std::span<const RowPair> rows) const = 0;

@@ -42,6 +42,9 @@ class GpuTables {
   virtual void find(const Device& queue, const Batch& batch, bool creates_rows) const = 0;
   // `rows` and `d_rows` have room for the widest row, for each cell and for the row of zeros.
   virtual void read(const Device& queue, const Batch& batch, float* rows) const = 0;
+  // Sets a number for each cell. They add up to the tables' part of the global norm's square.
+  virtual void measure(const Device& queue, const Batch& batch, const float* d_rows,
+                       const optim::Update* updates, float* squares) const = 0;
   // `updates` has an entry for each parameter. Nothing is written unless `veto` is zero.
   virtual void update(const Device& queue, const Batch& batch, const float* d_rows,
                       const optim::Update* updates, const uint32_t* veto) const = 0;
@@ -75,7 +78,7 @@ class CudaPlugin {
   virtual std::vector<Card> cards() const = 0;
   virtual std::unique_ptr<Device> open(size_t card, bool tf32) const = 0;
 
-  // `device` comes from `open`. `state_sizes` has an entry for each parameter.
+  // `device` comes from `open`. `state_sizes` has the floats of each parameter's state in a row.
   virtual std::unique_ptr<GpuTables> make_tables(const Device& device, const Layout& layout,
                                                  const std::vector<size_t>& state_sizes,
                                                  uint64_t seed) const = 0;

@@ -23,6 +23,10 @@ namespace {
 }
 
 // A Feistel network permutes the next power of four; walking its cycle comes back into range.
+uint64_t xxh64(std::string_view text) {
+  return text.data() == nullptr ? XXH64("", 0, 0) : XXH64(text.data(), text.size(), 0);
+}
+
 uint64_t permute(uint64_t seed, uint64_t size, uint64_t index) {
   constexpr uint64_t kRounds = 6;
   const auto half = static_cast<unsigned>(std::bit_width(size - 1) + 1) / 2;

@@ -13,6 +13,9 @@ namespace flotilla {
 // XXH3, 64 bits, seed 0.
 uint64_t hash_text(std::string_view text);
 
+// XXH64, seed 0, by which Paddle samples its dumps.
+uint64_t xxh64(std::string_view text);
+
 // SplitMix64's finaliser: a bijection in which every input bit reaches every output bit.
 constexpr uint64_t mix(uint64_t x) {
   x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;

@@ -20,7 +20,8 @@ void StoredLedger::write(const Path& file) const {
 }
 
 StoredLedger StoredLedger::from_json(const Json& json) {
-  data::Ledger ledger{.updates = json.at("updates")};
+  data::Ledger ledger{.updates = json.at("updates"),
+                      .stats = json.value("stats", std::vector<uint64_t>())};
   for (const Json& lane : json.at("lanes")) {
     ledger.lanes.push_back(
         {lane.at("batches"), {lane.at("examples"), lane.at("bad_rows"), lane.at("row_sum")}});
@@ -42,13 +43,15 @@ Json StoredLedger::to_json() const {
                      {"bad_rows", account.bad_rows},
                      {"row_sum", account.row_sum}});
   }
-  return {{"rows", order.split().whole_rows()},
-          {"holdout", order.split().holdout()},
-          {"seed", order.options().seed},
-          {"batch_size", order.batch_size()},
-          {"shuffle_rows", order.options().shuffle_rows},
-          {"updates", ledger.updates},
-          {"lanes", lanes}};
+  Json json{{"rows", order.split().whole_rows()},
+            {"holdout", order.split().holdout()},
+            {"seed", order.options().seed},
+            {"batch_size", order.batch_size()},
+            {"shuffle_rows", order.options().shuffle_rows},
+            {"updates", ledger.updates},
+            {"lanes", lanes}};
+  if (!ledger.stats.empty()) json["stats"] = ledger.stats;
+  return json;
 }
 
 }  // namespace flotilla::checkpoint

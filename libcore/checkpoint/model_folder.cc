@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "table/exports.h"
 
 namespace flotilla::checkpoint {
 namespace {
@@ -73,20 +74,21 @@ void save_blocks(table::Store& store, const table::ShardSet& shards, const Path&
     tensors.push_back({block_tensor(store.layout(), block), Type::kF32, {block.size}});
   }
   TensorWriter file(path, tensors);
+  table::Exports exports(store);
   for (size_t b = 0; b < store.dense().blocks().size(); ++b) {
     const table::Block& block = store.dense().blocks()[b];
     if (!shards[block.shard]) continue;
     const uint64_t id = block.offset;
-    sink.write(file, store.layout().parameters[block.parameter], {&id, 1},
-               store.dense().weights(b));
+    sink.write(file, store.layout().parameters[block.parameter], {&id, 1}, exports.block(b));
   }
   file.finish();
 }
 
-// Calls `write(ids, weights)` for some rows at a time, with `width` weights of each from `offset`.
-template <class Write>
-void for_rows(const table::Store& store, const table::ShardSet& shards, size_t table, size_t offset,
-              size_t width, const Write& write) {
+// Calls `write(ids, weights)` for some rows at a time, with the `width` that `read(row, out)`
+// gives.
+template <class Read, class Write>
+void for_rows(const table::Store& store, const table::ShardSet& shards, size_t table, size_t width,
+              const Read& read, const Write& write) {
   std::vector<uint64_t> ids(std::min(kRowsAtOnce, store.row_count(table)));
   std::vector<float> weights(ids.size() * width);
   size_t count = 0;
@@ -97,7 +99,7 @@ void for_rows(const table::Store& store, const table::ShardSet& shards, size_t t
   store.for_each_row(table, [&](uint64_t id, const float* row) {
     if (!shards[table::shard_of(id)]) return;
     ids[count] = id;
-    std::copy_n(row + offset, width, weights.data() + count * width);
+    read(row, std::span(weights).subspan(count * width, width));
     if (++count == ids.size()) flush();
   });
   flush();
@@ -109,11 +111,12 @@ FileSum save_tables(table::Store& store, const table::ShardSet& shards, const Pa
   const Layout& layout = store.layout();
   std::vector<TensorInfo> tensors;
   std::vector<size_t> counts(layout.tables.size());
+  const auto nothing = [](const float* /*row*/, std::span<float> /*out*/) {};
   for (size_t t = 0; t < layout.tables.size(); ++t) {
     if (store.rows_in(~shards) == 0) {
       counts[t] = store.row_count(t);
     } else {
-      for_rows(store, shards, t, 0, 0, [&](auto ids, auto /*weights*/) {
+      for_rows(store, shards, t, 0, nothing, [&](auto ids, auto /*weights*/) {
         counts[t] += ids.size();
         pulse.beat();
       });
@@ -125,15 +128,19 @@ FileSum save_tables(table::Store& store, const table::ShardSet& shards, const Pa
   }
   TensorWriter file(path, tensors);
   for (size_t t = 0; t < layout.tables.size(); ++t) {
-    for_rows(store, shards, t, 0, 0, [&](auto ids, auto /*weights*/) {
+    for_rows(store, shards, t, 0, nothing, [&](auto ids, auto /*weights*/) {
       file.append(std::as_bytes(ids));
       pulse.beat();
     });
   }
-  for (const Parameter& p : layout.parameters) {
+  const table::Exports exports(store);
+  for (size_t number = 0; number < layout.parameters.size(); ++number) {
+    const Parameter& p = layout.parameters[number];
     if (!p.sparse) continue;
-    for_rows(store, shards, p.table, p.offset, p.shape[0],
-             [&](auto ids, auto weights) { sink.write(file, p, ids, weights); });
+    for_rows(
+        store, shards, p.table, p.shape[0],
+        [&](const float* row, std::span<float> out) { exports.read_row(number, row, out); },
+        [&](auto ids, auto weights) { sink.write(file, p, ids, weights); });
   }
   return file.finish();
 }

@@ -15,6 +15,17 @@ constexpr std::array kNumbers{&data::Account::examples, &data::Account::bad_rows
                               &data::Account::row_sum};
 constexpr size_t kAccountFloats = kNumbers.size() * kDigits;
 
+float digit_of(uint64_t number, size_t place) {
+  return static_cast<float>((number >> (place * kDigitBits)) % (1 << kDigitBits));
+}
+
+uint64_t number_of(std::span<const float> digits) {
+  uint64_t number = 0;
+  for (size_t place = 0; place < digits.size(); ++place)
+    number += static_cast<uint64_t>(digits[place]) << (place * kDigitBits);
+  return number;
+}
+
 // The dense parameters on workers, from last to first, with neighbours joined up to a size.
 std::vector<Run> pack(const Layout& layout, double most_bytes) {
   std::vector<Run> runs;
@@ -80,10 +91,8 @@ void Reducer::begin(std::span<const backend::Term> gradients, const data::Accoun
   gradients_ = gradients;
   reduced_ = &reduced;
   for (std::atomic<size_t>& count : completions_) count = 0;
-  for (size_t i = 0; i < kAccountFloats; ++i) {
-    const uint64_t digits = account.*kNumbers[i / kDigits] >> (i % kDigits * kDigitBits);
-    account_.host()[i] = static_cast<float>(digits % (1 << kDigitBits));
-  }
+  for (size_t i = 0; i < kAccountFloats; ++i)
+    account_.host()[i] = digit_of(account.*kNumbers[i / kDigits], i % kDigits);
   start(0);
 }
 
@@ -109,16 +118,32 @@ void Reducer::start(size_t job) {
   runner.jobs.push(job);
 }
 
+// Whole numbers add up alike in any order, so the ranks can stand for lanes.
+void Reducer::sum_digits(const backend::Mirror<float>& digits, size_t count) {
+  const backend::Device& queue = *runners_[0].queue;
+  const backend::Term own{rank_, 1, digits.device()};
+  digits.upload(queue, 0, count);
+  channels_[0].allreduce(queue, {&own, 1}, count);
+  digits.download(queue, 0, count);
+}
+
+void Reducer::sum_words(std::span<uint64_t> words) {
+  const size_t count = words.size() * kWordDigits;
+  digits_.reserve(*runners_[0].queue, count, "the sums of trainer.stat_vars");
+  for (size_t i = 0; i < count; ++i)
+    digits_.host()[i] = digit_of(words[i / kWordDigits], i % kWordDigits);
+  sum_digits(digits_, count);
+  confirm();
+  for (size_t i = 0; i < words.size(); ++i)
+    words[i] = number_of({digits_.host() + i * kWordDigits, kWordDigits});
+}
+
 void Reducer::run(size_t job) {
   Channel& channel = channels_[job % channels_.size()];
   Runner& runner = runner_of(job);
   const backend::Device& queue = *runner.queue;
   if (job == 0) {
-    // Whole numbers add up alike in any order, so the ranks can stand for lanes.
-    const backend::Term count{rank_, 1, account_.device()};
-    account_.upload(queue, 0, kAccountFloats);
-    channel.allreduce(queue, {&count, 1}, kAccountFloats);
-    account_.download(queue, 0, kAccountFloats);
+    sum_digits(account_, kAccountFloats);
     return;
   }
   const Run bucket = buckets_[job - 1];
@@ -157,10 +182,8 @@ data::Account Reducer::finish() {
   if (failure_) std::rethrow_exception(failure_);
   confirm();
   data::Account sums;
-  for (size_t i = 0; i < kAccountFloats; ++i) {
-    sums.*kNumbers[i / kDigits] += static_cast<uint64_t>(account_.host()[i])
-                                   << (i % kDigits * kDigitBits);
-  }
+  for (size_t i = 0; i < kNumbers.size(); ++i)
+    sums.*kNumbers[i] = number_of({account_.host() + i * kDigits, kDigits});
   return data::Account() += sums;
 }
 

@@ -27,6 +27,9 @@ class Reducer {
           const backend::Device& device, size_t rank, size_t ranks, Pulse& pulse);
   ~Reducer();
 
+  // How many floats `sum_words` makes of each word.
+  static constexpr size_t kWordDigits = 6;
+
   // From the last parameter to the first, as the backward pass finishes them.
   const std::vector<Run>& buckets() const { return buckets_; }
 
@@ -43,6 +46,8 @@ class Reducer {
   // Waits until the first gradient holds the sums and they are known to be whole. Returns the
   // account of all ranks.
   data::Account finish();
+  // Between two steps, replaces words by their sums over all ranks, which wrap.
+  void sum_words(std::span<uint64_t> words);
   void abort();
 
   void count(Counters& counters) const;
@@ -58,6 +63,7 @@ class Reducer {
 
   Runner& runner_of(size_t job) { return runners_[job % channels_.size() % runners_.size()]; }
   void start(size_t job);
+  void sum_digits(const backend::Mirror<float>& digits, size_t count);
   void run(size_t job);
   void serve(Runner& runner);
   void confirm();
@@ -75,6 +81,7 @@ class Reducer {
   std::span<const backend::Term> gradients_;
   const Reduced* reduced_ = nullptr;
   backend::Mirror<float> account_;
+  backend::Mirror<float> digits_;
   std::vector<std::atomic<size_t>> completions_;  // For each bucket.
   backend::Mark completed_;
   uint64_t allreduces_ = 0;

@@ -75,5 +75,7 @@ template <>
 inline constexpr const char* kTypeName<std::vector<std::string>> = "list of text";
 template <>
 inline constexpr const char* kTypeName<std::vector<int64_t>> = "list of integers";
+template <>
+inline constexpr const char* kTypeName<std::vector<double>> = "list of numbers";
 
 }  // namespace flotilla::config

@@ -132,10 +132,12 @@ void Section::read(const Value& map) const {
     if (!map[option.name_].is_null()) option.read(map[option.name_]);
   }
   for (const Option& option : options_) {
-    if (!map[option.name_].is_null() && option.applies_ && !option.applies_()) {
-      map[option.name_].fail(
-          fmt::format("this has an effect only with {}; remove it", option.condition_));
-    }
+    if (map[option.name_].is_null() || !option.applies_ || option.applies_()) continue;
+    const Option& first = options_.front();
+    const bool has_type = first.name_ == "type" && option.condition_.starts_with("type");
+    map[option.name_].fail(
+        fmt::format("this has an effect only with {}{}; remove it", option.condition_,
+                    has_type ? ", and the type here is " + first.encode_().text : ""));
   }
 }
 

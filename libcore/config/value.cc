@@ -78,6 +78,16 @@ Value& Value::set(const std::string& name, Value value) {
   return *this;
 }
 
+Value Value::take(std::string_view name) {
+  const auto found = std::find(names.begin(), names.end(), name);
+  if (found == names.end()) return {};
+  const auto item = items.begin() + (found - names.begin());
+  Value taken = std::move(*item);
+  items.erase(item);
+  names.erase(found);
+  return taken;
+}
+
 void Value::fail(std::string_view problem) const {
   throw InputError("{}{}{}{}{}", place, place.empty() ? "" : ": ", key, key.empty() ? "" : ": ",
                    problem);

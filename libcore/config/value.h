@@ -26,6 +26,8 @@ struct Value {
   // A map's entry, which is added if there is none.
   Value& entry(const std::string& name);
   Value& set(const std::string& name, Value value);
+  // Removes a map's entry, and returns it.
+  Value take(std::string_view name);
 
   // Throws an InputError that starts with this value's file, line and key.
   [[noreturn]] void fail(std::string_view problem) const;

@@ -171,6 +171,8 @@ class CsvReader final : public Reader {
     if (labels_ == Labels::kRequired) columns_.label = find(options_.label.column, "data.label");
     for (const auto& name : options_.dense) columns_.dense.push_back(find(name, "data.dense"));
     for (const auto& name : options_.sparse) columns_.sparse.push_back(find(name, "data.sparse"));
+    if (options_.id) columns_.id = find(*options_.id, "data.id");
+    if (options_.content) columns_.content = find(*options_.content, "data.content");
   }
 
   [[noreturn]] void refuse_header(const std::string& name, const char* key) const {

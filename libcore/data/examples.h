@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "base/prefetch.h"
@@ -11,16 +12,27 @@
 
 namespace flotilla::data {
 
+// The cells of `data.id` and `data.content`.
+struct Tag {
+  std::string id;
+  std::string content;
+};
+
 // Parsed rows, example after example.
 struct Examples {
   explicit Examples(const DataOptions& options)
-      : dense_width(options.dense.size()), sparse_width(options.sparse.size()) {}
+      : dense_width(options.dense.size()),
+        sparse_width(options.sparse.size()),
+        has_ids(options.id),
+        has_tags(options.id || options.content) {}
 
   // Makes room for one more example, which counts once `size` is raised.
   void make_room() {
     if (size < labels.size()) return;
     const size_t capacity = std::max<size_t>(64, 2 * size);
     labels.resize(capacity);
+    rows.resize(capacity);
+    tags.resize(has_tags ? capacity : 0);
     dense.resize(capacity * dense_width);
     ids.resize(capacity * sparse_width);
     present.resize(capacity * sparse_width);
@@ -48,12 +60,17 @@ struct Examples {
     copy(from.dense, dense, dense_width);
     copy(from.ids, ids, sparse_width);
     copy(from.present, present, sparse_width);
+    if (has_tags) tags[size] = from.tags[index];
     ++size;
   }
 
   size_t dense_width;
   size_t sparse_width;
+  bool has_ids;  // In its tags.
+  bool has_tags;
   size_t size = 0;
+  std::vector<uint64_t> rows;  // Their numbers in the data. Only a lane's batch has them.
+  std::vector<Tag> tags;
   std::vector<float> labels;
   std::vector<float> dense;
   std::vector<uint64_t> ids;

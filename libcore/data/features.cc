@@ -147,6 +147,8 @@ std::optional<CellProblem> append_example(const DataOptions& options, const Colu
     *present++ = is_missing(options, cells[column]) ? 0 : 1;
     *ids++ = hash_text(cells[column]);
   }
+  if (columns.id) out.tags[out.size].id = cells[*columns.id];
+  if (columns.content) out.tags[out.size].content = cells[*columns.content];
   ++out.size;
   return std::nullopt;
 }

@@ -16,6 +16,8 @@ struct ColumnMap {
   std::optional<size_t> label;  // Unset when labels are not wanted.
   std::vector<size_t> dense;
   std::vector<size_t> sparse;
+  std::optional<size_t> id;
+  std::optional<size_t> content;
 };
 
 struct CellProblem {

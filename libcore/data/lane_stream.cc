@@ -40,6 +40,7 @@ Account LaneStream::read(uint64_t step, Dataset::Cursor& cursor, const OnBadRow&
     account.add_row(epoch, rows_[sequence_[i]]);
     if (places_[sequence_[i]] != kBad) {
       batch.append(window_, places_[sequence_[i]]);
+      batch.rows[batch.size - 1] = rows_[sequence_[i]];
       ++account.examples;
     } else if (epoch == 0) {
       ++account.bad_rows;

@@ -37,17 +37,24 @@ Account& Account::operator+=(const Account& other) {
   return *this;
 }
 
+void add_words(std::span<const uint64_t> words, std::vector<uint64_t>& sums) {
+  if (sums.size() < words.size()) sums.resize(words.size());
+  for (size_t i = 0; i < words.size(); ++i) sums[i] += words[i];
+}
+
 Ledger Ledger::unpack(std::span<const uint64_t> words) {
-  if (words.size() % kLaneWords != 1) return {};
+  if (words.size() < 2 || words[1] > words.size() - 2) return {};
   Ledger ledger{.updates = words[0]};
-  for (size_t at = 1; at < words.size(); at += kLaneWords) {
+  add_words(words.subspan(2, words[1]), ledger.stats);
+  for (size_t at = 2 + words[1]; at + kLaneWords <= words.size(); at += kLaneWords) {
     ledger.lanes.push_back({words[at], {words[at + 1], words[at + 2], words[at + 3]}});
   }
   return ledger;
 }
 
 std::vector<uint64_t> Ledger::pack() const {
-  std::vector<uint64_t> words{updates};
+  std::vector<uint64_t> words{updates, stats.size()};
+  for (const uint64_t sum : stats) words.push_back(sum);
   for (const auto& [count, account] : lanes) {
     words.insert(words.end(), {count, account.examples, account.bad_rows, account.row_sum});
   }
@@ -73,7 +80,7 @@ Account Ledger::total() const {
 }
 
 bool Ledger::agrees_with(const Ledger& other) const {
-  return updates == other.updates && total() == other.total() && positions() == other.positions();
+  return total() == other.total() && positions() == other.positions();
 }
 
 Coverage audit(const Ledger& ledger, const Order& order) {

@@ -23,6 +23,9 @@ struct Account {
   uint64_t row_sum = 0;   // Of a hash of each row's epoch and number.
 };
 
+// Adds words one by one, and lengthens `sums` if need be. They wrap, so signs need no care.
+void add_words(std::span<const uint64_t> words, std::vector<uint64_t>& sums);
+
 struct Ledger {
   // A lane's batches [0, batches) have been applied. Lanes that were applied as one may have the
   // account of all in the first.
@@ -47,7 +50,11 @@ struct Ledger {
   bool agrees_with(const Ledger& other) const;
 
   std::vector<Lane> lanes;
-  uint64_t updates = 0;  // How often the optimizers have run.
+  // How often the optimizers have run. Where pushes are merged, holders may differ in it.
+  uint64_t updates = 0;
+  // The sums of `trainer.stat_vars` over those batches. An asynchronous batch that is done again
+  // may give others, so holders need not agree on them.
+  std::vector<uint64_t> stats;
 };
 
 struct Coverage {

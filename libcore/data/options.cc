@@ -72,6 +72,10 @@ void DataOptions::declare(config::Section& section) {
               "Columns of categories or ids. The text of a cell is hashed to 64 bits, and a "
               "missing one contributes zeros.");
   section
+      .add("id", id, "The column that names a row in [dumps](trainer.md#dumps). Unset: its number.")
+      .keeps_model();
+  section.add("content", content, "A column whose text follows the id there.").keeps_model();
+  section
       .choice("dense_transform", dense_transform, {"log", "none"},
               "`log` is sign(x)·log(1+abs(x)).")
       .not_built({"standardize", "buckets"});
@@ -131,6 +135,8 @@ void DataOptions::resolve(const config::Value& source) {
   };
   refuse_repeats(columns, source["columns"]);
   require_column(label.column, source["label"]);
+  if (id) require_column(*id, source["id"]);
+  if (content) require_column(*content, source["content"]);
   for (const auto& [key, names] : {std::pair{"dense", &dense}, std::pair{"sparse", &sparse}}) {
     refuse_repeats(*names, source[key]);
     for (const std::string& name : *names) require_column(name, source[key]);
@@ -139,6 +145,12 @@ void DataOptions::resolve(const config::Value& source) {
           fmt::format("{} is the label, so it cannot be a feature", quote(label.column)));
     }
   }
+}
+
+DataOptions DataOptions::untagged() const {
+  DataOptions copy = *this;
+  copy.id = copy.content = std::nullopt;
+  return copy;
 }
 
 uint64_t DataOptions::bad_row_limit(uint64_t rows) const {

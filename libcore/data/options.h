@@ -31,6 +31,8 @@ struct DataOptions {
   // it was written.
   void resolve(const config::Value& source);
 
+  // Only training rows are dumped, so no other file needs the columns of `id` and `content`.
+  DataOptions untagged() const;
   // How many bad rows may be skipped in data of `rows` rows.
   uint64_t bad_row_limit(uint64_t rows) const;
 
@@ -46,6 +48,8 @@ struct DataOptions {
   LabelOptions label;
   config::Names dense;
   config::Names sparse;
+  std::optional<std::string> id;
+  std::optional<std::string> content;
   Transform dense_transform = Transform::kLog;
   bool in_memory = false;
   int64_t max_bad_rows = 0;

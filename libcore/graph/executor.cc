@@ -66,11 +66,14 @@ void Executor::forward(const Feed& feed) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       slot.inputs[i] = node.inputs[i] == 0 ? dense_input : slots_[node.inputs[i]].output;
     }
-    if (feed.examples > 0) node.op->forward(frame(feed, number));
+    if (feed.examples == 0) continue;
+    node.op->forward(frame(feed, number));
+    if (watcher_ != nullptr) watcher_->after_forward(number, frame(feed, number));
   }
   if (feed.loss == nullptr) return;
   const Slot& last = slots_.back();
   device_.loss(graph_.signature().loss, last.output, feed.labels, feed.loss, last.gradient.matrix);
+  if (watcher_ != nullptr) watcher_->after_loss(feed);
 }
 
 void Executor::predict(const Feed& feed, float* scores) {
@@ -85,7 +88,9 @@ void Executor::begin(const Feed& feed) {
 }
 
 void Executor::backward(const Feed& feed, size_t node) {
-  if (feed.examples > 0) graph_.nodes()[node].op->backward(frame(feed, node));
+  if (feed.examples == 0) return;
+  graph_.nodes()[node].op->backward(frame(feed, node));
+  if (watcher_ != nullptr) watcher_->after_backward(node, frame(feed, node));
 }
 
 void Executor::train(const Feed& feed) {

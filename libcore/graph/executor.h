@@ -7,6 +7,15 @@
 
 namespace flotilla::graph {
 
+// Is told as soon as each op has been given to the device.
+class Watcher {
+ public:
+  virtual ~Watcher() = default;
+  virtual void after_forward(size_t node, const Frame& frame) = 0;
+  virtual void after_loss(const Feed& feed) = 0;
+  virtual void after_backward(size_t node, const Frame& frame) = 0;
+};
+
 // Runs a graph on one batch at a time. It holds the activations, so each thread needs its own.
 class Executor {
  public:
@@ -23,6 +32,10 @@ class Executor {
   // The same in parts: `begin`, and then `backward` through every node from the last to 1.
   void begin(const Feed& feed);
   void backward(const Feed& feed, size_t node);
+
+  void set_watcher(Watcher* watcher) { watcher_ = watcher; }
+  // Of a layer, in the last batch.
+  ConstMatrix output(size_t node) const { return slots_[node].output; }
 
  private:
   struct Slot {
@@ -43,6 +56,7 @@ class Executor {
   const backend::Device& device_;
   std::vector<Slot> slots_;  // One for each node.
   size_t capacity_ = 0;
+  Watcher* watcher_ = nullptr;
 };
 
 }  // namespace flotilla::graph

@@ -5,52 +5,76 @@
 #include <optional>
 #include <string>
 
-namespace flotilla::config {
-class Section;
-struct Value;
-}  // namespace flotilla::config
+#include "optim/averaging.h"
+#include "optim/schedule.h"
+#include "optim/update.h"
 
 namespace flotilla::optim {
 
-enum class Rule { kSgd, kMomentum, kAdagrad, kAdam };
-
-// The numbers that one update needs, worked out once for all its weights.
-struct Update {
-  Rule rule = Rule::kSgd;
-  bool nesterov = false;
-  float gradient_scale = 1;
-  float rate = 0;  // For Adam, with the first moment's bias correction.
-  float decay1 = 0;
-  float gain1 = 0;  // 1 - decay1
-  float decay2 = 0;
-  float gain2 = 0;
-  float root_correction = 1;  // 1 / sqrt(1 - beta2^t)
-  float epsilon = 0;
+enum class Rule {
+  kSgd,
+  kMomentum,
+  kAdagrad,
+  kAdam,
+  kAdamW,
+  kAdamax,
+  kDecayedAdagrad,
+  kAdadelta,
+  kRmsProp,
+  kFtrl,
+  kLars,
+  kLamb
 };
 
 // One parameter's optimizer.
 struct Optimizer {
   void declare(config::Section& section);
+  // Checks the keys against each other. `source` is the section as it was written.
+  void resolve(const config::Value& source);
 
-  // This optimizer with the settings in `map`. Another type inherits only the learning rate.
+  // This optimizer with the settings in `map`. Another type inherits only what every rule has.
   Optimizer overridden(const config::Value& map) const;
 
-  // How many floats of state it keeps for each weight.
+  // How many floats of state it keeps for each weight, and for a row of so many.
   size_t state_size() const;
+  size_t row_state_size(size_t width) const;
+  bool is_row_wise() const { return row_wise.value_or(false) && !frozen; }
+  bool averages() const { return average.is_on() && !frozen; }
+  bool has_trust() const { return (rule == Rule::kLars || rule == Rule::kLamb) && !frozen; }
+  bool clips_own_norm() const { return clip_norm.value_or(0) > 0 && !frozen; }
+  bool clips_global_norm() const { return clip_global_norm.value_or(0) > 0 && !frozen; }
 
-  // Update number `count`, from 1, for a gradient that is a sum over `examples` rows.
-  Update update(uint64_t count, uint64_t examples) const;
+  // Update number `count`, from 1, for a gradient that is a sum over `examples` rows. `scheduled`
+  // is the schedule's rate. What follows from norms and windows is left to the program.
+  Update update(uint64_t count, double examples, std::optional<double> scheduled = {}) const;
 
+  const char* rule_name() const;
   std::string describe() const;
   bool operator==(const Optimizer&) const = default;
 
   Rule rule = Rule::kAdam;
   double learning_rate = 0.001;
-  double momentum = 0.9;
+  std::optional<double> momentum;
   bool nesterov = false;
   double beta1 = 0.9;
   double beta2 = 0.999;
   std::optional<double> epsilon;
+  double rho = 0.95;
+  bool centered = false;
+  std::optional<bool> row_wise;
+  std::optional<double> weight_decay;
+  double lars_coeff = 0.001;
+  double lr_power = -0.5;
+
+  std::optional<double> rate_multiplier;
+  std::optional<double> l1;
+  std::optional<double> l2;
+  std::optional<double> clip_value;
+  std::optional<double> clip_norm;
+  std::optional<double> clip_global_norm;
+  Schedule schedule;
+  Averaging average;
+  bool frozen = false;
 };
 
 }  // namespace flotilla::optim

@@ -22,8 +22,10 @@ Keeper::Keeper(const Layout& layout, const Options& options, net::BufferPool& bu
       send_(std::move(send)),
       store_(layout, options.store, backend::cpu_device()),
       codec_(store_),
-      server_(store_, {options.lanes, options.synchronous, [this] { before_commit(); }}, buffers,
-              send_) {}
+      server_(store_,
+              {options.lanes, options.synchronous, [this] { before_commit(); },
+               options.max_payload_bytes},
+              buffers, send_) {}
 
 wire::HoldingT Keeper::holding() const {
   return {.formation = formation_,
@@ -32,20 +34,23 @@ wire::HoldingT Keeper::holding() const {
           .is_staged = server_.is_staged()};
 }
 
-void Keeper::handle(net::Letter letter) {
+bool Keeper::handle(net::Letter letter) {
   if (letter.closed) outflows_.erase(letter.from);
   if (const auto inflow = inflows_.find(letter.from); inflow != inflows_.end()) {
-    if (!letter.closed) return take(letter, inflow->second);
-    inflow->second.state =
-        copies_from(letter.from) ? Inflow::State::kBroken : Inflow::State::kDropped;
-    if (inflow->second.state == Inflow::State::kDropped) inflows_.erase(inflow);
-    return;
+    if (!letter.closed) {
+      take(letter, inflow->second);
+    } else if (copies_from(letter.from)) {
+      inflow->second.state = Inflow::State::kBroken;
+    } else {
+      inflows_.erase(inflow);
+    }
+    return true;
   }
-  if (!letter.closed) {
-    const auto& request = net::verified<wire::Request>(letter.header->span());
-    if (request.verb() == wire::Verb::Copy) return give(letter.from, request);
-  }
-  server_.handle(std::move(letter));
+  const wire::Request* request =
+      letter.closed ? nullptr : &net::verified<wire::Request>(letter.header->span());
+  const wire::Verb verb = request != nullptr ? request->verb() : wire::Verb::Attach;
+  verb == wire::Verb::Copy ? give(letter.from, *request) : server_.handle(std::move(letter));
+  return verb != wire::Verb::Poll;
 }
 
 void Keeper::halt() {

@@ -22,6 +22,7 @@ class Keeper {
     table::Store::Options store;
     size_t lanes = 1;
     bool synchronous = true;
+    uint64_t max_payload_bytes = 0;
   };
 
   // Its shards have their first values, and count as held once it has `serve`d them.
@@ -29,9 +30,10 @@ class Keeper {
 
   table::Store& store() { return store_; }
   wire::HoldingT holding() const;
+  void count(Counters& counters) const { server_.count(counters); }
 
-  // Throws BadMessage for a letter that breaks the protocol.
-  void handle(net::Letter letter);
+  // Throws BadMessage for a letter that breaks the protocol. False for a poll, which is no work.
+  bool handle(net::Letter letter);
 
   void halt();
   // It ends all copies.

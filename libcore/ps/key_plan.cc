@@ -58,6 +58,22 @@ void KeyPlan::build(size_t examples, const uint64_t* ids, const uint8_t* present
   counts_.assign(shards_.groups() * tables, 0);
   for_distinct([&](size_t /*position*/, size_t bin) { ++counts_[bin]; });
 
+  lay_out();
+  ids_.reset(cells);
+  place_of_.reset(cells + 1);
+  place_of_.data()[0] = 0;
+  for_distinct([&](size_t position, size_t bin) {
+    Cursor& next = bins_[bin];
+    ids_.data()[next.id++] = distinct_.data()[position];
+    place_of_.data()[position] = static_cast<uint32_t>(next.row);
+    next.row += next.width;
+  });
+  for (uint32_t& place : places_) place = place_of_.data()[place];
+}
+
+// Sets where each group and each bin starts, from `counts_`.
+void KeyPlan::lay_out() {
+  const size_t tables = layout_.tables.size();
   id_starts_.assign(1, 0);
   row_starts_.assign(1, layout_.widest_row());
   bins_.clear();
@@ -72,17 +88,36 @@ void KeyPlan::build(size_t examples, const uint64_t* ids, const uint8_t* present
     id_starts_.push_back(id);
     row_starts_.push_back(row);
   }
+}
 
-  ids_.reset(cells);
-  place_of_.reset(cells + 1);
-  place_of_.data()[0] = 0;
-  for_distinct([&](size_t position, size_t bin) {
-    Cursor& next = bins_[bin];
-    ids_.data()[next.id++] = distinct_.data()[position];
-    place_of_.data()[position] = static_cast<uint32_t>(next.row);
-    next.row += next.width;
-  });
-  for (uint32_t& place : places_) place = place_of_.data()[place];
+void KeyPlan::unite(std::span<const table::Keys> sources) {
+  std::vector<size_t> starts{0};  // Of each source among all their ids.
+  for (const table::Keys& source : sources) starts.push_back(starts.back() + source.ids.size());
+  std::vector<size_t> done(sources.size());
+  places_.resize(starts.back());
+  ids_.reset(starts.back());
+  counts_.assign(shards_.groups() * layout_.tables.size(), 0);
+  uint64_t* ids = ids_.data();
+  size_t row = layout_.widest_row();
+  for (size_t bin = 0; bin < counts_.size(); ++bin) {
+    const size_t width = layout_.tables[bin % layout_.tables.size()].width;
+    size_t most = 0;
+    for (const table::Keys& source : sources) most += source.counts[bin];
+    slots_.reset_to_zeros(std::bit_ceil(2 * most + 2));
+    const size_t mask = slots_.size() - 1;
+    uint32_t* slots = slots_.data();
+    for (size_t s = 0; s < sources.size(); ++s) {
+      for (const uint64_t id : sources[s].ids.subspan(done[s], sources[s].counts[bin])) {
+        size_t at = mix(id) & mask;
+        while (slots[at] != 0 && ids[slots[at] - 1] != id) at = (at + 1) & mask;
+        if (slots[at] == 0) ids[(slots[at] = ++counts_[bin]) - 1] = id;
+        places_[starts[s] + done[s]++] = static_cast<uint32_t>(row + (slots[at] - 1) * width);
+      }
+    }
+    ids += counts_[bin];
+    row += counts_[bin] * width;
+  }
+  lay_out();
 }
 
 table::Keys KeyPlan::keys(size_t group) const {

@@ -21,7 +21,13 @@ class KeyPlan {
   // `ids` and `present` have an entry for each example and sparse column.
   void build(size_t examples, const uint64_t* ids, const uint8_t* present);
 
+  // Makes it the plan of the distinct ids in some others' `all_keys`. `places` then has an entry
+  // for each of their ids in turn.
+  void unite(std::span<const table::Keys> sources);
+
   table::Keys keys(size_t group) const;
+  // Of every group. Their rows start at `rows_start(0)`.
+  table::Keys all_keys() const { return {counts_, ids_.span().first(id_starts_.back())}; }
   // Where a group's rows start. The last one's end where the array does.
   size_t rows_start(size_t group) const { return row_starts_[group]; }
   size_t row_floats() const { return row_starts_.back(); }
@@ -34,6 +40,7 @@ class KeyPlan {
     size_t row;
     size_t width;
   };
+  void lay_out();
   void find_distinct(size_t table, size_t examples, const uint64_t* ids, const uint8_t* present);
   template <class Visit>
   void for_distinct(const Visit& visit) const;

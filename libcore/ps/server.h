@@ -5,14 +5,16 @@
 #include <string>
 #include <vector>
 
-#include "data/ledger.h"
-#include "net/mailbox.h"
+#include "base/counters.h"
+#include "ps/frames.h"
+#include "ps/parts.h"
 #include "schemas/parameters_generated.h"
 #include "table/store.h"
 
 namespace flotilla::ps {
 
-// The most that a request's header, and its payload, can hold in a job.
+// The most that the norms in a header, a request's header, and its payload can hold in a job.
+size_t max_norm_bytes(const Layout& layout);
 size_t max_request_header_bytes(const Layout& layout);
 uint64_t max_request_payload_bytes(const Layout& layout, size_t batch_size);
 
@@ -21,15 +23,18 @@ uint64_t max_request_payload_bytes(const Layout& layout, size_t batch_size);
 // An asynchronous push is applied as it arrives. A synchronous step is atomic: pushes are staged
 // until every lane's is in, and then all are answered. The step is applied only when a pull for
 // the next one comes, which a worker sends once every pserver has answered that all is finite.
+// Norms that span hosts take a further round trip each, and only then is the step staged.
 // A push that is repeated is answered again, and not applied again.
 //
-// It serves one formation of the cluster at a time, and is fenced between two.
+// It serves one formation of the cluster at a time, and is fenced between two. server.cc takes
+// requests in and serves pulls, and server_pushes.cc applies pushes.
 class Server {
  public:
   struct Options {
     size_t lanes = 1;
     bool synchronous = true;
     std::function<void()> before_commit = [] {};
+    uint64_t max_payload_bytes = 0;  // Of a request that comes in frames.
   };
   struct Formation {
     std::string id;
@@ -52,6 +57,8 @@ class Server {
   const data::Ledger& ledger() const { return ledger_; }
   bool is_staged() const { return phase_ == Phase::kStaged; }
 
+  void count(Counters& counters) const;
+
   // Throws BadMessage for a request that breaks the protocol.
   void handle(net::Letter letter);
 
@@ -64,6 +71,7 @@ class Server {
     table::LaneGradient gradient;
     size_t dense_lanes = 0;
     data::Account account;
+    std::vector<uint64_t> stats;
   };
   // The rows that a lane has pulled, for the push that will follow.
   struct Pulled {
@@ -74,22 +82,33 @@ class Server {
   struct Caller {
     net::ConnectionId connection;
     uint64_t number;
+    bool wants_norms = false;
   };
 
   wire::RequestT& unpack(const net::Letter& letter);
-  size_t row_floats(const std::vector<uint32_t>& counts) const;
+  void serve(net::Letter letter, const wire::RequestT& request);
+  size_t row_floats(const std::vector<uint32_t>& counts, bool whole) const;
   table::Keys keys(const net::Letter& letter, const std::vector<uint32_t>& counts,
-                   size_t trailing_floats) const;
+                   size_t trailing_floats, bool whole) const;
   Pulled& pulled(const wire::RequestT& request);
   void await_quorum(net::Letter letter);
   void pull(const net::Letter& letter, const wire::RequestT& request);
+  size_t whole_primary_floats() const;
+  void copy_whole_primaries(float* to);
+  wire::ReplyT reply_to(uint64_t number) const;
+
   net::BufferPool::Lease take(net::Letter& letter, const wire::RequestT& request, Push& push);
-  void push(net::Letter& letter, const wire::RequestT& request);
+  void push_at_once(net::Letter& letter, const wire::RequestT& request);
+  bool is_new(const wire::RequestT& request);
+  void push_to_step(net::Letter& letter, const wire::RequestT& request);
   void stage_step();
+  void measure_from(size_t stage);
+  void take_totals(const net::Letter& letter, const wire::RequestT& request);
   void commit_step();
   void drop_step();
-  void commit(uint64_t examples);
-  void answer(Caller caller, bool finite);
+  optim::Position position() const { return {ledger_.step(), ledger_.total().examples, horizon_}; }
+  // With this host's part of the first stage of norms from `stage` on, if the caller wants that.
+  void answer(Caller caller, bool finite, size_t stage = 0);
 
   table::Store& store_;
   const Options options_;
@@ -104,11 +123,22 @@ class Server {
   std::vector<Pulled> pulled_;
   wire::RequestT request_;
   Push arriving_;
+  Frames frames_;
+  optim::Horizon horizon_;
+
+  // Asynchronous pushes.
+  std::vector<Part> parts_;
+  std::vector<bool> has_diverged_;  // For each lane. Its later pushes are refused too.
+  uint64_t most_lead_ = 0;
 
   // The open synchronous step.
-  enum class Phase { kCollecting, kStaged, kNotFinite };
+  enum class Phase { kCollecting, kMeasuring, kStaged, kNotFinite };
   uint64_t step_ = 0;
   Phase phase_ = Phase::kCollecting;
+  size_t stage_ = 0;  // Whose totals are awaited.
+  // They last until the next step is in, for a worker that is still to ask.
+  std::array<std::vector<uint64_t>, optim::kStages> norms_;
+  optim::Sums totals_;
   std::vector<Push> pushes_;  // By lane.
   std::vector<bool> has_pushed_;
   size_t lanes_in_ = 0;

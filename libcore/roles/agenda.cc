@@ -290,6 +290,7 @@ void Agenda::commit() {
 
 void Agenda::evaluate() {
   if (closing_) return conclude();
+  if (job_.averages() && roster_->outset().origin != wire::Origin::Model) return regroup();
   phase_ = Phase::kEvaluating;
   results_.begin_evaluation();
   for (Member* worker : roster_->ranks()) assign(*worker, wire::EvaluateT{.step = results_.step()});

@@ -24,15 +24,17 @@ struct CheckedData {
 CheckedData check_data(const Job& job, size_t lanes) {
   JobFiles files(job.data);
   Pulse pulse;
-  for (data::DataFile& file : files.all) data::count_rows(file, job.data, pulse);
+  const data::DataOptions untagged = job.data.untagged();
+  for (size_t i = 0; i < files.all.size(); ++i)
+    data::count_rows(files.all[i], i < files.train_files ? job.data : untagged, pulse);
   const Plan plan(job, lanes, files.rows());
   uint64_t bad_rows = 0;
   const auto count = [&](const data::BadRow& bad) {
     train::check_bad_rows(++bad_rows, plan.bad_row_limit(), bad.what());
   };
   for (const data::Dataset& dataset : {files.training(), files.evaluation()}) {
-    data::Dataset::Cursor cursor(dataset, job.data);
-    data::Examples examples(job.data);
+    data::Dataset::Cursor cursor(dataset, untagged);
+    data::Examples examples(untagged);
     for (uint64_t row = 0; row < std::min(kRowsParsed, dataset.rows()); ++row) {
       try {
         cursor.read(row, examples);
@@ -60,6 +62,9 @@ std::vector<std::string> describe_parameters(const Job& job, const char* shards)
         "  {:<{}}  {:<6}  {:<11}  {:<17}  {}", p.name, width, p.sparse ? "sparse" : "dense", shape,
         p.home == Home::kShards ? shards : "on every worker", job.optimizers[i].describe()));
   }
+  lines.emplace_back("update blocks, of which those of one kind run in parallel:");
+  for (std::string& line : optim::Program(job.layout, job.optimizers).describe())
+    lines.push_back(std::move(line));
   return lines;
 }
 
@@ -105,7 +110,9 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
   plan.push_back("job_hash: " + job.hash());
   const bool has_servers = on_cluster && servers > 0;
   const char* shards = has_servers ? "on pservers" : "among the workers";
-  if (on_gpus && workers == 1 && !has_servers && !job.trainer.host_tables) shards = "on the GPU";
+  if (on_gpus && workers == 1 && !has_servers && !job.trainer.host_tables &&
+      job.strategy.exchange.is_plain())
+    shards = "on the GPU";
   for (std::string& line : describe_parameters(job, shards)) plan.push_back(std::move(line));
   if (ids.sampled_rows > 0 || options.table_rows || ids.tables.empty()) {
     const ClusterSize size{workers, has_servers ? servers : 0, lanes, threads, on_gpus};

@@ -4,6 +4,8 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "config/yaml.h"
+#include "roles/aliases.h"
+#include "roles/conflicts.h"
 #include "roles/parameter_rules.h"
 #include "roles/signature.h"
 
@@ -38,26 +40,6 @@ Value without_defaults(const Value& value, const Value& defaults) {
   return result;
 }
 
-void check_recovery(const Job& job, const Value& source) {
-  const Value& cluster = source["cluster"];
-  for (const char* key : {"min_workers", "max_workers"}) {
-    if (job.strategy.elastic || cluster[key].is_null()) continue;
-    cluster[key].fail("this bounds an elastic job; set strategy.elastic: true, or remove it");
-  }
-  if (job.cluster.min_workers.value_or(1) > job.cluster.max_workers.value_or(INT64_MAX)) {
-    cluster["min_workers"].fail("this is more than cluster.max_workers; lower it");
-  }
-  if (job.strategy.elastic && job.strategy.allreduce.hierarchical) {
-    source["strategy"]["elastic"].fail(
-        "strategy.hierachical_allreduce needs a fixed number of workers; remove one of the "
-        "two");
-  }
-  if (job.cluster.replication_factor > 1 && !job.layout.has_any(Home::kShards)) {
-    cluster["replication_factor"].fail(
-        "this model has no shards, as every worker holds all of it; remove the key");
-  }
-}
-
 }  // namespace
 
 Value JobArguments::load() const {
@@ -66,6 +48,7 @@ Value JobArguments::load() const {
   options.declare(section);
   Value job = Value::map();
   const auto add = [&](Value part) {
+    translate_aliases(part);
     section.expand(part);
     config::merge(job, part);
   };
@@ -86,7 +69,9 @@ void JobOptions::declare(config::Section& section) {
   optimizer.declare(section.section(
       "optimizer", "The default for all parameters. In a table only touched rows move.", "type"));
   section.add("parameters", parameters, "A list of [overrides](#parameters), applied in order.");
-  trainer.declare(section.section("trainer", "Passes, batches and threads."));
+  config::Section& inner = section.section("trainer", "Passes, batches and threads.");
+  trainer.declare(inner);
+  strategy.exchange.declare_in_trainer(inner);
   checkpoint.declare(
       section.section("checkpoint", "[Saving](recovery.md) a run that is under way."));
   cluster.declare(section.section("cluster", "Time-outs, copies, size and security."));
@@ -103,7 +88,8 @@ Job::Job(const Value& source) {
   config::Section section;
   declare(section);
   section.read(source);
-  strategy.resolve(source["strategy"]);
+  strategy.resolve(source);
+  optimizer.resolve(source["optimizer"]);
   data.resolve(source["data"]);
   trainer.resolve(source["trainer"]);
   const graph::Signature signature = resolve_signature(data, model, source);
@@ -114,18 +100,13 @@ Job::Job(const Value& source) {
     if (!p.sparse && strategy.mode == Strategy::Mode::kCollective) p.home = Home::kWorkers;
   }
   optimizers = apply_rules(parameters, optimizer, layout);
-  if (!strategy.sync && layout.has_any(Home::kWorkers)) {
-    parameters.fail("home: workers needs a synchronous job; set strategy.sync: true");
-  }
-  strategy.allreduce.check(source["strategy"], layout.has_any(Home::kWorkers));
-  check_recovery(*this, source);
+  strategy.large_batch.apply(source["strategy"], layout, optimizers);
+  trainer.watch.resolve(source, *graph, data.id || data.content);
+  check_conflicts(*this, source);
+}
 
-  // A batch's rows are found by 32-bit offsets.
-  const size_t batch = trainer.lane_batch(trainer.choose_lanes(1));
-  if ((batch * layout.sparse_columns + 1) * layout.widest_row() > UINT32_MAX) {
-    throw InputError("a batch of {} rows needs over 16 GiB of embeddings; lower trainer.batch_size",
-                     batch);
-  }
+bool Job::averages() const {
+  return std::ranges::any_of(optimizers, &optim::Optimizer::averages);
 }
 
 Job Job::load(const JobArguments& arguments) {
@@ -162,6 +143,7 @@ Value Job::write_layers(Scope scope) const {
 std::string Job::scoring_yaml() const {
   JobOptions copy = *this;
   copy.model.layers = graph->layers();
+  copy.data = data.untagged();
   copy.data.train.clear();
   copy.data.eval.clear();
   copy.data.holdout = 0;
@@ -200,8 +182,9 @@ std::string job_reference() {
       "Every key of the [job file](job-file.md). `ms-sched reference` prints this page from the\n"
       "declarations that read the keys.\n{}\n"
       "## `parameters`\n\nThe keys of one override. With both `name` and `kind`, both must match.\n"
-      "{}\n## Layers\n\nThe keys of one entry of `model.layers`.\n{}",
-      section.reference(), rule_reference(), graph::layer_reference());
+      "{}\n## Layers\n\nThe keys of one entry of `model.layers`.\n{}\n"
+      "## Paddle's later spellings\n\n{}",
+      section.reference(), rule_reference(), graph::layer_reference(), alias_reference());
 }
 
 }  // namespace flotilla::roles

@@ -48,6 +48,9 @@ struct Job : JobOptions {
   // Throws InputError unless a cluster of this size can run it.
   void check_cluster(size_t workers, size_t servers) const;
 
+  // Whether the saved model has averages in place of some weights.
+  bool averages() const;
+
   // As `write`, with the preset replaced by its layers.
   config::Value write_layers(config::Scope scope = config::Scope::kAll) const;
   // The YAML that a saved model needs to turn rows into scores.

@@ -3,6 +3,9 @@
 #include <fmt/core.h>
 #include <fnmatch.h>
 
+#include <algorithm>
+
+#include "base/error.h"
 #include "base/text.h"
 #include "config/section.h"
 #include "config/yaml.h"
@@ -29,7 +32,9 @@ struct Rule {
     section.add("name", name, "Selects by a glob, such as `hidden*.weight`. `check` lists names.");
     section.choice("kind", kind, {"any", "sparse", "dense"}, "Selects tables, or all the rest.");
     section.add("optimizer", optimizer,
-                "Keys of [`optimizer`](#optimizer). Another `type` inherits only the rate.");
+                "Keys of [`optimizer`](#optimizer). Another `type` inherits only the keys that "
+                "every rule has.");
+    section.add("frozen", frozen, "They keep their first values, and have no state.");
     section
         .choice("home", home, {"pservers", "workers"},
                 "Where dense parameters live in a synchronous job. Unset: as `strategy.mode` says.")
@@ -46,6 +51,7 @@ struct Rule {
   std::optional<std::string> name;
   Kind kind = Kind::kAny;
   config::Value optimizer;
+  std::optional<bool> frozen;
   Home home = Home::kShards;
   Initializer initializer;
 };
@@ -57,9 +63,13 @@ void apply_rule(const config::Value& source, Layout& layout,
   rule.declare(section);
   section.read(source);
   if (!rule.name && source["kind"].is_null()) source.fail("select parameters by name or by kind");
-  if (rule.optimizer.is_null() && source["initializer"].is_null() && source["home"].is_null()) {
-    source.fail("it sets nothing; give it an optimizer, an initializer or a home");
+  if (rule.optimizer.is_null() && source["initializer"].is_null() && source["home"].is_null() &&
+      !rule.frozen) {
+    source.fail("it sets nothing; give it an optimizer, an initializer, a home or frozen");
   }
+
+  if (rule.frozen.value_or(false) && !rule.optimizer.is_null())
+    source["optimizer"].fail("frozen parameters have no optimizer; remove one of the two");
 
   std::vector<std::string> passed_over;
   for (size_t p = 0; p < layout.parameters.size(); ++p) {
@@ -76,6 +86,7 @@ void apply_rule(const config::Value& source, Layout& layout,
           quote(parameter.name)));
     }
     optimizers[p] = optimizers[p].overridden(rule.optimizer);
+    optimizers[p].frozen = rule.frozen.value_or(optimizers[p].frozen);
     config::Section initializer;
     declare_initializer(initializer, parameter.initializer);
     initializer.read(source["initializer"]);
@@ -101,6 +112,13 @@ std::vector<optim::Optimizer> apply_rules(const config::Value& rules,
   }
   std::vector<optim::Optimizer> optimizers(layout.parameters.size(), standard);
   for (const config::Value& rule : rules.items) apply_rule(rule, layout, optimizers);
+  bool is_asked = false;
+  for (size_t p = 0; p < optimizers.size(); ++p) {
+    is_asked |= optimizers[p].is_row_wise();
+    if (!layout.parameters[p].sparse) optimizers[p].row_wise.reset();
+  }
+  if (is_asked && std::ranges::none_of(optimizers, &optim::Optimizer::is_row_wise))
+    throw InputError("optimizer.row_wise is for tables, and no table has it; remove it");
   return optimizers;
 }
 
@@ -117,7 +135,8 @@ std::string describe(Home home) {
 config::Value without_homes(const config::Value& rules) {
   config::Value kept;
   for (const config::Value& rule : rules.items) {
-    if (rule["optimizer"].is_null() && rule["initializer"].is_null()) continue;
+    if (rule["optimizer"].is_null() && rule["initializer"].is_null() && rule["frozen"].is_null())
+      continue;
     kept.kind = config::Value::Kind::kList;
     config::Value& copy = kept.items.emplace_back();
     for (const std::string& name : rule.names) {

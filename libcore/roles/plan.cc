@@ -23,6 +23,12 @@ data::Order evaluation_order(const Job& job, size_t lanes, RowCounts rows) {
   return {job.data.holdout > 0 ? held : Split(rows.eval), {lanes, job.trainer.lane_batch(lanes)}};
 }
 
+const char* kind_of(const Strategy& strategy) {
+  if (strategy.sync) return "synchronous";
+  if (strategy.exchange.is_geo()) return "geo";
+  return strategy.exchange.has_barrier ? "half-asynchronous" : "asynchronous";
+}
+
 }  // namespace
 
 Plan::Plan(const Job& job, size_t lanes, RowCounts rows)
@@ -47,9 +53,8 @@ std::vector<std::string> describe_batches_and_promises(const Job& job, size_t la
     same_model = job.trainer.lanes ? "yes" : fmt::format("once you set trainer.lanes: {}", lanes);
     if (on_gpus) same_model += ", up to rounding; on GPUs only the same cluster repeats its bits";
   }
-  return {fmt::format("{} training: {} of {} each, a global batch of {}",
-                      job.strategy.sync ? "synchronous" : "asynchronous", counted(lanes, "lane"),
-                      counted(batch, "row"), with_commas(lanes * batch)),
+  return {fmt::format("{} training: {} of {} each, a global batch of {}", kind_of(job.strategy),
+                      counted(lanes, "lane"), counted(batch, "row"), with_commas(lanes * batch)),
           "promise: the same model on any cluster: " + same_model,
           std::string("promise: the same model after a crash: ") +
               (!job.strategy.sync ? "no, but every row is trained once"

@@ -26,6 +26,9 @@ class Plan {
   // Over the evaluation files, or with a holdout over the training files.
   const data::Order& evaluation() const { return evaluation_; }
   uint64_t steps() const { return steps_; }
+  optim::Horizon horizon() const {
+    return {training_.steps_per_epoch(), training_.rows(), steps_ / training_.steps_per_epoch()};
+  }
   uint64_t bad_row_limit() const { return bad_row_limit_; }
 
   // "32,561 rows to train on in 128 steps an epoch, ..."

@@ -94,6 +94,8 @@ bool Agenda::has_halted() const {
 }
 
 std::optional<cluster::Standing> Agenda::survey(bool counts_all) const {
+  // What the nodes hold is not what was saved, so the model is loaded to be evaluated.
+  if (is_trained_ && job_.averages()) return std::nullopt;
   const auto serves = [](const Member& member) { return member.ready.serves; };
   // A lone GPU keeps in its replica what would otherwise be in shards.
   const bool has_shards = job_.layout.has_any(Home::kShards);
@@ -345,7 +347,7 @@ void Agenda::end_start() {
   }
   const bool is_kept = roster_->outset().origin == wire::Origin::Kept;
   if (is_kept && !has_started_ && !outage && step < plan_->steps()) ++journal_.steps_redone;
-  if (is_kept || has_started_) {
+  if ((is_kept || has_started_) && (outage || !is_trained_)) {
     effects_.note(fmt::format("{} at step {} with {} and {}{}{}", outage ? "recovered" : "going on",
                               with_commas(step),
                               counted(members_.active(Role::Worker).size(), "worker"),

@@ -66,6 +66,15 @@ const std::vector<checkpoint::Part>& Results::end_saving(const data::Ledger& led
   summary_.steps = ledger.step();
   summary_.examples = ledger.total().examples;
   summary_.bad_training_rows = ledger.total().bad_rows;
+  std::vector<uint64_t> sums(job_.trainer.watch.stat_width());
+  data::add_words(ledger.stats, sums);
+  auto sum = sums.begin();
+  for (const train::Field& field : job_.trainer.watch.stats) {
+    std::vector<double>& values = summary_.stats[field.name];
+    values.resize(field.width);
+    for (double& value : values)
+      value = static_cast<double>(static_cast<int64_t>(*sum++)) * train::WatchOptions::kStatUnit;
+  }
   summary_.table_rows = 0;
   Digest digest;
   for (const checkpoint::Part& part : parts_) {

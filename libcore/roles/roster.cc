@@ -262,6 +262,10 @@ std::vector<std::string> Roster::describe_unused() const {
        "part of cluster.replication_factor",
        hosts_.size() > 1 ? "fewer nodes hold shards"
                          : "one node holds all shards, and so there is no replica");
+  note(job_.optimizer.learning_rate != optim::Optimizer().learning_rate &&
+           std::ranges::all_of(job_.optimizers,
+                               [](const auto& each) { return each.schedule.values.has_value(); }),
+       "optimizer.learning_rate", "schedule.values sets every rate");
   const std::optional<std::string> change = job_.strategy.allreduce.first_change();
   note(change && !allreduces(), "strategy." + change.value_or(""),
        "one worker has nobody to allreduce with");
@@ -303,6 +307,7 @@ wire::StartT Roster::start_task(size_t rank) const {
   const Member& worker = *ranks_[rank];
   wire::StartT start;
   start.rank = static_cast<uint32_t>(rank);
+  start.rank_count = static_cast<uint32_t>(ranks_.size());
   start.threads = static_cast<uint32_t>(threads(worker));
   start.first_lane = static_cast<uint32_t>(worker.lanes.first);
   start.end_lane = static_cast<uint32_t>(worker.lanes.end);

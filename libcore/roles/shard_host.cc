@@ -71,7 +71,9 @@ bool ShardHost::perform(const cluster::Message& task, wire::DoneT& done) {
     const auto held = lock();
     done.saved.push_back(save_part(own_, keeper().store(), *save));
     done.shards = std::make_unique<wire::HoldingT>(keeper().holding());
-    report({{"shard_request_bytes", request_bytes_}, {"shard_reply_bytes", reply_bytes_}}, done);
+    Counters counters{{"shard_request_bytes", request_bytes_}, {"shard_reply_bytes", reply_bytes_}};
+    keeper().count(counters);
+    report(counters, done);
   } else {
     return false;
   }
@@ -111,16 +113,20 @@ void ShardHost::start_afresh(const wire::ServeT& task, size_t lanes) {
   if (keeper_ && keeper_->has_snapshot())
     writer_->abandon("the job has returned to an earlier state");
   keeper_.reset();
-  const size_t batch = job_.trainer.lane_batch(lanes) * (job_.strategy.sync ? lanes : 1);
-  mailbox_.set_max_payload_bytes(std::max(ps::max_request_payload_bytes(job_.layout, batch),
-                                          table::max_piece_bytes(job_.layout)));
+  const train::ExchangeOptions& exchange = job_.strategy.exchange;
+  const size_t batch =
+      job_.trainer.lane_batch(lanes) * (job_.strategy.sync ? lanes : exchange.most_merged(lanes));
+  const uint64_t most_bytes = ps::max_request_payload_bytes(job_.layout, batch) *
+                              (exchange.is_geo() ? 1 + optim::kMostPlanes : 1);
+  mailbox_.set_max_payload_bytes(std::max(most_bytes, table::max_piece_bytes(job_.layout)));
   const table::ShardSet shards = cluster::unpack_set(task.shards);
   const ps::Keeper::Options options{
       own_.job_id,
       {shards, job_.optimizers, static_cast<uint64_t>(job_.trainer.seed), task.threads,
        Home::kShards},
       lanes,
-      job_.strategy.sync};
+      job_.strategy.sync,
+      most_bytes};
   keeper_ = std::make_unique<ps::Keeper>(job_.layout, options, mailbox_.buffers(),
                                          [this](net::ConnectionId to, net::Outgoing reply) {
                                            for (const net::Bytes part : reply.payload)
@@ -208,13 +214,12 @@ void ShardHost::handle(net::Letter letter) {
     own_.fail(cluster::PeerLost(sources_[from], "lost", *letter.closed));
   }
   try {
-    keeper_->handle(std::move(letter));
+    if (keeper_->handle(std::move(letter))) own_.pulse.tick();
   } catch (const net::BadMessage& error) {
     log::warning("dropped a connection: {}", error.what());
     network_.close(from);
   }
   own_.pulse.busy = false;
-  own_.pulse.tick();
 }
 
 void ShardHost::count_rows() {

@@ -101,7 +101,8 @@ class Estimate {
     for (size_t p = 0; p < job_.layout.parameters.size(); ++p) {
       const Parameter& parameter = job_.layout.parameters[p];
       const double weights = parameter.size() * sizeof(float);
-      const double with_state = weights * (1 + job_.optimizers[p].state_size());
+      const double with_state =
+          weights + sizeof(float) * job_.optimizers[p].row_state_size(parameter.size());
       if (parameter.sparse) {
         row_bytes_ += ids_.tables[parameter.table].in_batch * weights;
         table_bytes_ += ids_.tables[parameter.table].in_all * with_state;
@@ -219,6 +220,9 @@ std::vector<std::string> describe_needs(const Job& job, const ClusterSize& size,
   };
   add("worker", estimate.worker(), !size.on_gpus);
   if (size.servers > 0) add("pserver", estimate.server(), true);
+  if (job.strategy.exchange.is_geo() || job.strategy.exchange.shares_weights())
+    lines.emplace_back(
+        "  these are for a push of each batch, and leave out queues, merges and geo's windows");
   if (busiest == 0) return lines;
   lines.push_back(
       fmt::format("  at 10 Gbit/s for each node, a {}'s link is full at {} examples a second",

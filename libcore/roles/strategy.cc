@@ -15,8 +15,6 @@ void reserve_algorithms(config::Section& s) {
   s.reserve("dgc", false, "Deep gradient compression.");
   s.reserve("gradient_merge", false, "Update once for several batches.");
   s.reserve("gradient_merge_k_step", int64_t{1}, "Batches for each such update.");
-  s.reserve("lars", false, "LARS in place of momentum.");
-  s.reserve("lamb", false, "LAMB in place of Adam.");
   s.reserve("pipeline", false, "Cut the model into stages.");
   s.reserve("pipeline_micro_batch", int64_t{1}, "Micro-batches in each batch.");
   s.reserve("sync_batch_norm", false, "Batch statistics over all workers.");
@@ -34,18 +32,6 @@ void reserve_execution(config::Section& s) {
   s.reserve("num_threads", int64_t{1}, "Threads that run the ops of one lane.");
   s.reserve("num_iteration_per_drop_scope", int64_t{1}, "Steps between resets of temporaries.");
   s.reserve("num_iteration_per_run", int64_t{1}, "Steps in each run of the executor.");
-}
-
-void reserve_parameter_server(config::Section& s) {
-  s.reserve("async_k_step", int64_t{-1}, "Above 0, geo: train locally for so many steps.");
-  s.reserve("max_merge_var_num", int64_t{1}, "Gradients merged into one push.");
-  s.reserve("send_queue_size", int64_t{16}, "Pushes that may wait for each pserver.");
-  s.reserve("send_wait_times", int64_t{1}, "Waits of 10 ms before a partial merge is sent.");
-  s.reserve("independent_recv_thread", false, "Pull on a thread of its own.");
-  s.reserve("min_send_grad_num_before_recv", int64_t{1}, "Pushes between that thread's pulls.");
-  s.reserve("thread_pool_size", int64_t{1}, "Threads that send and receive.");
-  s.reserve("runtime_split_send_recv", false, "Split requests into smaller frames.");
-  s.reserve("use_thread_barrier", false, "A worker's threads meet after each batch.");
 }
 
 }  // namespace
@@ -66,16 +52,19 @@ void Strategy::declare(config::Section& section) {
           "Let workers and pservers [join and leave](recovery.md#elastic-jobs) while the job runs.")
       .keeps_model();
   allreduce.declare(section);
+  exchange.declare_in_strategy(section);
+  large_batch.declare(section);
   reserve_algorithms(section);
   reserve_execution(section);
-  reserve_parameter_server(section);
 }
 
-void Strategy::resolve(const config::Value& source) {
-  if (enable_ps && mode != Mode::kPs && !source["mode"].is_null()) {
-    source["enable_ps"].fail("this means mode: ps, but strategy.mode says otherwise; remove one");
+void Strategy::resolve(const config::Value& job) {
+  const config::Value& source = job["strategy"];
+  if (const config::Value* asker = enable_ps ? &source["enable_ps"] : exchange.asks_for_ps(job)) {
+    if (mode != Mode::kPs && !source["mode"].is_null())
+      asker->fail("this means mode: ps, but strategy.mode says otherwise; remove one");
+    mode = Mode::kPs;
   }
-  if (enable_ps) mode = Mode::kPs;
   enable_ps = mode == Mode::kPs;
 
   const bool gives_async = !source["async"].is_null();
@@ -86,10 +75,16 @@ void Strategy::resolve(const config::Value& source) {
   if (gives_async && !async) sync = true;
   if (mode == Mode::kCollective) sync = true;
   async = !sync;
+  exchange.resolve(job, mode == Mode::kCollective, sync);
 }
 
 void Strategy::check_cluster(size_t servers) const {
-  if (mode == Mode::kPs && servers == 0) {
+  if (is_hogwild() && servers > 0) {
+    throw InputError(
+        "trainer.device_worker hogwild has no pservers; set MS_SERVER_NUM, or --servers, to 0, or "
+        "choose downpour");
+  }
+  if (servers < default_servers()) {
     throw InputError(
         "strategy.mode ps needs a pserver; set MS_SERVER_NUM, or --servers, to 1 or more");
   }

@@ -4,6 +4,8 @@
 #include <cstddef>
 
 #include "collective/options.h"
+#include "optim/large_batch.h"
+#include "train/exchange_options.h"
 
 namespace flotilla::roles {
 
@@ -11,11 +13,14 @@ struct Strategy {
   enum class Mode { kCollective, kPs };
 
   void declare(config::Section& section);
-  // Makes the fields agree, or throws. `source` is the section as it was written.
-  void resolve(const config::Value& source);
+  // Makes the fields agree, or throws. `job` is the whole job as it was written.
+  void resolve(const config::Value& job);
   // Throws unless a cluster with this many pservers can follow the strategy.
   void check_cluster(size_t servers) const;
-  size_t default_servers() const { return mode == Mode::kPs ? 1 : 0; }
+  size_t default_servers() const { return mode == Mode::kPs && !is_hogwild() ? 1 : 0; }
+  bool is_hogwild() const {
+    return exchange.device_worker == train::ExchangeOptions::DeviceWorker::kHogwild;
+  }
 
   Mode mode = Mode::kCollective;
   bool enable_ps = false;
@@ -23,6 +28,8 @@ struct Strategy {
   bool async = true;
   bool elastic = false;
   collective::Options allreduce;
+  train::ExchangeOptions exchange;
+  optim::LargeBatch large_batch;
 };
 
 }  // namespace flotilla::roles

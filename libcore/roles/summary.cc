@@ -1,6 +1,7 @@
 #include "roles/summary.h"
 
 #include <array>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
@@ -22,6 +23,14 @@ constexpr std::array<std::pair<const char*, std::optional<double> Evaluation::*>
     {"mae", &Evaluation::mae},
 }};
 
+// A whole sum is written as an integer, and a field of one column as a number.
+Json stat_json(const std::vector<double>& sums) {
+  Json list = Json::array();
+  for (const double sum : sums)
+    list.push_back(sum == std::floor(sum) ? Json(static_cast<int64_t>(sum)) : Json(sum));
+  return sums.size() == 1 ? list[0] : list;
+}
+
 Summary from_json(const Json& json) {
   const Json& eval = json.at("eval");
   Summary summary{.training_data = {json.at("files"), json.at("bytes")},
@@ -42,6 +51,10 @@ Summary from_json(const Json& json) {
   if (!json.at("model_digest").is_null()) summary.model_digest = json.at("model_digest");
   summary.on_gpus = json.value("device", "cpu") == "cuda";
   summary.counters = json.value("counters", summary.counters);
+  const Json stats = json.value("stats", Json::object());
+  for (const auto& [name, sums] : stats.items())
+    summary.stats[name] =
+        sums.is_array() ? sums.get<std::vector<double>>() : std::vector{sums.get<double>()};
   if (json.at("status") == "finished") summary.verdict = Verdict();
   if (json.at("status") == "failed") {
     summary.verdict = {wire::Outcome::Failed, json.at("error"), json.at("node")};
@@ -111,6 +124,7 @@ void Summary::write(const Path& file) const {
                {"model_digest", model_digest.empty() ? Json() : Json(model_digest)},
                {"device", on_gpus ? "cuda" : "cpu"},
                {"counters", counters}});
+  for (const auto& [name, sums] : stats) json["stats"][name] = stat_json(sums);
   write_file_atomically(file, json.dump(2) + "\n");
 }
 

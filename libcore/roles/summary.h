@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/counters.h"
 #include "base/file.h"
@@ -51,6 +52,7 @@ struct Summary {
   uint64_t steps_redone = 0;
   std::string model_digest;  // Empty until the model is saved.
   bool on_gpus = false;
+  std::map<std::string, std::vector<double>> stats;
   std::map<std::string, Counters> counters;  // By node.
 };
 

@@ -14,11 +14,20 @@ std::vector<cluster::Peer> peers_of(const std::vector<std::unique_ptr<wire::Endp
   return peers;
 }
 
+Layout layout_of(const Assignment& own, const WorkerDevice& device) {
+  Layout layout = own.job.layout;
+  for (Parameter& parameter : layout.parameters) {
+    if (keeps_all_on_gpu(own, device)) parameter.home = Home::kWorkers;
+  }
+  return layout;
+}
+
 }  // namespace
 
 bool keeps_all_on_gpu(const Assignment& own, const WorkerDevice& device) {
   return !device.gpus().empty() && own.environment.workers == 1 && own.environment.servers == 0 &&
-         !own.job.trainer.host_tables && !own.job.strategy.elastic;
+         !own.job.trainer.host_tables && !own.job.strategy.elastic &&
+         own.job.strategy.exchange.is_plain();
 }
 
 void configure_nccl(const Assignment& own, bool shares_gpus) {
@@ -39,15 +48,16 @@ Trainer::Trainer(Assignment& own, const WorkerDevice& device, size_t gpu)
       job_(own.job),
       choice_(device),
       gpu_(gpu),
-      layout_(job_.layout),
-      device_(device.open(gpu)) {
-  if (!keeps_all_on_gpu(own, device)) return;
-  for (Parameter& parameter : layout_.parameters) parameter.home = Home::kWorkers;
-}
+      layout_(layout_of(own, device)),
+      program_(layout_, job_.optimizers),
+      device_(device.open(gpu)) {}
 
-void Trainer::start(const wire::StartT& start, collective::Mesh* mesh) {
+void Trainer::start(const wire::StartT& start, const optim::Horizon& horizon,
+                    collective::Mesh* mesh) {
   const data::Ledger ledger = data::Ledger::unpack(start.ledger);
-  if (layout_.has_any(Home::kShards)) connect_to_shards(start);
+  if (start.origin != wire::Origin::Model) start_watching(start, ledger);
+  if (layout_.has_any(Home::kShards)) client_ = connect_to_shards(start, horizon);
+  if (job_.strategy.exchange.has_receiver) puller_ = connect_to_shards(start, horizon);
   if (layout_.has_any(Home::kWorkers)) {
     const bool is_kept = start.origin == wire::Origin::Kept;
     if (!replica_ || !is_kept) make_replica(start);
@@ -63,9 +73,17 @@ void Trainer::start(const wire::StartT& start, collective::Mesh* mesh) {
                        .device = *device_,
                        .pulse = own_.pulse,
                        .tally = own_.tally,
+                       .program = program_,
+                       .exchange = job_.strategy.exchange,
+                       .watch = job_.trainer.watch,
+                       .counters = past_,
+                       .horizon = horizon,
                        .client = client_.get(),
                        .replica = replica_.get(),
                        .reducer = reducer_.get(),
+                       .puller = puller_.get(),
+                       .dumper = dumper_.get(),
+                       .profiler = profiler_.get(),
                        .lanes = ledger.lanes.size(),
                        .own_lanes = {start.first_lane, start.end_lane},
                        .threads = start.threads,
@@ -79,23 +97,49 @@ void Trainer::halt() {
   reducer_.reset();
   nccl_.reset();
   client_.reset();
+  puller_.reset();
+  dumper_.reset();
+  if (profiler_) profiler_->flush();
+  profiler_.reset();
 }
 
-void Trainer::connect_to_shards(const wire::StartT& start) {
-  client_ = std::make_unique<ps::Client>(
+void Trainer::start_watching(const wire::StartT& start, const data::Ledger& ledger) {
+  const train::WatchOptions& watch = job_.trainer.watch;
+  if (watch.dumps()) {
+    dumper_ = std::make_unique<train::Dumper>(watch, start.rank, start.rank_count,
+                                              ledger.batches() > 0, own_.pulse);
+  }
+  if (!watch.times()) return;
+  std::optional<Path> trace;
+  if (!watch.trace.empty())
+    trace = Path(watch.trace[0]) /
+            fmt::format("trace-{}-{:03}.json", own_.formation.load(), start.rank);
+  profiler_ = std::make_unique<train::Profiler>(*job_.graph, watch.debug, trace);
+}
+
+std::unique_ptr<ps::Client> Trainer::connect_to_shards(const wire::StartT& start,
+                                                       const optim::Horizon& horizon) {
+  std::vector<size_t> state_sizes(job_.optimizers.size());
+  std::ranges::transform(job_.optimizers, state_sizes.begin(), &optim::Optimizer::state_size);
+  return std::make_unique<ps::Client>(
       layout_,
       ps::Client::Options{.servers = peers_of(start.servers),
                           .shards = cluster::ShardMap(cluster::unpack_sets(start.shards)),
                           .formation_id = own_.formation_id(),
                           .token = own_.environment.token,
-                          .connect_seconds = job_.cluster.silence_limit()},
+                          .connect_seconds = job_.cluster.silence_limit(),
+                          .horizon = horizon,
+                          .state_sizes = state_sizes,
+                          .splits = job_.strategy.exchange.splits},
       own_.pulse);
 }
 
 // Weights pass through a store on their way from and to files.
-table::Store Trainer::make_store() const {
+table::Store Trainer::make_store(bool has_state) const {
   return {layout_,
-          {.seed = static_cast<uint64_t>(job_.trainer.seed), .home = Home::kWorkers},
+          {.optimizers = has_state ? job_.optimizers : std::vector<optim::Optimizer>(),
+           .seed = static_cast<uint64_t>(job_.trainer.seed),
+           .home = Home::kWorkers},
           backend::cpu_device()};
 }
 
@@ -106,9 +150,9 @@ void Trainer::make_replica(const wire::StartT& start) {
   train::Replica::Options options{job_.optimizers,
                                   may_reduce && !job_.strategy.allreduce.updates_after_backward};
   if (layout_.has_tables(Home::kWorkers)) {
-    std::vector<size_t> state_sizes;
-    state_sizes.reserve(job_.optimizers.size());
-    for (const optim::Optimizer& each : job_.optimizers) state_sizes.push_back(each.state_size());
+    std::vector<size_t> state_sizes(job_.optimizers.size());
+    for (size_t p = 0; p < state_sizes.size(); ++p)
+      state_sizes[p] = job_.optimizers[p].row_state_size(layout_.parameters[p].size());
     options.tables = choice_.plugin().make_tables(*device_, layout_, state_sizes,
                                                   static_cast<uint64_t>(job_.trainer.seed));
   }
@@ -176,14 +220,16 @@ void Trainer::snapshot(const wire::SnapshotT& task) {
 }
 
 std::unique_ptr<wire::SavedPartT> Trainer::save(const wire::SaveT& task) {
-  table::Store store = make_store();
-  replica_->write_to(store, own_.pulse);
+  table::Store store = make_store(job_.averages());
+  job_.averages() ? replica_->write_whole_to(store, own_.pulse)
+                  : replica_->write_to(store, own_.pulse);
   return save_part(own_, store, task);
 }
 
 void Trainer::count_ties(Counters& sums) const {
   Counters counters;
   if (client_) client_->count(counters);
+  if (puller_) puller_->count(counters);
   if (reducer_) reducer_->count(counters);
   for (const auto& [name, value] : counters) sums[name] += value;
 }

@@ -6,6 +6,8 @@
 #include "collective/mesh.h"
 #include "roles/work.h"
 #include "roles/worker_device.h"
+#include "train/dumper.h"
+#include "train/profiler.h"
 #include "train/workplace.h"
 
 namespace flotilla::roles {
@@ -24,7 +26,7 @@ class Trainer {
   Trainer(Assignment& own, const WorkerDevice& device, size_t gpu);
 
   // Returns once the replica is up to date. `mesh` is null on a GPU and on a lone worker.
-  void start(const wire::StartT& start, collective::Mesh* mesh);
+  void start(const wire::StartT& start, const optim::Horizon& horizon, collective::Mesh* mesh);
   // Cuts the ties, which nothing may still be using.
   void halt();
   const train::Workplace& workplace() const { return *workplace_; }
@@ -38,19 +40,22 @@ class Trainer {
   Counters counters() const;
 
  private:
-  void connect_to_shards(const wire::StartT& start);
+  std::unique_ptr<ps::Client> connect_to_shards(const wire::StartT& start,
+                                                const optim::Horizon& horizon);
+  void start_watching(const wire::StartT& start, const data::Ledger& ledger);
   void make_replica(const wire::StartT& start);
   void load_replica(const wire::StartT& start);
   void join_ranks(collective::Mesh* mesh, const wire::StartT& start);
   void share_replica(const wire::StartT& start, const data::Ledger& ledger);
-  table::Store make_store() const;
+  table::Store make_store(bool has_state = false) const;
   void count_ties(Counters& sums) const;
 
   Assignment& own_;
   const Job& job_;
   const WorkerDevice& choice_;
   const size_t gpu_;
-  Layout layout_;
+  const Layout layout_;
+  const optim::Program program_;
   std::unique_ptr<backend::Device> device_;
   std::unique_ptr<train::Replica> replica_;
   uint64_t replica_formation_ = 0;  // 0 while it is not whole.
@@ -58,6 +63,9 @@ class Trainer {
   Counters past_;
 
   std::unique_ptr<ps::Client> client_;
+  std::unique_ptr<ps::Client> puller_;
+  std::unique_ptr<train::Dumper> dumper_;
+  std::unique_ptr<train::Profiler> profiler_;
   std::unique_ptr<backend::Fabric> nccl_;
   std::unique_ptr<collective::Reducer> reducer_;
   std::unique_ptr<train::Workplace> workplace_;

@@ -28,7 +28,11 @@ uint64_t sample_of(const data::DataFile& data) {
 class WorkerWork final : public Work {
  public:
   explicit WorkerWork(Assignment& assignment)
-      : own_(assignment), job_(assignment.job), files_(job_.data), device_(job_.trainer, true) {}
+      : own_(assignment),
+        job_(assignment.job),
+        untagged_(job_.data.untagged()),
+        files_(job_.data),
+        device_(job_.trainer, true) {}
 
   wire::ReadyT prepare() override {
     wire::ReadyT ready{.train_files = static_cast<uint32_t>(files_.train_files),
@@ -105,9 +109,11 @@ class WorkerWork final : public Work {
     mesh_failure_ = nullptr;
     // A rank's lanes make at most two subtrees of each size.
     const uint64_t most_terms = 2 * std::bit_width(train::kMaxLanes);
+    const uint64_t floats = job_.layout.dense_size + 16 +
+                            job_.trainer.watch.stat_width() * collective::Reducer::kWordDigits;
     const collective::Mesh::Options options{
         own_.formation_id(), own_.environment.token, job_.cluster.trust_network,
-        job_.cluster.silence_limit(), most_terms * (job_.layout.dense_size + 16) * sizeof(float)};
+        job_.cluster.silence_limit(), most_terms * floats * sizeof(float)};
     mesh_ = std::make_unique<collective::Mesh>(
         options, own_.pulse, [&](net::Network& network, net::Receiver& receiver) {
           mesh_address_ = own_.listen(network, receiver, "-mesh");
@@ -118,7 +124,8 @@ class WorkerWork final : public Work {
 
   std::unique_ptr<wire::FileCountT> count_file(uint32_t number) {
     data::DataFile& file = files_.all.at(number);
-    if (!plan_) data::count_rows(file, job_.data, own_.pulse);
+    if (!plan_)
+      data::count_rows(file, number < files_.train_files ? job_.data : untagged_, own_.pulse);
     wire::FileCountT count{.file = number, .rows = file.rows};
     count.sample = sample_of(file);
     for (const data::Mark mark : file.marks)
@@ -152,8 +159,9 @@ class WorkerWork final : public Work {
                   .saved_bytes = progress.saved_bytes};
     });
     if (!trainer_) trainer_ = std::make_unique<Trainer>(own_, device_, task.gpu);
-    trainer_->start(task, mesh_.get());
-    pass_ = std::make_unique<train::Pass>(pass(*rows_, plan_->training(), plan_->steps()));
+    trainer_->start(task, plan_->horizon(), mesh_.get());
+    pass_ =
+        std::make_unique<train::Pass>(pass(*rows_, job_.data, plan_->training(), plan_->steps()));
     pass_->from = ledger.positions();
     pass_->furthest = task.furthest;
     pass_->gate = &own_.gate;
@@ -168,15 +176,16 @@ class WorkerWork final : public Work {
     loop_.reset();
     const data::Dataset rows = job_.data.holdout > 0 ? files_.training() : files_.evaluation();
     const data::Order& order = plan_->evaluation();
-    const train::Pass whole = pass(rows, order, order.steps_per_epoch());
+    const train::Pass whole = pass(rows, untagged_, order, order.steps_per_epoch());
     train::Loop loop(trainer_->workplace(), whole, step);
     loop.run();
     return loop.metrics();
   }
 
-  train::Pass pass(const data::Dataset& dataset, const data::Order& order, uint64_t steps) {
+  train::Pass pass(const data::Dataset& dataset, const data::DataOptions& options,
+                   const data::Order& order, uint64_t steps) {
     const std::vector<uint64_t> zeros(order.lanes());
-    return {dataset, job_.data, order, steps, [this](const data::BadRow& row) { skip(row); },
+    return {dataset, options, order, steps, [this](const data::BadRow& row) { skip(row); },
             zeros,   zeros};
   }
 
@@ -194,6 +203,7 @@ class WorkerWork final : public Work {
 
   Assignment& own_;
   const Job& job_;
+  const data::DataOptions untagged_;
   JobFiles files_;
   const WorkerDevice device_;
   std::unique_ptr<ShardHost> shards_;

@@ -37,16 +37,4 @@ void DenseStore::begin_step() {
   live_->weights.reset(size());
 }
 
-backend::DenseUpdate DenseStore::update(size_t block, const optim::Update& update,
-                                        const float* gradient) {
-  const size_t size = blocks_[block].size;
-  float* first = state_.data() + state_starts_[block];
-  float* second = state_starts_[block + 1] - state_starts_[block] > size ? first + size : nullptr;
-  return {.update = &update,
-          .gradient = gradient + starts_[block],
-          .from = {before_step_->weights.data() + starts_[block], first, second},
-          .to = {weights(block).data(), first, second},
-          .size = size};
-}
-
 }  // namespace flotilla::table

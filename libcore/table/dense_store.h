@@ -39,9 +39,20 @@ class DenseStore {
   // What `weights` is now stays as it is until the loan ends, even if the store does not.
   Loans::Loan lend() { return live_->loans.lend(live_); }
 
-  // A step is `begin_step`, and then the `update` of every block, on any threads.
+  // Whole blocks travel end to end, each with its state after its weights.
+  size_t whole_start(size_t block) const { return starts_[block] + state_starts_[block]; }
+  size_t whole_size() const { return whole_start(blocks_.size()); }
+
+  backend::Planes planes(size_t block) {
+    return {weights(block).data(), state(block).data(), blocks_[block].size};
+  }
+  // A step is `begin_step`, and then every block goes from `planes_before` to `planes`, on any
+  // threads.
   void begin_step();
-  backend::DenseUpdate update(size_t block, const optim::Update& update, const float* gradient);
+  backend::Planes planes_before(size_t block) {
+    return {before_step_->weights.data() + starts_[block], state(block).data(),
+            blocks_[block].size};
+  }
 
  private:
   struct Copy {

@@ -11,7 +11,6 @@ namespace {
 using Kind = PieceHeader::Kind;
 
 constexpr size_t kUsualBytes = 1 << 20;
-constexpr size_t kMostPlanes = 3;  // A weight, and two numbers of state.
 
 uint64_t id_count(const PieceHeader& header) {
   return header.kind == Kind::kRows ? header.count : 0;
@@ -58,7 +57,8 @@ size_t piece_rows(size_t row_floats) {
 }
 
 uint64_t max_piece_bytes(const Layout& layout) {
-  const uint64_t row = sizeof(uint64_t) + kMostPlanes * layout.widest_row() * sizeof(float);
+  const uint64_t row =
+      sizeof(uint64_t) + (1 + optim::kMostPlanes) * layout.widest_row() * sizeof(float);
   return sizeof(PieceHeader) + sizeof(float) + std::max<uint64_t>(kUsualBytes, row);
 }
 
@@ -67,9 +67,9 @@ PieceCodec::PieceCodec(Store& store) : store_(store) {
     std::vector<Run>& runs = runs_.emplace_back(1, Run{0, table.width});
     size_t& floats = row_floats_.emplace_back(table.width);
     for (const size_t p : table.parameters) {
-      for (const size_t offset : store.state_offsets(p)) {
-        join_run(runs, {offset, store.layout().parameters[p].size()});
-        floats += store.layout().parameters[p].size();
+      for (const Run run : store.state_runs(p)) {
+        join_run(runs, run);
+        floats += run.size;
       }
     }
   }

@@ -7,13 +7,14 @@
 #include <optional>
 #include <vector>
 
+#include "backend/device.h"
 #include "base/hash.h"
 #include "tensor/layout.h"
 
 namespace flotilla::table {
 
 inline constexpr size_t kShards = 256;
-inline constexpr size_t kBlockFloats = 16384;
+inline constexpr size_t kBlockFloats = backend::kMeasuredFloats;
 
 using ShardSet = std::bitset<kShards>;
 

@@ -23,6 +23,7 @@ std::vector<size_t> state_sizes(const Layout& layout, const Store::Options& opti
 Store::Store(const Layout& layout, Options options, const backend::HostDevice& device)
     : layout_(layout),
       options_(std::move(options)),
+      program_(layout, options_.optimizers),
       device_(device),
       team_(options_.threads, "store"),
       members_(options_.threads),
@@ -50,6 +51,13 @@ void Store::admit(const ShardSet& shards) {
     ++loads[member_of_shard_[shard]];
   }
   admitted_ |= shards;
+}
+
+void Store::drop_rows() {
+  for (Member& member : members_) {
+    for (RowIndex& rows : member.tables) rows.keep_if([](uint64_t /*id*/) { return false; });
+    member.rows_in_shard = {};
+  }
 }
 
 void Store::hold(const ShardSet& shards) {
@@ -80,28 +88,32 @@ void Store::hold(const ShardSet& shards) {
 // A row is its weights, and then their state.
 void Store::lay_out_rows() {
   const auto& optimizers = options_.optimizers;
-  state_offsets_.resize(layout_.parameters.size());
+  state_runs_.resize(layout_.parameters.size());
   for (const TableLayout& table : layout_.tables) {
     std::vector<RowRun>& runs = runs_.emplace_back();
     size_t floats = table.width;
     for (const size_t p : table.parameters) {
       if (optimizers.empty()) break;
       const Parameter& parameter = layout_.parameters[p];
-      if (runs.empty() || optimizers[runs.back().parameter] != optimizers[p]) {
+      if (runs.empty() || !program_.are_alike(runs.back().parameter, p)) {
         runs.push_back({p, {parameter.offset, 0, floats}});
       }
       runs.back().segment.width += parameter.size();
-      floats += parameter.size() * optimizers[p].state_size();
+      floats += optimizers[p].row_state_size(parameter.size());
     }
     for (const size_t p : table.parameters) {
       for (const auto& [first, segment] : runs) {
         const size_t within = layout_.parameters[p].offset - segment.offset;
         if (within >= segment.width) continue;
+        size_t at = segment.state_offset + within;
         for (size_t plane = 0; plane < optimizers[first].state_size(); ++plane) {
-          state_offsets_[p].push_back(segment.state_offset + plane * segment.width + within);
+          state_runs_[p].push_back(
+              {std::exchange(at, at + segment.width), layout_.parameters[p].size()});
         }
+        if (optimizers[first].is_row_wise()) state_runs_[p].push_back({at, 1});
       }
     }
+    whole_widths_.push_back(floats);
     for (Member& member : members_) member.tables.emplace_back(floats, member.arena);
   }
 }
@@ -143,17 +155,14 @@ uint64_t Store::bytes() const {
   const std::vector<size_t> states = state_sizes(layout_, options_);
   uint64_t floats = 0;
   for (const Block& block : dense_.blocks()) floats += block.size * (1 + states[block.parameter]);
-  for (size_t p = 0; p < states.size(); ++p) {
-    const Parameter& parameter = layout_.parameters[p];
-    if (parameter.sparse) floats += row_count(parameter.table) * parameter.size() * (1 + states[p]);
-  }
+  for (size_t t = 0; t < whole_widths_.size(); ++t) floats += row_count(t) * whole_widths_[t];
   return floats * sizeof(float) + row_count() * sizeof(uint64_t);
 }
 
-size_t Store::row_floats(std::span<const uint32_t> counts) const {
+size_t Store::row_floats(std::span<const uint32_t> counts, bool whole) const {
   const size_t tables = layout_.tables.size();
   size_t floats = 0;
-  for (size_t i = 0; i < counts.size(); ++i) floats += counts[i] * layout_.tables[i % tables].width;
+  for (size_t i = 0; i < counts.size(); ++i) floats += counts[i] * row_width(i % tables, whole);
   return floats;
 }
 
@@ -164,7 +173,7 @@ void Store::for_own_keys(size_t member, const Keys& keys, const Visit& visit) co
   size_t offset = 0;
   for (size_t i = 0; i < keys.counts.size(); ++i) {
     const auto table = static_cast<uint32_t>(i % layout_.tables.size());
-    const size_t width = layout_.tables[table].width;
+    const size_t width = row_width(table, keys.whole);
     for (const size_t end = position + keys.counts[i]; position < end; ++position) {
       if (owns(member, keys.ids[position])) visit(table, position, offset);
       offset += width;
@@ -211,7 +220,7 @@ void Store::read_rows(const Keys& keys, Unknown unknown, float* out, float** fou
     find_rows(member, keys, unknown, [&](const Search& search) {
       if (found != nullptr) found[search.position] = search.row;
       if (search.offset >= out_floats) return;
-      const size_t width = layout_.tables[search.table].width;
+      const size_t width = row_width(search.table, keys.whole);
       float* to = out + search.offset;
       search.row != nullptr ? std::copy_n(search.row, width, to) : std::fill_n(to, width, 0.0F);
     });
@@ -299,41 +308,21 @@ void Store::sum_terms(Member& own, size_t table) {
 bool Store::stage(std::span<const LaneGradient> gradients) {
   invariant(!gradients.empty() && gradients[0].dense != nullptr);
   staged_dense_ = gradients[0].dense;
+  const bool whole = gradients[0].keys.whole;
+  if (whole && !device_.all_finite({staged_dense_, dense_.whole_size()})) return false;
   team_.run([&](size_t member) {
     members_[member].finite = true;
-    stage_dense(member, gradients);
+    if (!whole) stage_dense(member, gradients);
     stage_rows(member, gradients);
   });
   // Every sum of rows lies in some lane's array, and those are quickest to check whole.
   team_.run([&](size_t member) {
     for (size_t g = member; g < gradients.size(); g += members_.size()) {
       members_[member].finite &=
-          device_.all_finite({gradients[g].rows, row_floats(gradients[g].keys.counts)});
+          device_.all_finite({gradients[g].rows, row_floats(gradients[g].keys.counts, whole)});
     }
   });
   return std::all_of(members_.begin(), members_.end(), [](const Member& m) { return m.finite; });
-}
-
-void Store::commit(uint64_t examples) {
-  invariant(staged_dense_ != nullptr);
-  const float* gradient = std::exchange(staged_dense_, nullptr);
-  if (examples == 0) return;
-  ++commits_;
-  updates_.clear();
-  for (const optim::Optimizer& optimizer : options_.optimizers) {
-    updates_.push_back(optimizer.update(commits_, examples));
-  }
-  dense_.begin_step();
-  team_.run([&](size_t member) {
-    for (size_t b = member; b < dense_.blocks().size(); b += members_.size()) {
-      device_.update(dense_.update(b, updates_[dense_.blocks()[b].parameter], gradient));
-    }
-    for (size_t table = 0; table < runs_.size(); ++table) {
-      for (const RowRun& run : runs_[table]) {
-        device_.update_rows(updates_[run.parameter], run.segment, members_[member].staged[table]);
-      }
-    }
-  });
 }
 
 }  // namespace flotilla::table

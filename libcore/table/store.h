@@ -8,6 +8,7 @@
 
 #include "backend/device.h"
 #include "base/team.h"
+#include "optim/program.h"
 #include "table/dense_store.h"
 #include "table/row_index.h"
 #include "table/shards.h"
@@ -20,6 +21,7 @@ namespace flotilla::table {
 struct Keys {
   std::span<const uint32_t> counts;  // For each group and table.
   std::span<const uint64_t> ids;
+  bool whole = false;  // Whether the rows travel with their optimizers' state.
 };
 
 // One lane's gradient. Summing overwrites it.
@@ -34,7 +36,8 @@ struct LaneGradient {
 // The parameters in a set of shards, with their optimizers' state.
 //
 // One thread calls it at a time. Inside, each thread of a team works on shards and blocks of its
-// own, so there are no locks, and the result does not depend on the number of threads.
+// own, so there are no locks, and the result does not depend on the number of threads. store.cc
+// finds rows and sums gradients, and store_update.cc changes weights.
 class Store {
  public:
   struct Options {
@@ -57,11 +60,15 @@ class Store {
 
   // Takes up the shards that it lacks, with their first values, and drops all others. Rows move.
   void hold(const ShardSet& shards);
+  void drop_rows();
   // Lets rows of these shards in as well, until the next `hold`.
   void admit(const ShardSet& shards);
 
   // How many floats the rows of so many ids of each table are.
-  size_t row_floats(std::span<const uint32_t> counts) const;
+  size_t row_floats(std::span<const uint32_t> counts, bool whole = false) const;
+  size_t row_width(size_t table, bool whole) const {
+    return whole ? whole_widths_[table] : layout_.tables[table].width;
+  }
   // Unless `found` is null it gets each id's row, which spares `stage` a second search. Rows beyond
   // the first `out_floats` are only found.
   void read_rows(const Keys& keys, Unknown unknown, float* out, float** found = nullptr,
@@ -73,10 +80,9 @@ class Store {
   size_t rows_in(const ShardSet& shards) const;
   // Of all weights and their state, and the rows' ids.
   uint64_t bytes() const;
-  // Where in a row each plane of a sparse parameter's state starts.
-  const std::vector<size_t>& state_offsets(size_t parameter) const {
-    return state_offsets_[parameter];
-  }
+  // Where in a row a sparse parameter's state lies: each plane, and then any number for the row.
+  const std::vector<Run>& state_runs(size_t parameter) const { return state_runs_[parameter]; }
+  const optim::Program& program() const { return program_; }
   // Each thread has an index for each table.
   size_t threads() const { return members_.size(); }
   const RowIndex& index(size_t thread, size_t table) const {
@@ -98,8 +104,18 @@ class Store {
   // Sums the gradients, whose lanes rise, in tree order, and says whether the sum is finite. No
   // weight changes. The gradients must last until `commit`.
   bool stage(std::span<const LaneGradient> gradients);
-  // Applies what was staged, as the gradient of a loss summed over `examples` rows.
-  void commit(uint64_t examples);
+  // Applies what was staged, as the gradient of a loss summed over `examples` rows. Every norm is
+  // taken over what is in this store.
+  void commit(double examples, const optim::Position& position = {});
+  // The same in parts, for norms that span stores: `begin`, `measure` and `settle` for each stage,
+  // and `apply`. Only `apply` changes a weight.
+  void begin(double examples, const optim::Position& position);
+  const optim::Sums& measure(optim::Stage stage, const ShardSet& shards);
+  void settle(optim::Stage stage, const optim::Sums& totals) { program_.settle(stage, totals); }
+  void apply();
+  // In place of `commit`, for whole rows and blocks that hold a change of the weights and a new
+  // state. It adds a share of the change, and moves the state that share of the way.
+  void blend(float share);
   // The rows of an index that `commit` is about to change.
   std::span<const backend::RowPair> staged(size_t thread, size_t table) const {
     return members_[thread].staged[table];
@@ -107,6 +123,9 @@ class Store {
   // How often the optimizers have run.
   uint64_t updates() const { return commits_; }
   void set_updates(uint64_t count) { commits_ = count; }
+  // The time of model averaging, on which all stores must agree. It is `updates` unless it is set.
+  uint64_t ticks() const { return ticks_.value_or(commits_); }
+  void set_ticks(uint64_t count) { ticks_ = count; }
 
  private:
   static constexpr size_t kRowsAhead = 24;  // How far ahead of their use rows are fetched.
@@ -143,6 +162,8 @@ class Store {
     std::vector<std::vector<backend::RowPair>> staged;  // For each table.
     std::array<size_t, kShards> rows_in_shard{};
     bool finite = true;
+    optim::Sums sums;
+    std::vector<backend::RowPair> measured;
   };
 
   void lay_out_rows();
@@ -159,9 +180,11 @@ class Store {
   void stage_dense(size_t member, std::span<const LaneGradient> gradients);
   void stage_rows(size_t member, std::span<const LaneGradient> gradients);
   void sum_terms(Member& own, size_t table);
+  void measure_rows(Member& own, const ShardSet& shards);
 
   const Layout& layout_;
   Options options_;
+  optim::Program program_;
   ShardSet admitted_;
   const backend::HostDevice& device_;
   Team team_;
@@ -170,12 +193,15 @@ class Store {
   std::vector<uint64_t> seeds_;  // For each parameter.
 
   std::vector<std::vector<RowRun>> runs_;  // For each table.
-  std::vector<std::vector<size_t>> state_offsets_;
+  std::vector<size_t> whole_widths_;
+  std::vector<std::vector<Run>> state_runs_;
   DenseStore dense_;
 
   const float* staged_dense_ = nullptr;
   uint64_t commits_ = 0;
-  std::vector<optim::Update> updates_;  // For each parameter.
+  std::optional<uint64_t> ticks_;
+  bool has_examples_ = false;
+  optim::Sums sums_;
 };
 
 }  // namespace flotilla::table

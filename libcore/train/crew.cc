@@ -9,13 +9,6 @@
 namespace flotilla::train {
 namespace {
 
-[[noreturn]] void refuse_diverged(const char* what, uint64_t step) {
-  throw InputError(
-      "the {} is NaN or infinite at step {}; lower optimizer.learning_rate, or scale the dense "
-      "columns and the label",
-      what, step + 1);
-}
-
 // One member's share of a run, in whole cache lines.
 Run share(Run run, size_t member, size_t members) {
   const auto start = [&](size_t m) { return run.size / 16 * m / members * 16; };
@@ -29,7 +22,8 @@ size_t Crew::rounds_under_way(const Layout& layout, bool on_host, bool lockstep)
   return on_host && (lockstep || layout.dense_size > kMostDenseFloats) ? 1 : 3;
 }
 
-Crew::Crew(const Workplace& work, const Pass& pass, const Options& options)
+Crew::Crew(const Workplace& work, const Pass& pass, const Options& options,
+           std::unique_ptr<Exchange> exchange)
     : work_(work),
       layout_(work.layout),
       device_(work.device),
@@ -39,7 +33,12 @@ Crew::Crew(const Workplace& work, const Pass& pass, const Options& options)
       pulled_runs_(layout_.dense_runs(Home::kShards)),
       copies_(device_.make_queue()),
       team_(options.threads, "compute"),
-      rounds_(rounds_under_way(layout_, device_.is_host(), options.lockstep)),
+      rounds_(trains() && work.exchange.is_geo()
+                  ? 1
+                  : rounds_under_way(layout_, device_.is_host(), options.lockstep)),
+      exchange_(std::move(exchange)),
+      pace_(work, trains() && work.exchange.max_staleness),
+      norms_(work),
       veto_(device_, 1, "a flag"),
       reduced_([this](const backend::Device& queue, size_t bucket) { on_reduced(queue, bucket); }),
       metrics_(work.graph.signature().loss, work.lanes) {
@@ -63,7 +62,13 @@ Crew::Crew(const Workplace& work, const Pass& pass, const Options& options)
       feeder.lanes.push_back(options.lanes[i]);
     }
     if (tasks > 1) feeder.held = feeder.lanes.size();
+    if (trains() && work.exchange.is_geo()) {
+      feeder.window = static_cast<uint64_t>(work.exchange.geo_steps);
+      feeder.held = std::min(feeder.window, pass.steps);
+    }
+    feeder.laggards_first = work.exchange.max_staleness.has_value();
     executors_.emplace_back(work.graph, device_);
+    if (trains()) inspectors_.emplace_back(work, pass, executors_.back(), options.number + member);
     if (!device_.is_host()) {
       feeder.readers = std::max<size_t>(2, work.threads) - 1;
       executors_.back().reserve(capacity);
@@ -73,6 +78,15 @@ Crew::Crew(const Workplace& work, const Pass& pass, const Options& options)
 }
 
 void Crew::run() {
+  for (bool goes_on = true; goes_on;) {
+    run_rounds();
+    const Profiler::Span span = timed(Profiler::kWait);
+    exchange_->rest();
+    goes_on = pace_.await(feeders_[0]);
+  }
+}
+
+void Crew::run_rounds() {
   const size_t ahead = rounds_.size() > 1 ? 1 : 0;
   for (;; ++done_) {
     while (loaded_ <= done_ + ahead && load(round(loaded_))) ++loaded_;
@@ -104,10 +118,12 @@ Crew::Recordings& Crew::recordings(Round& round) const {
 // may not begin.
 bool Crew::load(Round& round) {
   retire(round);
-  if (!options_.lockstep && !feeders_[0].admits_next()) return false;
+  if (!options_.lockstep && !exchange_->holds_batches() && !pace_.admits_next(feeders_[0]))
+    return false;
   round.gradients.clear();
   for (size_t i = 0; i < round.tasks.size(); ++i) {
-    std::unique_ptr<Batch> batch = feeders_[i % feeders_.size()].take();
+    const Profiler::Span span = timed(Profiler::kRead);
+    std::unique_ptr<Batch> batch = exchange_->take(feeders_[i % feeders_.size()]);
     if (!batch) return false;
     round.gradients.push_back({batch->lane, batch->lanes, round.tasks[i].d_weights.device()});
     round.tasks[i].load(std::move(batch), *copies_);
@@ -120,19 +136,25 @@ bool Crew::load(Round& round) {
 
 void Crew::pull(Round& round) {
   if (work_.client == nullptr) return;
+  const Profiler::Span span = timed(Profiler::kPull);
   for (const Task& task : round.tasks) {
     const Batch& batch = task.batch();
     const bool wants_dense = round.wants_weights && &task == &round.tasks[0];
-    work_.client->pull(round.ticket, *batch.keys,
-                       {options_.evaluates_at.value_or(batch.step), trains(), task.rows.host(),
-                        wants_dense ? round.weights.host() : nullptr, batch.lane});
+    exchange_->pull(round.ticket, batch,
+                    {options_.evaluates_at.value_or(batch.step), trains(), task.rows.host(),
+                     wants_dense ? round.weights.host() : nullptr, batch.lane});
   }
 }
 
 // Waits for the round's pulls, and sends what they brought on to the device.
 void Crew::receive(Round& round) {
   if (work_.client == nullptr || std::exchange(round.is_received, true)) return;
-  work_.client->wait(round.ticket);
+  const Profiler::Span span = timed(Profiler::kPull);
+  round.shared_weights = exchange_->receive(round.ticket);
+  if (round.shared_weights != nullptr && !device_.is_host()) {
+    const float* shared = std::exchange(round.shared_weights, nullptr);
+    std::copy_n(shared, layout_.dense_size, round.weights.host());
+  }
   for (const Task& task : round.tasks)
     task.rows.upload(*copies_, 0, task.batch().keys->row_floats());
   if (std::exchange(round.wants_weights, trains())) {
@@ -142,9 +164,10 @@ void Crew::receive(Round& round) {
 }
 
 void Crew::compute(Round& round) {
+  const Profiler::Span span = timed(Profiler::kCompute);
   device_.follow(round.ready);
   if (trains() && work_.replica != nullptr && work_.replica->has_shadow()) {
-    work_.replica->prepare(device_, full_step_);
+    work_.replica->prepare(device_, full_step_, work_.horizon);
   }
   if (work_.replica != nullptr && !pulled_runs_.empty()) {
     for (const Run run : work_.replica->runs()) {
@@ -158,17 +181,21 @@ void Crew::compute(Round& round) {
   }
   team_.run([&](size_t member) {
     for (size_t i = member; i < round.tasks.size(); i += team_.size()) {
-      compute(round, round.tasks[i], executors_[member]);
+      compute(round, round.tasks[i], member);
       work_.pulse.beat();
     }
   });
 }
 
 // The backward pass stops wherever it completes a bucket, so that the allreduce can start.
-void Crew::compute(Round& round, Task& task, graph::Executor& executor) {
-  const bool uses_replica = pulled_runs_.empty() && work_.replica != nullptr;
-  const graph::Feed feed =
-      task.feed(uses_replica ? work_.replica->weights() : round.weights.device());
+void Crew::compute(Round& round, Task& task, size_t member) {
+  graph::Executor& executor = executors_[member];
+  const float* weights =
+      round.shared_weights != nullptr ? round.shared_weights : round.weights.device();
+  if (pulled_runs_.empty() && work_.replica != nullptr) weights = work_.replica->weights();
+  const graph::Feed feed = task.feed(weights);
+  if (trains()) inspectors_[member].begin(task, feed);
+  const bool replays = !trains() || !inspectors_[member].watches_ops();
   const std::vector<graph::Graph::Node>& nodes = work_.graph.nodes();
   std::vector<backend::Recording>& passes = recordings(round).passes;
   size_t node = trains() ? nodes.size() - 1 : 0;
@@ -184,9 +211,11 @@ void Crew::compute(Round& round, Task& task, graph::Executor& executor) {
       }
       for (size_t n = first; n > node; --n) executor.backward(feed, n);
     };
-    if (part == 0 || first > node) task.replay(device_, passes[part], std::cref(work));
+    if (part == 0 || first > node)
+      replays ? task.replay(device_, passes[part], std::cref(work)) : work();
     if (!is_last) work_.reducer->completed(part, device_);
   }
+  if (trains()) inspectors_[member].end(task, feed);
 }
 
 void Crew::begin_pass(const Task& task) {
@@ -227,6 +256,7 @@ void Crew::sum_dense(std::span<backend::Term> terms, const std::vector<Run>& run
 // Lanes that make a whole subtree of the sum send one dense gradient between them.
 void Crew::push(Round& round) {
   if (work_.client == nullptr || !trains()) return;
+  const Profiler::Span span = timed(Profiler::kPush);
   for (const Task& task : round.tasks) {
     task.d_rows.download(device_, 0, task.batch().keys->row_floats());
     for (const Run run : pulled_runs_) task.d_weights.download(device_, run.offset, run.size);
@@ -239,10 +269,10 @@ void Crew::push(Round& round) {
     for (size_t i = first; i < first + count; ++i) {
       const Task& task = round.tasks[i];
       const Batch& batch = task.batch();
-      work_.client->push(
-          round.ticket, *batch.keys,
+      exchange_->push(
+          round.ticket, batch,
           {batch.step, batch.lane, batch.account, task.d_rows.host(), task.d_weights.host(),
-           i == first ? count * batch.lanes : 0, batch.lanes});
+           i == first ? count * batch.lanes : 0, batch.lanes, task.stats, i == 0});
     }
   }
 }
@@ -251,6 +281,7 @@ void Crew::push(Round& round) {
 // here by the update, and in shards by the next pull. A lone GPU need not stop for that, since its
 // own veto holds the update back.
 void Crew::commit(Round& round) {
+  const Profiler::Span span = timed(Profiler::kWait);
   Replica* replica = trains() ? work_.replica : nullptr;
   const backend::GpuTables* tables = work_.gpu_tables();
   const Task& first = round.tasks[0];
@@ -269,28 +300,35 @@ void Crew::commit(Round& round) {
   }
   report(round);
   if (options_.lockstep && (work_.client != nullptr || reduces())) confirm(round);
+  const bool is_early = reduces() && replica->has_shadow() && examples == full_step_;
+  if (replica != nullptr && !is_early) replica->prepare(device_, examples, work_.horizon);
+  if (options_.lockstep || replica != nullptr) norms_.settle(first, round.ticket);
   if (replica == nullptr) return;
-  replica->record(options_.lockstep ? std::nullopt : std::optional(first.batch().lane), account);
+  stats_.clear();
+  for (const Task& task : round.tasks) data::add_words(task.stats, stats_);
+  if (reduces() && !stats_.empty()) work_.reducer->sum_words(stats_);
+  replica->record(options_.lockstep ? std::nullopt : std::optional(first.batch().lane), account,
+                  stats_);
   if (examples == 0) return;
-
-  const bool updated_early = reduces() && replica->has_shadow() && examples == full_step_;
-  if (!updated_early) {
-    replica->prepare(device_, examples);
-    const auto update = [&] {
-      team_.run([&](size_t member) {
-        for (const Run run : replica->runs()) {
-          replica->update(device_, share(run, member, team_.size()), first.d_weights.device(),
-                          veto_.data());
-        }
-      });
-      if (tables == nullptr) return;
-      tables->update(device_, first.lookups(), first.d_rows.device(), replica->updates(),
-                     veto_.data());
-    };
-    first.replay(device_, recordings(round).update, std::cref(update));
-  }
-  replica->commit(updated_early);
+  if (!is_early) update_replica(round);
+  replica->commit(is_early);
   device_.set(round.done);
+}
+
+void Crew::update_replica(Round& round) {
+  const Replica& replica = *work_.replica;
+  const Task& first = round.tasks[0];
+  const auto update = [&] {
+    team_.run([&](size_t member) {
+      for (const Run run : replica.runs())
+        replica.update(device_, share(run, member, team_.size()), first.d_weights.device(),
+                       veto_.data());
+    });
+    if (replica.tables() == nullptr) return;
+    replica.tables()->update(device_, first.lookups(), first.d_rows.device(), replica.updates(),
+                             veto_.data());
+  };
+  first.replay(device_, recordings(round).update, std::cref(update));
 }
 
 void Crew::report(Round& round) {
@@ -319,6 +357,7 @@ void Crew::confirm(Round& round) {
 // Waits until the round is over, and counts it.
 void Crew::retire(Round& round) {
   if (!round.tasks[0].is_loaded()) return;
+  const Profiler::Span span = timed(Profiler::kWait);
   confirm(round);
   work_.tally.update([&](wire::ProgressT& progress) {
     if (!trains()) return;

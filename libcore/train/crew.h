@@ -5,10 +5,12 @@
 #include <optional>
 
 #include "base/team.h"
-#include "graph/executor.h"
-#include "train/feeder.h"
+#include "train/exchange.h"
+#include "train/inspector.h"
 #include "train/metrics.h"
-#include "train/task.h"
+#include "train/norms.h"
+#include "train/pace.h"
+#include "train/profiler.h"
 
 namespace flotilla::train {
 
@@ -24,12 +26,14 @@ class Crew {
     size_t threads = 1;
     bool lockstep = false;
     std::optional<uint64_t> evaluates_at;  // Unset when training.
+    size_t number = 0;                     // Among the worker's crews.
   };
 
   // Each round has its own dense weights and gradient, so over 512 MiB of those there is only one.
   static size_t rounds_under_way(const Layout& layout, bool on_host, bool lockstep);
 
-  Crew(const Workplace& work, const Pass& pass, const Options& options);
+  Crew(const Workplace& work, const Pass& pass, const Options& options,
+       std::unique_ptr<Exchange> exchange);
   // Returns once the pass is over or its gate is closed, with no round under way. It may be called
   // again.
   void run();
@@ -46,8 +50,9 @@ class Crew {
   };
   struct Round {
     std::deque<Task> tasks;
-    std::vector<backend::Term> gradients;  // One for each task.
-    backend::Mirror<float> weights;        // Empty if all dense weights are in the replica.
+    std::vector<backend::Term> gradients;   // One for each task.
+    backend::Mirror<float> weights;         // Empty if all dense weights are in the replica.
+    const float* shared_weights = nullptr;  // If not null, they stand for `weights`.
     bool wants_weights = true;
     bool is_received = false;
     ps::Client::Ticket ticket;
@@ -62,17 +67,23 @@ class Crew {
   Round& round(size_t number) { return rounds_[number % rounds_.size()]; }
   Recordings& recordings(Round& round) const;
 
+  Profiler::Span timed(Profiler::Label phase) const {
+    return {trains() ? work_.profiler : nullptr, options_.number, phase};
+  }
+
+  void run_rounds();
   static data::Account account_of(const Round& round);
   bool load(Round& round);
   void pull(Round& round);
   void receive(Round& round);
   void compute(Round& round);
-  void compute(Round& round, Task& task, graph::Executor& executor);
+  void compute(Round& round, Task& task, size_t member);
   void begin_pass(const Task& task);
   void on_reduced(const backend::Device& queue, size_t bucket);
   void sum_dense(std::span<backend::Term> terms, const std::vector<Run>& runs);
   void push(Round& round);
   void commit(Round& round);
+  void update_replica(Round& round);
   void report(Round& round);
   void confirm(Round& round);
   void retire(Round& round);
@@ -88,7 +99,12 @@ class Crew {
   Team team_;
   std::deque<Feeder> feeders_;  // One for each member of the team.
   std::deque<graph::Executor> executors_;
+  std::deque<Inspector> inspectors_;  // None in evaluation.
   std::deque<Round> rounds_;
+  const std::unique_ptr<Exchange> exchange_;
+  Pace pace_;
+  Norms norms_;
+  std::vector<uint64_t> stats_;
   backend::Array<uint32_t> veto_;  // Set for good once a gradient in the replica is not finite.
   const collective::Reducer::Reduced reduced_;
   Round* reducing_ = nullptr;

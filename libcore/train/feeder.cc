@@ -24,12 +24,17 @@ Feeder::Feeder(const Workplace& work, const Pass& pass, Options options)
       options_(std::move(options)),
       pulse_(work.pulse),
       turn_steps_(turn_steps(pass.order)) {
+  const uint64_t window = options_.window;
+  uint64_t least = UINT64_MAX;
+  for (const size_t lane : options_.lanes) least = std::min(least, pass.from[lane]);
   for (const size_t lane : options_.lanes) {
+    origins_.push_back((options_.laggards_first ? least : pass.from[lane]) / window * window);
     const auto places_to = [&](uint64_t step) {
-      return (step - pass.from[lane]) * batches_per_step();
+      return (step - origins_.back() + window - 1) / window * window * batches_per_step();
     };
     end_ = std::max(end_, places_to(pass.steps));
-    unsettled_end_ = std::max(unsettled_end_, places_to(pass.furthest[lane]));
+    if (pass.furthest[lane] > pass.from[lane])
+      unsettled_end_ = std::max(unsettled_end_, places_to(pass.furthest[lane]));
   }
   next_ = skip_missed(0);
   // A short pass gets no more readers and batches than it can use.
@@ -67,11 +72,14 @@ Feeder::~Feeder() {
 }
 
 uint64_t Feeder::step_at(uint64_t place) const {
-  return pass_.from[options_.lanes[place % batches_per_step()]] + place / batches_per_step();
+  const uint64_t window = options_.window;
+  return origins_[lane_at(place)] + place / window / batches_per_step() * window + place % window;
 }
 
 uint64_t Feeder::skip_missed(uint64_t place) const {
-  while (place < end_ && step_at(place) >= pass_.steps) ++place;
+  while (place < end_ && (step_at(place) >= pass_.steps ||
+                          step_at(place) < pass_.from[options_.lanes[lane_at(place)]]))
+    ++place;
   return place;
 }
 
@@ -90,7 +98,7 @@ void Feeder::read_all(size_t reader) {
   for (uint64_t place = skip_missed(0); place < end_; place = skip_missed(place + 1)) {
     const uint64_t step = step_at(place);
     if (reader_of(step) != reader) continue;
-    const size_t first = place % batches_per_step();
+    const size_t first = lane_at(place);
     std::unique_ptr<Batch> batch = readers_[reader].empty.pop().value_or(nullptr);
     if (!batch) return;
     batch->reader = reader;
@@ -108,9 +116,9 @@ void Feeder::read_all(size_t reader) {
   }
 }
 
-bool Feeder::admits_next() {
-  return next_ < end_ &&
-         (next_ < unsettled_end_ || pass_.gate == nullptr || pass_.gate->admits(step_at(next_)));
+bool Feeder::admits_next(uint64_t until) {
+  if (next_ == end_ || next_ < unsettled_end_) return next_ < end_;
+  return step_at(next_) < until && (pass_.gate == nullptr || pass_.gate->admits(step_at(next_)));
 }
 
 std::unique_ptr<Batch> Feeder::take() {

@@ -21,13 +21,16 @@ class Feeder {
     size_t capacity = 0;  // The most rows in a batch.
     size_t held = 1;      // The most batches that the consumer holds at once.
     size_t readers = 1;
+    uint64_t window = 1;  // A lane's turn lasts until its step is a multiple of this.
+    bool laggards_first =
+        false;  // Whether a lane that is ahead misses turns until the others are level.
   };
 
   Feeder(const Workplace& work, const Pass& pass, Options options);
   ~Feeder();
 
-  // Whether there is a further batch that the pass's gate lets begin now.
-  bool admits_next();
+  // Whether there is a further batch, of a step below `until`, that the pass's gate lets begin now.
+  bool admits_next(uint64_t until = UINT64_MAX);
   // Null after the last batch. Rethrows what stopped the reading.
   std::unique_ptr<Batch> take();
   void give_back(std::unique_ptr<Batch> batch);
@@ -43,7 +46,8 @@ class Feeder {
   };
 
   size_t batches_per_step() const { return options_.fuses ? 1 : options_.lanes.size(); }
-  // A batch's place in the sequence counts the turns that lanes have missed by ending early.
+  // A batch's place in the sequence counts the turns that lanes have missed.
+  size_t lane_at(uint64_t place) const { return place / options_.window % batches_per_step(); }
   uint64_t step_at(uint64_t place) const;
   uint64_t skip_missed(uint64_t place) const;
   size_t reader_of(uint64_t step) const;
@@ -52,7 +56,8 @@ class Feeder {
   const Pass& pass_;
   Options options_;
   Pulse& pulse_;
-  const uint64_t turn_steps_;  // Readers take turns of whole shuffle windows.
+  const uint64_t turn_steps_;      // Readers take turns of whole shuffle windows.
+  std::vector<uint64_t> origins_;  // For each lane, the step at which its first turn would start.
   std::deque<Reader> readers_;
   uint64_t next_ = 0;  // All three are places.
   uint64_t unsettled_end_ = 0;

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "train/dumper.h"
+#include "train/geo.h"
+
 namespace flotilla::train {
 
 Loop::Loop(const Workplace& work, const Pass& pass, std::optional<uint64_t> evaluates_at)
@@ -13,7 +16,18 @@ Loop::Loop(const Workplace& work, const Pass& pass, std::optional<uint64_t> eval
   for (size_t i = 0; i < work.own_lanes.size(); ++i) {
     plans[i % plans.size()].lanes.push_back(work.own_lanes.first + i);
   }
-  for (const Crew::Options& plan : plans) crews_.emplace_back(work, pass, plan);
+  if (trains_ && work.exchange.shares_weights())
+    courier_ = std::make_unique<Courier>(work, pass, plans.size());
+  for (Crew::Options& plan : plans) {
+    plan.number = crews_.size();
+    crews_.emplace_back(work, pass, plan, make_exchange(plan.number));
+  }
+}
+
+std::unique_ptr<Exchange> Loop::make_exchange(size_t crew) {
+  if (courier_) return courier_->make_exchange(crew);
+  if (trains_ && work_.exchange.is_geo()) return std::make_unique<Geo>(work_, pass_);
+  return std::make_unique<Exchange>(work_);
 }
 
 // Stops the transfers if `action` throws, while the memory that they are using still stands.
@@ -23,19 +37,32 @@ void Loop::abort_on_error(const Action& action) {
     action();
   } catch (const std::exception& error) {
     work_.on_fault(error);
-    if (work_.client != nullptr) work_.client->abort(std::current_exception());
+    if (courier_) courier_->abort(std::current_exception());
+    for (ps::Client* client : {work_.client, work_.puller}) {
+      if (client != nullptr) client->abort(std::current_exception());
+    }
     if (work_.reducer != nullptr && trains_) work_.reducer->abort();
     throw;
   }
 }
 
 void Loop::run() {
-  Team(crews_.size(), "compute").run([&](size_t crew) {
-    abort_on_error([&] { crews_[crew].run(); });
+  if (courier_) abort_on_error([&] { courier_->open(); });
+  Team(crews_.size() + (courier_ ? courier_->threads() : 0), "compute").run([&](size_t member) {
+    abort_on_error([&] {
+      if (member >= crews_.size()) return courier_->serve(member - crews_.size());
+      crews_[member].run();
+      if (courier_) courier_->dismiss_crew();
+    });
   });
-  if (work_.client == nullptr || !work_.synchronous || !trains_) return;
+  if (!trains_) return;
+  if (work_.client != nullptr && work_.synchronous) commit_last_step();
+  if (work_.dumper != nullptr) work_.dumper->flush();
+  if (work_.profiler != nullptr) work_.profiler->flush();
+}
 
-  // A pull of nothing, for the step after the last, commits the last.
+// A pull of nothing, for the step after the last, commits the last.
+void Loop::commit_last_step() {
   ps::KeyPlan none(work_.layout, work_.client->shards());
   none.build(0, nullptr, nullptr);
   Buffer<float> rows(none.row_floats());

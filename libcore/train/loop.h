@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "train/courier.h"
 #include "train/crew.h"
 
 namespace flotilla::train {
@@ -20,12 +21,15 @@ class Loop {
   Metrics metrics();
 
  private:
+  std::unique_ptr<Exchange> make_exchange(size_t crew);
+  void commit_last_step();
   template <class Action>
   void abort_on_error(const Action& action);
 
   const Workplace& work_;
   const Pass& pass_;
   const bool trains_;
+  std::unique_ptr<Courier> courier_;  // Null unless threads share the dense weights.
   std::deque<Crew> crews_;
 };
 

@@ -57,6 +57,7 @@ void TrainerOptions::declare(config::Section& section) {
            "A model folder with the same parameters, whose weights are the first ones. The "
            "nodes that save the model read it.")
       .per_host();
+  watch.declare(section);
 }
 
 std::optional<size_t> TrainerOptions::named_gpu() const {

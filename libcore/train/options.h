@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "config/section.h"
+#include "train/watch_options.h"
 
 namespace flotilla::train {
 
@@ -34,6 +34,7 @@ struct TrainerOptions {
   bool tf32 = false;
   bool host_tables = false;
   config::Paths init_from;
+  WatchOptions watch;
 };
 
 }  // namespace flotilla::train

@@ -5,26 +5,19 @@
 
 namespace flotilla::train {
 
-backend::Planes Replica::Copy::at(size_t offset) const {
-  const auto shifted = [&](const backend::Array<float>& plane) {
-    return plane.data() != nullptr ? plane.data() + offset : nullptr;
-  };
-  return {shifted(weights), shifted(state[0]), shifted(state[1])};
-}
-
 Replica::Replica(const Layout& layout, const backend::Device& device, Options options)
     : layout_(layout),
       device_(device),
       options_(std::move(options)),
       runs_(layout.dense_runs(Home::kWorkers)),
+      program_(layout, options_.optimizers),
       updates_(device, layout.parameters.size(), "the optimizers' settings") {
   const std::vector<optim::Optimizer>& optimizers = options_.optimizers;
-  size_t states = 0;
   for (size_t p = 0; p < layout.parameters.size(); ++p) {
     const Parameter& parameter = layout.parameters[p];
     if (parameter.sparse || parameter.home != Home::kWorkers) continue;
-    states = std::max(states, optimizers[p].state_size());
-    if (stretches_.empty() || optimizers[stretches_.back().parameter] != optimizers[p] ||
+    state_planes_ = std::max(state_planes_, optimizers[p].state_size());
+    if (stretches_.empty() || !program_.are_alike(stretches_.back().parameter, p) ||
         stretches_.back().run.offset + stretches_.back().run.size != parameter.offset) {
       stretches_.push_back({{parameter.offset, 0}, p});
     }
@@ -32,10 +25,15 @@ Replica::Replica(const Layout& layout, const backend::Device& device, Options op
   }
   for (Copy& copy : std::span(copies_).first(has_shadow() ? 2 : 1)) {
     copy.weights.reserve(device, layout.dense_size, "the dense weights");
-    for (backend::Array<float>& plane : std::span(copy.state).first(states)) {
-      plane.reserve(device, layout.dense_size, "the optimizer's state for the dense weights");
-    }
+    copy.state.reserve(device, state_planes_ * layout.dense_size,
+                       "the optimizer's state for the dense weights");
   }
+}
+
+backend::Planes Replica::planes_of(size_t copy, size_t offset) const {
+  return backend::Planes{copies_[copy].weights.data(), copies_[copy].state.data(),
+                         layout_.dense_size}
+      .shifted(offset);
 }
 
 void Replica::read_from(table::Store& store, Pulse& pulse) {
@@ -84,9 +82,8 @@ void Replica::write_to(table::Store& store, Pulse& pulse) {
 
 std::vector<float*> Replica::planes() const {
   std::vector<float*> found{weights()};
-  for (const backend::Array<float>& plane : copies_[live_].state) {
-    if (plane.data() != nullptr) found.push_back(plane.data());
-  }
+  for (size_t plane = 0; plane < state_planes_; ++plane)
+    found.push_back(copies_[live_].state.data() + plane * layout_.dense_size);
   return found;
 }
 
@@ -125,6 +122,18 @@ void Replica::give_pieces(const table::PieceSink& sink, Pulse& pulse) {
   }
 }
 
+void Replica::write_whole_to(table::Store& store, Pulse& pulse) {
+  table::PieceCodec codec(store);
+  Buffer<std::byte> bytes;
+  const auto absorb = [&](std::span<const std::byte> piece) {
+    bytes.reset(piece.size());
+    std::ranges::copy(piece, bytes.data());
+    codec.absorb(table::Piece::view(bytes.span()), store.shards());
+  };
+  give_pieces(absorb, pulse);
+  store.set_updates(ledger_.updates);
+}
+
 void Replica::absorb(const table::Piece& piece) {
   const size_t number = piece.header.number;
   if (piece.header.kind == table::PieceHeader::Kind::kRows) {
@@ -146,19 +155,75 @@ void Replica::absorb(const table::Piece& piece) {
   device_.finish();
 }
 
-void Replica::record(std::optional<size_t> lane, const data::Account& account) {
+void Replica::record(std::optional<size_t> lane, const data::Account& account,
+                     std::span<const uint64_t> stats) {
+  data::add_words(stats, ledger_.stats);
   for (size_t each = 0; each < ledger_.lanes.size(); ++each) {
     ledger_.lanes[each].batches += each == lane.value_or(each) ? 1 : 0;
   }
   ledger_.lanes[lane.value_or(0)].account += account;
 }
 
-void Replica::prepare(const backend::Device& queue, uint64_t examples) {
-  prepared_.clear();
-  for (const optim::Optimizer& optimizer : options_.optimizers) {
-    prepared_.push_back(optimizer.update(ledger_.updates + 1, examples));
-  }
-  queue.transfer(updates_.data(), prepared_.data(), std::span(prepared_).size_bytes());
+void Replica::upload_updates(const backend::Device& queue) {
+  queue.transfer(updates_.data(), program_.updates().data(), program_.updates().size_bytes());
+}
+
+void Replica::prepare(const backend::Device& queue, uint64_t examples,
+                      const optim::Horizon& horizon) {
+  program_.begin(ledger_.updates + 1, ledger_.updates,
+                 static_cast<double>(std::max<uint64_t>(1, examples)),
+                 {ledger_.step(), ledger_.total().examples, horizon});
+  upload_updates(queue);
+}
+
+// The runs are a store's blocks, so a parameter has the same norm in either home.
+void Replica::measure(optim::Stage stage, const float* gradient, optim::Sums& sums) {
+  const auto for_measured = [&](const auto& visit) {
+    size_t first = 0;
+    for (size_t p = 0; p < layout_.parameters.size(); ++p) {
+      const Parameter& own = layout_.parameters[p];
+      if (own.sparse || own.home != Home::kWorkers || !program_.slot(stage, p)) continue;
+      const size_t runs = (own.size() + backend::kMeasuredFloats - 1) / backend::kMeasuredFloats;
+      visit(p, own, std::exchange(first, first + runs), runs);
+    }
+    return first;
+  };
+  squares_.reserve(
+      device_, layout_.dense_size / backend::kMeasuredFloats + layout_.parameters.size(), "norms");
+  const size_t count =
+      for_measured([&](size_t p, const Parameter& own, size_t first, size_t /*runs*/) {
+        device_.measure({.update = updates() + p,
+                         .gradient = gradient + own.offset,
+                         .from = planes_of(live_, own.offset),
+                         .size = own.size()},
+                        stage, squares_.device() + first);
+      });
+  squares_.download(device_, 0, count);
+  device_.finish();
+  for_measured([&](size_t p, const Parameter& /*own*/, size_t first, size_t runs) {
+    for (const optim::Squares each : std::span(squares_.host() + first, runs))
+      program_.add(stage, p, each, sums);
+  });
+}
+
+void Replica::measure_tables(const backend::GpuTables::Batch& batch, const float* d_rows,
+                             optim::Sums& sums) {
+  const auto& optimizers = options_.optimizers;
+  const auto first = std::ranges::find_if(optimizers, &optim::Optimizer::clips_global_norm);
+  if (first == optimizers.end()) return;
+  const size_t slot =
+      *program_.slot(optim::Stage::kGradient, static_cast<size_t>(first - optimizers.begin()));
+  const size_t cells = batch.examples * layout_.sparse_columns;
+  row_squares_.reserve(device_, cells, "norms");
+  tables()->measure(device_, batch, d_rows, updates(), row_squares_.device());
+  row_squares_.download(device_, 0, cells);
+  device_.finish();
+  for (const float each : std::span(row_squares_.host(), cells)) sums.add(slot, each);
+}
+
+void Replica::settle(optim::Stage stage, const optim::Sums& totals) {
+  program_.settle(stage, totals);
+  upload_updates(device_);
 }
 
 void Replica::update(const backend::Device& queue, Run part, const float* gradient,
@@ -167,8 +232,8 @@ void Replica::update(const backend::Device& queue, Run part, const float* gradie
     const size_t first = std::max(run.offset, part.offset);
     const size_t end = std::min(run.offset + run.size, part.offset + part.size);
     if (first >= end) continue;
-    queue.update({updates() + parameter, veto, gradient + first, copies_[live_].at(first),
-                  copies_[has_shadow() ? 1 - live_ : live_].at(first), end - first});
+    queue.update({updates() + parameter, veto, gradient + first, planes_of(live_, first),
+                  planes_of(has_shadow() ? 1 - live_ : live_, first), end - first});
   }
 }
 

@@ -31,6 +31,7 @@ class Replica {
 
   // The same with the optimizers' state. `absorb` skips what has another home.
   void give_pieces(const table::PieceSink& sink, Pulse& pulse);
+  void write_whole_to(table::Store& store, Pulse& pulse);
   void absorb(const table::Piece& piece);
   // The weights, and then each plane of state.
   std::vector<float*> planes() const;
@@ -38,7 +39,8 @@ class Replica {
   const data::Ledger& ledger() const { return ledger_; }
   void adopt(data::Ledger ledger) { ledger_ = std::move(ledger); }
   // Adds a batch of one lane, or else a step of all.
-  void record(std::optional<size_t> lane, const data::Account& account);
+  void record(std::optional<size_t> lane, const data::Account& account,
+              std::span<const uint64_t> stats);
 
   // In the layout of all dense weights, with gaps where the others are.
   float* weights() const { return copies_[live_].weights.data(); }
@@ -48,8 +50,14 @@ class Replica {
   backend::GpuTables* tables() const { return options_.tables.get(); }
   const std::vector<Run>& runs() const { return runs_; }
 
-  // A step is `prepare`, `update` of each part, and `commit`. The gradient sums `examples` rows.
-  void prepare(const backend::Device& queue, uint64_t examples);
+  // A step is `prepare`, `measure` and `settle` for each stage of norms, `update` of each part, and
+  // `commit`. The gradient sums `examples` rows.
+  void prepare(const backend::Device& queue, uint64_t examples, const optim::Horizon& horizon);
+  // Adds the dense parameters' part to `sums`, and so waits for the device.
+  void measure(optim::Stage stage, const float* gradient, optim::Sums& sums);
+  void measure_tables(const backend::GpuTables::Batch& batch, const float* d_rows,
+                      optim::Sums& sums);
+  void settle(optim::Stage stage, const optim::Sums& totals);
   void update(const backend::Device& queue, Run part, const float* gradient,
               const uint32_t* veto) const;
   void commit(bool updated_early);
@@ -60,10 +68,8 @@ class Replica {
 
  private:
   struct Copy {
-    backend::Planes at(size_t offset) const;
-
     backend::Array<float> weights;
-    std::array<backend::Array<float>, 2> state;
+    backend::Array<float> state;  // Plane after plane, each as long as the weights.
   };
   // Neighbours that have the same optimizer are updated as one.
   struct Stretch {
@@ -71,17 +77,23 @@ class Replica {
     size_t parameter;
   };
 
+  backend::Planes planes_of(size_t copy, size_t offset) const;
+  void upload_updates(const backend::Device& queue);
+
   const Layout& layout_;
   const backend::Device& device_;
   const Options options_;
   const std::vector<Run> runs_;
   std::vector<Stretch> stretches_;
+  size_t state_planes_ = 0;
   std::array<Copy, 2> copies_;
   size_t live_ = 0;
   data::Ledger ledger_;
   uint64_t early_commits_ = 0;
-  std::vector<optim::Update> prepared_;
+  optim::Program program_;
   backend::Array<optim::Update> updates_;
+  backend::Mirror<optim::Squares> squares_;
+  backend::Mirror<float> row_squares_;
 };
 
 }  // namespace flotilla::train

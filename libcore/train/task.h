@@ -32,6 +32,7 @@ class Task {
   backend::Mirror<float> d_weights;
   backend::Mirror<float> scores;
   backend::Mirror<double> loss;
+  std::vector<uint64_t> stats;  // The batch's sums of `trainer.stat_vars`.
 
  private:
   template <class T>

@@ -5,11 +5,16 @@
 #include "data/lane_stream.h"
 #include "graph/graph.h"
 #include "ps/client.h"
+#include "train/exchange_options.h"
 #include "train/gate.h"
 #include "train/replica.h"
 #include "train/tally.h"
+#include "train/watch_options.h"
 
 namespace flotilla::train {
+
+class Dumper;
+class Profiler;
 
 // What a worker brings to every pass.
 struct Workplace {
@@ -18,10 +23,18 @@ struct Workplace {
   const backend::Device& device;
   Pulse& pulse;
   Tally& tally;
+  const optim::Program& program;
+  const ExchangeOptions& exchange;
+  const WatchOptions& watch;
+  Counters& counters;  // Whoever writes to it keeps its own threads apart.
+  optim::Horizon horizon;
   ps::Client* client = nullptr;            // Null if no parameter lives in shards.
   Replica* replica = nullptr;              // Null if none lives on workers.
   collective::Reducer* reducer = nullptr;  // Null too if no other worker has a replica.
-  size_t lanes = 1;                        // Of the whole job.
+  ps::Client* puller = nullptr;            // Null unless dense pulls have connections of their own.
+  Dumper* dumper = nullptr;                // Both are null unless the job asks for them.
+  Profiler* profiler = nullptr;
+  size_t lanes = 1;  // Of the whole job.
   cluster::LaneRange own_lanes;
   size_t threads = 1;  // They compute, or beside a GPU they parse.
   bool synchronous = true;

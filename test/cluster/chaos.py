@@ -22,6 +22,10 @@ MODES = {
     "sync": {"mode": "ps", "sync": True},
     "async": {"mode": "ps", "async": True},
     "collective": {"mode": "collective"},
+    "lamb": {"mode": "ps", "sync": True, "lamb": True},
+    "geo": {"async": True, "async_k_step": 8, "max_staleness": 16},
+    "half": {"mode": "ps", "async": True, "use_thread_barrier": True},
+    "merging": {"mode": "ps", "async": True, "max_merge_var_num": 3, "max_staleness": 4},
 }
 MOST_DAEMONS = 8
 ROWS = 40_000
@@ -46,6 +50,8 @@ def write_job(host, mode):
     job["data"] |= {"train": "train.tsv", "eval": "test.tsv"}
     job["model"] |= {"embedding_dim": 4, "hidden": [16]}
     job["trainer"] = {"lanes": 4, "batch_size": 32, "epochs": 2}
+    if mode == "half":
+        job["trainer"]["thread_num"] = 2
     job["cluster"] = {"node_timeout": 1.5}
     (host.folder / "job.yaml").write_text(yaml.safe_dump(job))
     return host.folder / "job.yaml"
@@ -157,7 +163,7 @@ def run_once(programs, folder, job, mode, expected, spaces, seed):
         assert (summary["status"], summary["examples"]) == ("finished", expected["examples"])
         assert "each row once in 2 whole epochs" in host.run("ms-sched", "inspect", "out/model")
         host.run("ms-sched", "inspect", "out")
-        if mode == "async":
+        if MODES[mode].get("async"):
             assert abs(summary["eval"]["auc"] - expected["eval"]["auc"]) < AUC_MARGIN
         else:
             assert (summary["model_digest"], summary["eval"]) == (

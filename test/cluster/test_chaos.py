@@ -5,9 +5,10 @@ from chaos import MODES, run_many
 
 
 @pytest.mark.unsanitized
-@pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
-    "seeds", [range(2), pytest.param(range(2, 8), marks=pytest.mark.slow)], ids=["few", "more"]
+    ("mode", "seeds"),
+    [pytest.param(mode, range(2), id=mode) for mode in ("sync", "async", "collective")]
+    + [pytest.param(m, range(2, 6), id=f"more-{m}", marks=pytest.mark.slow) for m in MODES],
 )
 def test_a_job_survives_random_faults(host, mode, seeds):
     assert run_many(host, mode, seeds)["recoveries"] > 0

@@ -186,20 +186,25 @@ def test_a_gpu_and_a_cpu_go_on_from_each_other_s_checkpoints(host):
 
 
 @pytest.fixture
-def golden(host):
-    """A run of format 1 whose scheduler was killed after one epoch."""
-    shutil.copytree(ROOT / "test/golden/unfinished-1", host.folder / "out")
+def golden(host, request):
+    """A run of format 1 that has no model after one epoch. `states-1` has every kind of state."""
+    shutil.copytree(
+        ROOT / "test/golden" / getattr(request, "param", "unfinished-1"), host.folder / "out"
+    )
     shutil.copy(ROOT / "test/golden/rows.csv", host.folder)
     job = host.folder / "out/resolved-job.yaml"
     job.write_text(job.read_text().replace("/tmp/flotilla-golden", str(host.folder)))
     return ["worker", job, *sets("trainer.epochs=2")]
 
 
+@pytest.mark.parametrize("golden", ["unfinished-1", "states-1"], indirect=True)
 def test_a_checkpoint_and_a_journal_of_format_1_open(host, golden):
     assert "each row once in 1 whole epoch" in host.run("ms-sched", "inspect", "out")
     host.start(*golden, "--output=out").ends(0, "resuming from checkpoint")
     assert "damaged" not in host.processes[-1].log
-    expected = host.train(*golden[1:])["model"]
+    calm = host.train(*golden[1:])
+    assert host.summary().get("stats") == calm.get("stats")
+    expected = calm["model"]
     scores = [
         host.run("worker", "predict", model, "rows.csv").split()
         for model in ("out/model", expected)

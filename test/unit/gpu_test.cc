@@ -121,6 +121,13 @@ const std::vector<optim::Optimizer> kRules{
     {.rule = Rule::kSgd, .learning_rate = 0.1},
     {.rule = Rule::kMomentum, .learning_rate = 0.1, .nesterov = true},
     {.rule = Rule::kAdagrad, .learning_rate = 0.1, .epsilon = 0.01},
+    {.rule = Rule::kAdagrad, .learning_rate = 0.1, .epsilon = 0.01, .row_wise = true},
+    {.rule = Rule::kRmsProp,
+     .learning_rate = 0.01,
+     .momentum = 0.5,
+     .epsilon = 0.01,
+     .centered = true},
+    {.rule = Rule::kLamb, .learning_rate = 0.1, .epsilon = 0.01, .l2 = 0.1, .clip_value = 0.3},
     {.rule = Rule::kAdam, .learning_rate = 0.1, .epsilon = 0.01}};
 
 }  // namespace
@@ -170,8 +177,8 @@ TEST_CASE("dense updates match the CPU, and a veto holds them back", "[gpu]") {
   if (!gpu) return;
   constexpr size_t kSize = 5003;
   const auto train = [](const Device& device, const optim::Optimizer& optimizer) {
-    const Array data = put(device, Floats(3 * kSize, 0.5F));
-    const backend::Planes planes{data.data(), data.data() + kSize, data.data() + 2 * kSize};
+    const Array data = put(device, Floats(4 * kSize, 0.5F));
+    const backend::Planes planes{data.data(), data.data() + kSize, kSize};
     const Array<uint32_t> veto(device, 1, "a test");
     for (uint64_t step = 1; step <= 5; ++step) {
       Floats values = random_floats(step, kSize);
@@ -199,8 +206,9 @@ TEST_CASE("tables on the GPU grow, learn and move as a store does", "[gpu]") {
   for (const optim::Optimizer& optimizer : kRules) {
     const auto store = small_store(layout, optimizer, {.seed = 9});
     const auto make = [&] {
-      return backend::load_cuda_plugin().make_tables(*gpu, layout,
-                                                     std::vector(3, optimizer.state_size()), 9);
+      return backend::load_cuda_plugin().make_tables(
+          *gpu, layout, {optimizer.row_state_size(kRowWidth - 1), optimizer.row_state_size(1), 0},
+          9);
     };
     const auto tables = make();
     for (uint64_t step = 1; step <= 6; ++step) {

@@ -95,7 +95,7 @@ TEST_CASE("all 45 strategy fields are known, and those not built are refused whe
     const auto change = [&] { job_with({fmt::format("strategy.{}={}", name, other)}); };
     refused += error_of(change).find("not built yet") != std::string::npos ? 1 : 0;
   }
-  CHECK(refused == 45 - 11);
+  CHECK(refused == 45 - 22);
 }
 
 TEST_CASE("sync and async follow from what is written") {

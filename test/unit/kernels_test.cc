@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "backend/device.h"
+#include "optim/optimizer.h"
 #include "testing.h"
 
 namespace flotilla::testing {
@@ -26,8 +27,8 @@ struct ScalarWeight {
   void step(const optim::Optimizer& o, double g, int t) {
     if (o.rule == Rule::kSgd) w -= o.learning_rate * g;
     if (o.rule == Rule::kMomentum) {
-      first = o.momentum * first + g;
-      w -= o.learning_rate * (o.nesterov ? g + o.momentum * first : first);
+      first = o.momentum.value_or(0.9) * first + g;
+      w -= o.learning_rate * (o.nesterov ? g + o.momentum.value_or(0.9) * first : first);
     }
     if (o.rule == Rule::kAdagrad) {
       first += g * g;
@@ -75,7 +76,9 @@ TEST_CASE("optimizers follow their formulas") {
 
 TEST_CASE("an update treats its tail as it treats its body") {
   on_every_target([](const backend::HostDevice& device, size_t width) {
-    for (const optim::Optimizer& optimizer : kOptimizers) {
+    for (size_t rule = 0; rule <= static_cast<size_t>(Rule::kLamb); ++rule) {
+      const optim::Optimizer optimizer{
+          .rule = static_cast<Rule>(rule), .lr_power = -0.3, .l1 = 0.01};
       std::vector<float> row(3 * width, 0.3F);
       const std::vector<float> gradient(width, 0.7F);
       const backend::RowPair pair{row.data(), gradient.data()};

@@ -57,6 +57,9 @@ class Harness {
 
   std::vector<float> weights() { return weights_of(*store_, kIds); }
 
+  const data::Ledger& ledger() const { return server_.ledger(); }
+  uint64_t ticks() const { return store_->ticks(); }
+
   std::vector<bool> replies;  // Whether each said that all is finite.
 
  private:
@@ -123,6 +126,43 @@ TEST_CASE("an asynchronous push is applied at once, and once") {
   harness.push(0, 3);
   CHECK(harness.weights() == after);
   CHECK(harness.replies.size() == 2);
+}
+
+TEST_CASE("a merged push counts for each of its batches, and only once") {
+  Harness harness(false);
+  const auto push = [&](std::vector<uint64_t> parts) {
+    harness.deliver(
+        {.verb = Verb::Push, .counts = {2}, .dense_lanes = 1, .parts = std::move(parts)},
+        random_floats(1, 2 * kRowWidth + kDense));
+  };
+  push({0, 0, 3, 12, 0, 0, 2, 0, 1, 4, 0, 0});
+  const std::vector<float> after = harness.weights();
+  push({0, 0, 3, 12, 0, 0, 2, 0, 1, 4, 0, 0});
+  harness.push(2, 0);
+  CHECK_THROWS_AS(push({0, 3, 1, 4, 0, 0, 2, 0, 1, 4, 0, 0}), net::BadMessage);
+  CHECK_THROWS_AS(push({0, 2, 2, 8, 0, 0}), net::BadMessage);
+  CHECK(harness.weights() == after);
+  harness.push(3, 0);
+  CHECK(harness.weights() != after);
+}
+
+TEST_CASE("a host that had a merge agrees with one that had its batches one by one") {
+  Harness merged(false);
+  Harness single(false);
+  merged.deliver(
+      {.verb = Verb::Push, .counts = {2}, .dense_lanes = 1, .parts = {1, 0, 3, 12, 0, 0}},
+      random_floats(1, 2 * kRowWidth + kDense));
+  for (uint64_t step = 0; step < 3; ++step) single.push(step, 1);
+  CHECK(merged.ledger().agrees_with(single.ledger()));
+  CHECK(merged.ticks() == single.ticks());
+}
+
+TEST_CASE("norms out of turn, and a request that lacks its frames, are refused") {
+  Harness harness(true);
+  CHECK_THROWS_AS(harness.deliver({.verb = Verb::Measure}), net::BadMessage);
+  CHECK_THROWS_AS(harness.deliver({.verb = Verb::Pull, .counts = {2}, .split_bytes = 16}),
+                  net::BadMessage);
+  CHECK_THROWS_AS(harness.deliver({.verb = Verb::Frame, .split_bytes = 16}), net::BadMessage);
 }
 
 TEST_CASE("a request of another job, or of the wrong size, is refused") {

@@ -20,7 +20,8 @@ inline Layout small_layout(size_t dense) {
   return layout;
 }
 
-inline std::unique_ptr<table::Store> small_store(const Layout& layout, optim::Optimizer optimizer,
+inline std::unique_ptr<table::Store> small_store(const Layout& layout,
+                                                 const optim::Optimizer& optimizer,
                                                  table::Store::Options options = {}) {
   options.optimizers.assign(layout.parameters.size(), optimizer);
   return std::make_unique<table::Store>(layout, options, backend::cpu_device());

@@ -110,6 +110,13 @@ class CpuDevice final : public HostDevice {
                   std::span<float> values) const override {
     cpu::initialize(initializer, seed, id, values);
   }
+  void measure(const DenseUpdate& update, optim::Stage stage, optim::Squares* out) const override {
+    flushed(cpu::measure, update, stage, out);
+  }
+  void measure_rows(const optim::Update& update, const Segment& segment,
+                    std::span<const RowPair> rows, optim::Sums& sums, size_t slot) const override {
+    flushed(cpu::measure_rows, update, segment, rows, &sums, slot);
+  }
   void update(const DenseUpdate& update) const override { flushed(cpu::update, update); }
   void update_rows(const optim::Update& update, const Segment& segment,
                    std::span<const RowPair> rows) const override {

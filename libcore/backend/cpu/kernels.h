@@ -31,6 +31,9 @@ void scores(Loss loss, ConstMatrix outputs, Matrix scores);
 // update.cc
 void initialize(const Initializer& initializer, uint64_t seed, uint64_t id,
                 std::span<float> values);
+void measure(const DenseUpdate& dense, optim::Stage stage, optim::Squares* out);
+void measure_rows(const optim::Update& update, const Segment& segment,
+                  std::span<const RowPair> rows, optim::Sums* sums, size_t slot);
 void update(const DenseUpdate& dense);
 void update_rows(const optim::Update& update, const Segment& segment,
                  std::span<const RowPair> rows);

@@ -1,10 +1,15 @@
 // The initializers' and the optimizers' formulas as Highway kernels.
+#include <array>
+
 #include "backend/cpu/kernels.h"
 #include "base/prefetch.h"
+#include "optim/sums.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/update.cc"
 #include <hwy/foreach_target.h>
+
+#include <hwy/contrib/math/math-inl.h>
 
 #include "backend/cpu/loop.h"
 
@@ -13,39 +18,92 @@ namespace flotilla::backend::cpu::HWY_NAMESPACE {
 
 #include "optim/formulas.h"
 
+// One vector of weights, at position `at` of the planes.
 template <class D>
-struct Arithmetic {
-  HWY_INLINE hn::Vec<D> operator()(float x) const { return hn::Set(D(), x); }
-  HWY_INLINE hn::Vec<D> sqrt(hn::Vec<D> x) const { return hn::Sqrt(x); }
+struct Cell {
+  using V = hn::Vec<D>;
+
+  HWY_INLINE V operator()(float x) const { return hn::Set(D(), x); }
+  HWY_INLINE V get(uint32_t plane) const {
+    return hn::LoadU(D(), from.state + plane * from.stride + at);
+  }
+  HWY_INLINE void set(uint32_t plane, V x) const {
+    hn::StoreU(x, D(), to.state + plane * to.stride + at);
+  }
+  HWY_INLINE V sqrt(V x) const { return hn::Sqrt(x); }
+  HWY_INLINE V abs(V x) const { return hn::Abs(x); }
+  HWY_INLINE V min(V a, V b) const { return hn::Min(a, b); }
+  HWY_INLINE V max(V a, V b) const { return hn::Max(a, b); }
+  HWY_INLINE V above(V a, V b, V x) const { return hn::IfThenElseZero(hn::Gt(a, b), x); }
+  HWY_INLINE V pow(V x, float power) const {
+    return hn::CallExp(D(), hn::CallLog(D(), x) * (*this)(power));
+  }
+
+  Planes from;
+  Planes to;
+  size_t at;
 };
 
+// A row or a block, with its gradient.
+struct Strip {
+  HWY_NOINLINE optim::Squares squares(const optim::Update& u, optim::Stage stage,
+                                      float factor) const {
+    std::array<float, HWY_LANES(float)> of_weights{};
+    std::array<float, HWY_LANES(float)> of_measured{};
+    for_vectors(size, [&](auto d, size_t i) HWY_ATTR {
+      const auto w = hn::LoadU(d, planes.weights + i);
+      const auto x = measured(Cell<decltype(d)>{planes, planes, i}, u, stage, factor,
+                              hn::LoadU(d, gradient + i), w);
+      hn::StoreU(hn::LoadU(d, of_weights.data()) + w * w, d, of_weights.data());
+      hn::StoreU(hn::LoadU(d, of_measured.data()) + x * x, d, of_measured.data());
+    });
+    optim::Squares sums;
+    for (size_t i = 0; i < std::min(size, of_weights.size()); ++i)
+      sums = {sums.weights + of_weights[i], sums.measured + of_measured[i]};
+    return sums;
+  }
+
+  Planes planes;
+  const float* gradient;
+  size_t size;
+};
+
+HWY_INLINE Strip strip_of(const Segment& segment, RowPair row) {
+  return {{row.target + segment.offset, row.target + segment.state_offset, segment.width},
+          row.source + segment.offset,
+          segment.width};
+}
+
+HWY_NOINLINE optim::Factors factors_of(const Segment& segment, RowPair row,
+                                       const optim::Update& u) {
+  return row_factors(strip_of(segment, row), u);
+}
+
 template <class Formula>
-HWY_INLINE void apply(const optim::Update& u, const float* gradient, Planes from, Planes to,
-                      size_t size) {
-  for_vectors(size, [&](auto d, size_t i) HWY_ATTR {
-    const Arithmetic<decltype(d)> m;
-    auto w = hn::LoadU(d, from.weights + i);
-    auto first = hn::Zero(d);
-    auto second = hn::Zero(d);
-    if constexpr (Formula::kStates > 0) first = hn::LoadU(d, from.first + i);
-    if constexpr (Formula::kStates > 1) second = hn::LoadU(d, from.second + i);
-    Formula::apply(m, u, hn::LoadU(d, gradient + i) * m(u.gradient_scale), w, first, second);
+HWY_INLINE void apply(const optim::Update& u, optim::Factors factors, const Strip& from,
+                      Planes to) {
+  for_vectors(from.size, [&](auto d, size_t i) HWY_ATTR {
+    const auto w =
+        updated<Formula>(Cell<decltype(d)>{from.planes, to, i}, u, factors,
+                         hn::LoadU(d, from.gradient + i), hn::LoadU(d, from.planes.weights + i));
     hn::StoreU(w, d, to.weights + i);
-    if constexpr (Formula::kStates > 0) hn::StoreU(first, d, to.first + i);
-    if constexpr (Formula::kStates > 1) hn::StoreU(second, d, to.second + i);
   });
 }
 
-// The arguments of these two are copies, so that stores to the weights cannot alias them.
+// These two work on copies, so that stores to the weights cannot alias their arguments.
 template <class Formula>
-HWY_FLATTEN void apply_dense(const optim::Update u, const DenseUpdate dense) {
-  apply<Formula>(u, dense.gradient, dense.from, dense.to, dense.size);
+HWY_FLATTEN void apply_dense(const DenseUpdate& dense) {
+  const optim::Update u = *dense.update;
+  apply<Formula>(u, u.factors, {dense.from, dense.gradient, dense.size}, dense.to);
 }
 
 template <class Formula>
-HWY_FLATTEN void apply_rows(const optim::Update u, const Segment segment,
+HWY_FLATTEN void apply_rows(const optim::Update& given, const Segment& given_segment,
                             std::span<const RowPair> rows) {
   constexpr size_t kAhead = 16;
+  const optim::Update u = given;
+  const Segment segment = given_segment;
+  const bool needs_norms = u.needs_row_norms();
   for (size_t r = 0; r < rows.size(); ++r) {
     if (r + kAhead < rows.size()) {
       const float* later = rows[r + kAhead].target;
@@ -53,9 +111,26 @@ HWY_FLATTEN void apply_rows(const optim::Update u, const Segment segment,
       prefetch(later + segment.state_offset);
       prefetch(later + segment.state_offset + segment.width - 1);
     }
-    float* state = rows[r].target + segment.state_offset;
-    const Planes row{rows[r].target + segment.offset, state, state + segment.width};
-    apply<Formula>(u, rows[r].source + segment.offset, row, row, segment.width);
+    const Strip row = strip_of(segment, rows[r]);
+    apply<Formula>(u, needs_norms ? factors_of(given_segment, rows[r], given) : u.factors, row,
+                   row.planes);
+  }
+}
+
+void measure(const DenseUpdate& dense, optim::Stage stage, optim::Squares* out) {
+  for (size_t at = 0; at < dense.size; at += kMeasuredFloats) {
+    const Strip run{dense.from.shifted(at), dense.gradient + at,
+                    std::min(kMeasuredFloats, dense.size - at)};
+    *out++ = run.squares(*dense.update, stage, dense.update->factors.gradient);
+  }
+}
+
+void measure_rows(const optim::Update& u, const Segment& segment, std::span<const RowPair> rows,
+                  optim::Sums* sums, size_t slot) {
+  for (const RowPair row : rows) {
+    sums->add(
+        slot,
+        strip_of(segment, row).squares(u, optim::Stage::kGradient, u.factors.gradient).measured);
   }
 }
 
@@ -71,13 +146,12 @@ HWY_FLATTEN void initialize(const Initializer& initializer, uint64_t seed, uint6
 }
 
 void update(const DenseUpdate& dense) {
-  with_formula(dense.update->rule, [&](auto formula) HWY_ATTR {
-    apply_dense<decltype(formula)>(*dense.update, dense);
-  });
+  with_formula(dense.update->formula,
+               [&](auto formula) HWY_ATTR { apply_dense<decltype(formula)>(dense); });
 }
 
 void update_rows(const optim::Update& u, const Segment& segment, std::span<const RowPair> rows) {
-  with_formula(u.rule,
+  with_formula(u.formula,
                [&](auto formula) HWY_ATTR { apply_rows<decltype(formula)>(u, segment, rows); });
 }
 
@@ -91,6 +165,17 @@ HWY_EXPORT(initialize);
 void initialize(const Initializer& initializer, uint64_t seed, uint64_t id,
                 std::span<float> values) {
   HWY_DYNAMIC_DISPATCH(initialize)(initializer, seed, id, values);
+}
+
+HWY_EXPORT(measure);
+void measure(const DenseUpdate& dense, optim::Stage stage, optim::Squares* out) {
+  HWY_DYNAMIC_DISPATCH(measure)(dense, stage, out);
+}
+
+HWY_EXPORT(measure_rows);
+void measure_rows(const optim::Update& u, const Segment& segment, std::span<const RowPair> rows,
+                  optim::Sums* sums, size_t slot) {
+  HWY_DYNAMIC_DISPATCH(measure_rows)(u, segment, rows, sums, slot);
 }
 
 HWY_EXPORT(update);

@@ -74,6 +74,7 @@ class CudaDevice final : public Device {
             Matrix d_outputs) const override;
   void scores(Loss loss, ConstMatrix outputs, Matrix scores) const override;
   void check_finite(std::span<const float> values, uint32_t* veto) const override;
+  void measure(const DenseUpdate& update, optim::Stage stage, optim::Squares* out) const override;
   void update(const DenseUpdate& update) const override;
 
   // A copy of `words` on the device, made once.

@@ -7,17 +7,39 @@
 namespace flotilla::backend::cuda {
 namespace {
 
-// For one block.
-__global__ void add_up(const double* values, size_t count, double* sum) {
+// The sum of a value of each thread in the block, in a fixed order. Only thread 0 gets it.
+__device__ double block_sum(double part) {
   __shared__ double parts[kBlockThreads];  // NOLINT(modernize-avoid-c-arrays)
-  double part = 0;
-  for (size_t i = threadIdx.x; i < count; i += kBlockThreads) part += values[i];
+  __syncthreads();
   parts[threadIdx.x] = part;
   for (unsigned half = kBlockThreads / 2; half > 0; half /= 2) {
     __syncthreads();
     if (threadIdx.x < half) parts[threadIdx.x] += parts[threadIdx.x + half];
   }
-  if (threadIdx.x == 0) *sum = parts[0];
+  return threadIdx.x == 0 ? parts[0] : 0;
+}
+
+// For one block.
+__global__ void add_up(const double* values, size_t count, double* sum) {
+  double part = 0;
+  for (size_t i = threadIdx.x; i < count; i += kBlockThreads) part += values[i];
+  part = block_sum(part);
+  if (threadIdx.x == 0) *sum = part;
+}
+
+// A block takes a run at a time.
+__global__ void measure_runs(DenseUpdate dense, optim::Stage stage, optim::Squares* out) {
+  for (size_t run = blockIdx.x; run * kMeasuredFloats < dense.size; run += gridDim.x) {
+    const size_t at = run * kMeasuredFloats;
+    const size_t left = dense.size - at;
+    const Strip strip{dense.from.shifted(at), dense.gradient + at,
+                      left < kMeasuredFloats ? left : kMeasuredFloats};
+    const optim::Squares own = strip.squares(*dense.update, stage, dense.update->factors.gradient,
+                                             threadIdx.x, kBlockThreads);
+    const auto of_weights = static_cast<float>(block_sum(own.weights));
+    const auto of_measured = static_cast<float>(block_sum(own.measured));
+    if (threadIdx.x == 0) out[run] = {of_weights, of_measured};
+  }
 }
 
 }  // namespace
@@ -44,10 +66,16 @@ void CudaDevice::check_finite(std::span<const float> values, uint32_t* veto) con
   });
 }
 
+void CudaDevice::measure(const DenseUpdate& update, optim::Stage stage, optim::Squares* out) const {
+  launch(*this, measure_runs, (update.size + kMeasuredFloats - 1) / kMeasuredFloats, update, stage,
+         out);
+}
+
 void CudaDevice::update(const DenseUpdate& update) const {
   for_each(*this, 1, update.size, [=] __device__(size_t /*row*/, size_t i) {
     if (update.veto != nullptr && *update.veto != 0) return;
-    optimize(*update.update, update.gradient[i], update.from, update.to, i);
+    optimize(*update.update, update.update->factors, update.gradient[i],
+             {update.from, update.to, i});
   });
 }
 

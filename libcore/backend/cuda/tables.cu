@@ -15,8 +15,8 @@ struct Element {
   uint64_t seed;
   size_t parameter;
   size_t index;  // Within the parameter.
-  size_t first_state;
-  size_t second_state;
+  size_t size;   // Of the parameter, whose state starts at `state` in the row.
+  size_t state;
 };
 
 // What never changes about a table.
@@ -48,10 +48,10 @@ class CudaTables final : public GpuTables {
       for (const size_t p : table.parameters) {
         const Parameter& parameter = layout.parameters[p];
         for (size_t i = 0; i < parameter.size(); ++i) {
-          elements.push_back({parameter.initializer, parameter.seed(seed), p, i, floats + i,
-                              floats + parameter.size() + i});
+          elements.push_back(
+              {parameter.initializer, parameter.seed(seed), p, i, parameter.size(), floats});
         }
-        floats += parameter.size() * state_sizes[p];
+        floats += state_sizes[p];
       }
       for (const size_t column : table.columns)
         table_of_column[column] = static_cast<uint32_t>(tables_.size());
@@ -126,10 +126,34 @@ class CudaTables final : public GpuTables {
                const Found found = batch.found[position];
                if (found.row == nullptr || i >= shapes[found.table].width || *veto != 0) return;
                const Element& element = shapes[found.table].elements[i];
-               const Planes planes{found.row + i, found.row + element.first_state,
-                                   found.row + element.second_state};
-               optimize(updates[element.parameter], d_rows[(position + 1) * widest + i], planes,
-                        planes, 0);
+               const optim::Update& u = updates[element.parameter];
+               const size_t first = i - element.index;
+               const Strip row{{found.row + first, found.row + element.state, element.size},
+                               d_rows + (position + 1) * widest + first,
+                               element.size};
+               // A row's norms need its weights as they were, so one thread then takes all of it.
+               const bool is_whole = u.needs_row_norms();
+               if (is_whole && element.index > 0) return;
+               const optim::Factors factors = is_whole ? row_factors(row, u) : u.factors;
+               for (size_t at = element.index; at < (is_whole ? row.size : element.index + 1); ++at)
+                 optimize(u, factors, row.gradient[at], {row.planes, row.planes, at});
+             });
+  }
+
+  void measure(const Device& queue, const Batch& batch, const float* d_rows,
+               const optim::Update* updates, float* squares) const override {
+    const size_t widest = widest_;
+    const Shape* shapes = shapes_.data();
+    for_each(CudaDevice::of(queue), batch.examples * columns_, 1,
+             [=] __device__(size_t position, size_t /*column*/) {
+               const Found found = batch.found[position];
+               float sum = 0;
+               for (size_t i = 0; found.row != nullptr && i < shapes[found.table].width; ++i) {
+                 const optim::Update& u = updates[shapes[found.table].elements[i].parameter];
+                 const float g = d_rows[(position + 1) * widest + i] * u.factors.gradient;
+                 if (u.in_global_norm) sum += g * g;
+               }
+               squares[position] = sum;
              });
   }
 

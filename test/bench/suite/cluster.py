@@ -31,11 +31,12 @@ class Job:
     changes: Sequence[str] = ()
     workers: int = 2
     servers: int = 1
+    file: Path = JOB
 
     def arguments(self) -> list[str]:
         changes = [f"data.train={json.dumps(str(self.log))}", "trainer.device=cpu"]
         changes += ["checkpoint.at_end=false", *self.changes]
-        return [str(JOB), *(f"--set={change}" for change in changes)]
+        return [str(self.file), *(f"--set={change}" for change in changes)]
 
     def estimates(self) -> dict[str, list[float]]:
         """What `check` expects of each role: its memory, and what it sends and receives a step."""

@@ -16,12 +16,13 @@ import recovery
 import scale
 import sizing
 import strain
+import strategies
 import training
 from cluster import Outcome
 from commands import ROOT, CannotRun, output_of, python_of
 from table import Table
 
-SECTIONS = ["training", "parts", "scale", "strain", "recovery"]
+SECTIONS = ["training", "parts", "scale", "strain", "recovery", "strategies"]
 LEAST_ROWS = 50_000
 
 
@@ -70,6 +71,8 @@ def main() -> int:
             outcomes |= strain.measure(table, folder)
         if "recovery" in arguments.only:
             recovery.measure(table, folder, arguments.rounds)
+        if "strategies" in arguments.only:
+            strategies.measure(table, folder, arguments.rounds)
         if outcomes:
             sizing.measure(table, folder, outcomes)
         print(f"{hardware()}; {arguments.rows:,} rows; {arguments.rounds} turns each.\n")

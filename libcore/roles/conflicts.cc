@@ -1,0 +1,91 @@
+#include "roles/conflicts.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "optim/program.h"
+#include "table/shards.h"
+
+namespace flotilla::roles {
+namespace {
+
+using config::Value;
+
+void check_recovery(const Job& job, const Value& source) {
+  const Value& cluster = source["cluster"];
+  for (const char* key : {"min_workers", "max_workers"}) {
+    if (job.strategy.elastic || cluster[key].is_null()) continue;
+    cluster[key].fail("this bounds an elastic job; set strategy.elastic: true, or remove it");
+  }
+  if (job.cluster.min_workers.value_or(1) > job.cluster.max_workers.value_or(INT64_MAX)) {
+    cluster["min_workers"].fail("this is more than cluster.max_workers; lower it");
+  }
+  if (job.strategy.elastic && job.strategy.allreduce.hierarchical) {
+    source["strategy"]["elastic"].fail(
+        "strategy.hierachical_allreduce needs a fixed number of workers; remove one of the "
+        "two");
+  }
+  if (job.cluster.replication_factor > 1 && !job.layout.has_any(Home::kShards)) {
+    cluster["replication_factor"].fail(
+        "this model has no shards, as every worker holds all of it; remove the key");
+  }
+}
+
+// The key for which a parameter needs a norm over more than one shard, or null.
+const char* spanning_norm(const Parameter& parameter, const optim::Optimizer& optimizer) {
+  if (optimizer.clips_global_norm()) return "clip_global_norm";
+  if (parameter.sparse || parameter.size() <= table::kBlockFloats) return nullptr;
+  if (optimizer.clips_own_norm()) return "clip_norm";
+  return optimizer.has_trust() ? optimizer.rule_name() : nullptr;
+}
+
+void check_optimizers(const Job& job, const Value& source) {
+  const Strategy& strategy = job.strategy;
+  const optim::Program program(job.layout, job.optimizers);
+  const bool measures = program.measures(optim::Stage::kGradient, Home::kWorkers) ||
+                        program.measures(optim::Stage::kTrust, Home::kWorkers);
+  if (measures && !strategy.allreduce.updates_after_backward) {
+    source["strategy"]["enable_backward_optimizer_op_deps"].fail(
+        "clipping by a norm, LARS and LAMB need the whole gradient first; remove this, or those");
+  }
+  if (strategy.exchange.is_geo() && job.averages()) {
+    source["strategy"]["async_k_step"].fail(
+        "geo does not go with optimizer.average, as the pservers do not see each update; remove "
+        "one");
+  }
+  for (size_t p = 0; p < job.optimizers.size() && !strategy.sync && !strategy.exchange.is_geo();
+       ++p) {
+    const Parameter& parameter = job.layout.parameters[p];
+    if (const char* key = spanning_norm(parameter, job.optimizers[p])) {
+      throw InputError(
+          "strategy.async does not go with {} for {}, whose norm spans shards; set strategy.sync: "
+          "true, or use geo, clip_value or another rule",
+          key, quote(parameter.name));
+    }
+  }
+}
+
+}  // namespace
+
+void check_conflicts(const Job& job, const Value& source) {
+  if (!job.strategy.sync && job.layout.has_any(Home::kWorkers)) {
+    job.parameters.fail("home: workers needs a synchronous job; set strategy.sync: true");
+  }
+  if (job.strategy.exchange.splits && !job.layout.has_any(Home::kShards)) {
+    source["strategy"]["runtime_split_send_recv"].fail(
+        "every worker holds all of this model, so there are no requests; remove this");
+  }
+  job.strategy.allreduce.check(source["strategy"], job.layout.has_any(Home::kWorkers));
+  check_recovery(job, source);
+  check_optimizers(job, source);
+
+  // The rows of a batch, or of a merge, are found by 32-bit offsets.
+  const size_t batch = job.trainer.lane_batch(job.trainer.choose_lanes(1));
+  const size_t merged = job.strategy.exchange.is_geo() ? 1 : job.strategy.exchange.most_merged(1);
+  if ((merged * batch * job.layout.sparse_columns + 1) * job.layout.widest_row() > UINT32_MAX) {
+    throw InputError(
+        "a batch of {} rows needs over 16 GiB of embeddings; lower trainer.batch_size{}",
+        merged * batch, merged > 1 ? " or strategy.max_merge_var_num" : "");
+  }
+}
+
+}  // namespace flotilla::roles

@@ -1,0 +1,150 @@
+#include "train/inspector.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/host.h"
+#include "base/text.h"
+#include "train/dumper.h"
+#include "train/exchange.h"
+#include "train/profiler.h"
+
+namespace flotilla::train {
+
+Inspector::Inspector(const Workplace& work, const Pass& pass, graph::Executor& executor,
+                     size_t thread)
+    : work_(work), seed_(pass.order.options().seed), executor_(executor), thread_(thread) {
+  if (watches_ops()) executor.set_watcher(this);
+}
+
+ConstMatrix Inspector::fetch(ConstMatrix values) {
+  if (work_.device.is_host() || values.rows == 0) return values;
+  fetched_.resize((values.rows - 1) * values.stride + values.columns);
+  work_.device.transfer(fetched_.data(), values.data, fetched_.size() * sizeof(float));
+  work_.device.finish();
+  return {fetched_.data(), values.rows, values.columns, values.stride};
+}
+
+ConstMatrix Inspector::fetch(const Field& field, const Batch& batch) {
+  const data::Examples& examples = batch.examples;
+  if (field.kind == Field::Kind::kLayer) return fetch(executor_.output(field.node));
+  if (field.kind == Field::Kind::kDenseInput)
+    return {examples.dense.data(), examples.size, field.width};
+  if (field.kind == Field::Kind::kLabel) return {examples.labels.data(), examples.size, 1};
+  scores_.reserve(work_.device, examples.size * field.width, "a batch's scores");
+  const Matrix scores{scores_.data(), examples.size, field.width};
+  work_.device.scores(work_.graph.signature().loss, executor_.output(field.node), scores);
+  return fetch(scores);
+}
+
+void Inspector::check(ConstMatrix values, const char* what, const std::string& name) {
+  if (!work_.watch.check_nan) return;
+  const ConstMatrix on_host = fetch(values);
+  for (size_t r = 0; r < on_host.rows; ++r) {
+    if (!backend::cpu_device().all_finite({on_host.row(r), on_host.columns}))
+      refuse_diverged(fmt::format("{} {}", what, quote(name)), step_, true);
+  }
+  op_began_at_ = monotonic_seconds();
+}
+
+void Inspector::check_parameters(size_t node, const float* values, const char* what) {
+  if (!work_.watch.check_nan) return;
+  const std::vector<graph::Graph::Node>& nodes = work_.graph.nodes();
+  for (const Parameter& p : work_.layout.parameters) {
+    if (!p.sparse && p.offset >= nodes[node - 1].dense_end && p.offset < nodes[node].dense_end)
+      check({values + p.offset, 1, p.size()}, what, p.name);
+  }
+}
+
+void Inspector::time(size_t label) {
+  if (work_.profiler == nullptr) return;
+  work_.device.finish();
+  const double now = monotonic_seconds();
+  work_.profiler->record(thread_, label, std::exchange(op_began_at_, now), now);
+}
+
+void Inspector::begin(const Task& task, const graph::Feed& feed) {
+  if (!watches_ops()) return;
+  step_ = task.batch().step;
+  op_began_at_ = monotonic_seconds();
+  check({feed.dense_input, feed.examples, work_.graph.signature().dense_width}, "input",
+        graph::kDenseInput);
+}
+
+void Inspector::after_forward(size_t node, const graph::Frame& frame) {
+  time(Profiler::op(node, false));
+  check_parameters(node, frame.feed.weights, "parameter");
+  check(frame.output, "output of the layer", work_.graph.nodes()[node].name);
+}
+
+void Inspector::after_loss(const graph::Feed& feed) {
+  time(Profiler::kLoss);
+  if (!work_.watch.check_nan) return;
+  double loss = 0;
+  work_.device.transfer(&loss, feed.loss, sizeof loss);
+  work_.device.finish();
+  if (!std::isfinite(loss))
+    refuse_diverged("loss, though every layer's output is finite,", step_, true);
+}
+
+void Inspector::after_backward(size_t node, const graph::Frame& frame) {
+  const std::vector<graph::Graph::Node>& nodes = work_.graph.nodes();
+  time(Profiler::op(node, true));
+  check(frame.d_output, "gradient of the layer", nodes[node].name);
+  check_parameters(node, frame.feed.d_weights, "gradient of the parameter");
+}
+
+void Inspector::add_stats(Task& task) {
+  constexpr double kLargest = 0x1p62;
+  uint64_t* sums = task.stats.data();
+  for (const Field& field : work_.watch.stats) {
+    const ConstMatrix values = fetch(field, task.batch());
+    for (size_t r = 0; r < values.rows; ++r) {
+      for (size_t i = 0; i < field.width; ++i) {
+        const double units = values.row(r)[i] / WatchOptions::kStatUnit;
+        sums[i] +=
+            static_cast<uint64_t>(std::llround(std::fmin(std::fmax(units, -kLargest), kLargest)));
+      }
+    }
+    sums += field.width;
+  }
+}
+
+void Inspector::dump(const Batch& batch, const float* weights) {
+  const WatchOptions& options = work_.watch;
+  const data::Examples& examples = batch.examples;
+  Dumper::Entry entry{batch.step};
+  std::vector<size_t> chosen;
+  for (size_t r = 0; r < examples.size && !options.dumped_fields.empty(); ++r) {
+    data::Tag tag = examples.has_tags ? examples.tags[r] : data::Tag();
+    if (!examples.has_ids) tag.id = std::to_string(examples.rows[r] + 1);
+    const uint64_t luck =
+        options.samples_by_id ? xxh64(tag.id) : draw(draw(seed_, batch.step), examples.rows[r]);
+    if (options.samples && luck % static_cast<uint64_t>(options.dump_interval) != 0) continue;
+    chosen.push_back(r);
+    entry.tags.push_back(std::move(tag));
+  }
+  for (const Field& field : options.dumped_fields) {
+    if (chosen.empty()) break;
+    const ConstMatrix values = fetch(field, batch);
+    std::vector<float>& kept = entry.fields.emplace_back();
+    for (const size_t r : chosen)
+      kept.insert(kept.end(), values.row(r), values.row(r) + field.width);
+  }
+  for (const size_t p : options.dumped_parameters) {
+    if (batch.lane != 0) break;
+    const Parameter& parameter = work_.layout.parameters[p];
+    const float* values = fetch({weights + parameter.offset, 1, parameter.size()}).data;
+    entry.parameters.emplace_back(values, values + parameter.size());
+  }
+  if (!chosen.empty() || !entry.parameters.empty()) work_.dumper->add(std::move(entry));
+}
+
+void Inspector::end(Task& task, const graph::Feed& feed) {
+  task.stats.assign(work_.watch.stat_width(), 0);
+  if (feed.examples > 0) add_stats(task);
+  if (work_.dumper != nullptr) dump(task.batch(), feed.weights);
+  if (work_.profiler != nullptr) work_.profiler->count_batch(feed.examples);
+}
+
+}  // namespace flotilla::train
