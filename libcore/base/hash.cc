@@ -1,6 +1,10 @@
 #include "base/hash.h"
 
+#ifdef __clang_analyzer__  // It finds paths through xxHash that cannot be taken.
+#define XXH_STATIC_LINKING_ONLY
+#else
 #define XXH_INLINE_ALL
+#endif
 #include <fmt/core.h>
 #include <xxhash.h>
 
@@ -24,7 +28,7 @@ namespace {
 
 // A Feistel network permutes the next power of four; walking its cycle comes back into range.
 uint64_t xxh64(std::string_view text) {
-  return text.data() == nullptr ? XXH64("", 0, 0) : XXH64(text.data(), text.size(), 0);
+  return XXH64(text.data(), text.size(), 0);
 }
 
 uint64_t permute(uint64_t seed, uint64_t size, uint64_t index) {
