@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/error.h"
+#include "base/host.h"
 
 namespace flotilla {
 
@@ -12,7 +13,23 @@ namespace flotilla {
 class Pulse {
  public:
   static constexpr int kNobody = -1;
-  static constexpr int kSomePeer = -2;  // It lasts for one heartbeat, unless it is set again.
+  static constexpr int kSomePeer = -2;
+
+  // One short round of a wait for another node, by its number. The claim lapses unless the next
+  // round renews it, so a thread that sticks in a wait does not go on blaming its peer.
+  class Wait {
+   public:
+    Wait(Pulse& pulse, int node) : pulse_(pulse) {
+      pulse.awaited_ = node;
+      pulse.awaited_at_ = monotonic_seconds();
+      ++pulse.waiters_;
+    }
+    Wait(const Wait&) = delete;
+    ~Wait() { --pulse_.waiters_; }
+
+   private:
+    Pulse& pulse_;
+  };
 
   // Both throw Cancelled after `cancel`, and while an interruption lasts.
   void beat() {
@@ -31,14 +48,21 @@ class Pulse {
   bool is_cancelled() const { return cancelled_ || interruptions_ > 0; }
   uint64_t beats() const { return beats_.load(std::memory_order_relaxed); }
 
-  // Whether there is work in hand, and the number of the node that it waits for.
-  std::atomic<bool> busy{false};
-  std::atomic<int> waiting_for{kNobody};
+  // The node of a wait that began within so many seconds.
+  int awaited(double within) const {
+    return monotonic_seconds() - awaited_at_ < within ? awaited_.load() : kNobody;
+  }
+  bool is_waiting() const { return waiters_ > 0; }
+
+  std::atomic<bool> busy{false};  // A request is being served.
 
  private:
   std::atomic<uint64_t> beats_{0};
   std::atomic<bool> cancelled_{false};
   std::atomic<int> interruptions_{0};
+  std::atomic<int> waiters_{0};
+  std::atomic<int> awaited_{kNobody};
+  std::atomic<double> awaited_at_{0};
 };
 
 }  // namespace flotilla

@@ -33,7 +33,7 @@ struct Member {
   net::ConnectionId connection = 0;
   wire::JoinT join;
   std::string name;
-  int number = 0;  // As `Pulse::waiting_for` has it.
+  int number = 0;  // As `Pulse::Wait` has it.
   bool spare = true;
   bool is_leaving = false;
   bool is_ready = false;

@@ -13,6 +13,8 @@ struct ClusterOptions {
   // Silence is judged before `node_timeout` is up, to leave the others time to hear of it.
   double silence_limit() const { return 0.7 * node_timeout; }
   double beat_interval() const { return std::min({node_timeout, progress_timeout, 10.0}) / 10; }
+  // A wait that has not been renewed for this long no longer excuses a standstill.
+  double wait_limit() const { return std::min(progress_timeout / 4, 1.0); }
   // A loop that was away for this long was itself suspended, and cannot judge others' silence.
   double suspension_limit() const { return 0.35 * node_timeout; }
 

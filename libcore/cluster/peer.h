@@ -11,7 +11,7 @@ namespace flotilla::cluster {
 struct Peer {
   std::string name;
   net::Address address;
-  int number = 0;  // As `Pulse::waiting_for` has it.
+  int number = 0;  // As `Pulse::Wait` has it.
 };
 
 // A peer cannot be reached, or has gone.

@@ -73,18 +73,13 @@ void Mesh::check(size_t rank) {
   if (lost_.contains(rank)) throw cluster::PeerLost(peers_[rank], "lost", lost_[rank]);
 }
 
-void Mesh::end_wait(size_t rank) {
-  int shown = peers_[rank].number;
-  pulse_.waiting_for.compare_exchange_strong(shown, Pulse::kNobody);
-}
-
 void Mesh::flush(Loans& loans, size_t last_to) {
-  while (!loans.are_back(kPollInterval)) {
+  while (true) {
+    const Pulse::Wait wait(pulse_, peers_[last_to].number);
+    if (loans.are_back(kPollInterval)) return;
     const std::lock_guard lock(mutex_);
     check(last_to);
-    pulse_.waiting_for = peers_[last_to].number;
   }
-  end_wait(last_to);
 }
 
 Mesh::Parcel Mesh::take(size_t from, const wire::ParcelT& expected) {
@@ -92,11 +87,9 @@ Mesh::Parcel Mesh::take(size_t from, const wire::ParcelT& expected) {
   std::pmr::deque<Parcel>& queue = parcels_[{expected.communicator, from}];
   while (queue.empty()) {
     check(from);
-    if (changed_.wait_for(lock, kPollInterval) == std::cv_status::timeout) {
-      pulse_.waiting_for = peers_[from].number;
-    }
+    const Pulse::Wait wait(pulse_, peers_[from].number);
+    changed_.wait_for(lock, kPollInterval);
   }
-  end_wait(from);
   Parcel parcel = std::move(queue.front());
   queue.pop_front();
   const wire::Parcel& header = parcel.header();

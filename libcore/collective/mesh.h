@@ -54,7 +54,6 @@ class Mesh final : public backend::Fabric, net::Receiver {
  private:
   net::ConnectionId connection_to(size_t rank);
   void check(size_t rank);
-  void end_wait(size_t rank);
 
   size_t max_header_bytes() const override { return 4096; }
   void place(net::ConnectionId from, std::span<const std::byte> header, uint64_t payload_bytes,

@@ -153,14 +153,6 @@ Client::Progress Client::progress() {
   return least;
 }
 
-// Only a thread that waits has sent all that it should. One that sticks before that is at fault
-// itself, even if its earlier requests are unanswered.
-void Client::show_waiting() {
-  pulse_.waiting_for = waiters_ == 0 || pending_.empty()
-                           ? Pulse::kNobody
-                           : options_.servers[pending_.begin()->second.server].number;
-}
-
 void Client::pull(Ticket& ticket, const KeyPlan& keys, const Pull& pull) {
   wire::RequestT request{.verb = wire::Verb::Pull,
                          .step = pull.step,
@@ -216,11 +208,8 @@ bool Client::wait(Ticket& ticket) {
     pulse_.check();
     if (failure_) std::rethrow_exception(failure_);
     if (ticket.pending_ == 0) return std::exchange(ticket.finite_, true);
-    ++waiters_;
-    show_waiting();
+    const Pulse::Wait wait(pulse_, options_.servers[pending_.begin()->second.server].number);
     changed_.wait_for(lock, kPollInterval);
-    --waiters_;
-    show_waiting();
   }
 }
 
@@ -264,7 +253,6 @@ void Client::received(net::ConnectionId /*from*/, Buffer<std::byte>& header) {
   if (const auto* norms = reply.norms())
     data::add_words({norms->data(), norms->size()}, ticket.norms);
   ticket.finite_ = ticket.finite_ && reply.finite();
-  if (waiters_ > 0) show_waiting();
   if (--ticket.pending_ > 0) return;
   lock.unlock();
   changed_.notify_all();

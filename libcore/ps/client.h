@@ -123,7 +123,6 @@ class Client final : net::Receiver {
   void send(wire::RequestT& request, const KeyPlan& keys, std::span<const uint32_t> groups,
             const float* rows, const float* dense, const Pending& pending);
   void fail(const std::exception_ptr& cause);
-  void show_waiting();
 
   size_t max_header_bytes() const override { return max_reply_bytes_; }
   void place(net::ConnectionId from, std::span<const std::byte> header, uint64_t payload_bytes,
@@ -140,7 +139,6 @@ class Client final : net::Receiver {
   std::vector<Link> links_;  // Constant once all are connected.
   std::pmr::unsynchronized_pool_resource memory_;
   std::pmr::map<uint64_t, Pending> pending_{&memory_};
-  size_t waiters_ = 0;
   uint64_t last_number_ = 0;
   std::atomic<uint64_t> pulls_ = 0;
   std::atomic<uint64_t> pushes_ = 0;

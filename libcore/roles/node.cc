@@ -240,8 +240,7 @@ class Node {
     wire::BeatT beat;
     beat.pulse = assignment_->pulse.beats();
     beat.busy = assignment_->pulse.busy;
-    beat.waiting_for = Pulse::kSomePeer;
-    assignment_->pulse.waiting_for.compare_exchange_strong(beat.waiting_for, Pulse::kNobody);
+    beat.waiting_for = assignment_->pulse.awaited(limits_.wait_limit());
     assignment_->tell(cluster::message(std::move(beat)));
   }
 

@@ -18,7 +18,7 @@ bool Pace::await(Feeder& feeder) {
   for (microseconds pause{100}; is_bound_ && feeder.admits_next();
        pause = std::min(2 * pause, microseconds(20'000))) {
     if (admits_next(feeder)) return true;
-    work_.pulse.waiting_for = Pulse::kSomePeer;
+    const Pulse::Wait wait(work_.pulse, Pulse::kSomePeer);
     std::this_thread::sleep_for(pause);
     const uint64_t batches = work_.client->progress().batches;
     work_.client->poll(ticket_);

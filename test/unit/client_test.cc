@@ -24,15 +24,24 @@ TEST_CASE("a client blames a pserver only while it waits for it") {
   Buffer<float> rows(none.row_floats());
   ps::Client::Ticket ticket;
   client.pull(ticket, none, {.rows = rows.data()});
-  CHECK(pulse.waiting_for == Pulse::kNobody);
+  CHECK(pulse.awaited(60) == Pulse::kNobody);
 
   auto waiting = std::async(std::launch::async, [&] { client.wait(ticket); });
   const double deadline = monotonic_seconds() + 60;
-  while (pulse.waiting_for != kServer && monotonic_seconds() < deadline) std::this_thread::yield();
+  while (pulse.awaited(60) != kServer && monotonic_seconds() < deadline) std::this_thread::yield();
   CHECK(monotonic_seconds() < deadline);
   pulse.cancel();
   CHECK_THROWS_AS(waiting.get(), Cancelled);
-  CHECK(pulse.waiting_for == Pulse::kNobody);
+  CHECK(!pulse.is_waiting());
+}
+
+TEST_CASE("a wait excuses a standstill between its rounds, but not once its thread sticks") {
+  Pulse pulse;
+  { const Pulse::Wait round(pulse, 7); }
+  CHECK(pulse.awaited(60) == 7);
+  const Pulse::Wait stuck(pulse, 7);
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  CHECK(pulse.awaited(0.01) == Pulse::kNobody);
 }
 
 }  // namespace flotilla::testing

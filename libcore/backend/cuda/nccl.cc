@@ -86,7 +86,7 @@ class Nccl final : public Fabric {
   // Between two polls. It tells the scheduler that a standstill here is another rank's fault.
   void pause(double since) {
     if (monotonic_seconds() - since < kSpinSeconds) return std::this_thread::yield();
-    pulse_.waiting_for = Pulse::kSomePeer;
+    const Pulse::Wait wait(pulse_, Pulse::kSomePeer);
     std::this_thread::sleep_for(kPollInterval);
   }
 
