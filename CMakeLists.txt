@@ -34,9 +34,9 @@ if(FLOTILLA_SANITIZE)
   list(APPEND options -fsanitize=${FLOTILLA_SANITIZE} -fno-sanitize-recover=all
        -fno-omit-frame-pointer -g1 -O1)
   add_link_options(-fsanitize=${FLOTILLA_SANITIZE})
-  # Compiling a folder's files together halves the time. Their private names must differ for that.
-  set(flotilla_unity UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
 endif()
+# Compiling a folder's files together halves the time. Their private names must differ for that.
+set(flotilla_unity UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${options}>")
 
 if(FLOTILLA_CUDA)
@@ -57,7 +57,8 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
+# oneDNN is built on GCC's OpenMP, whichever compiler this is.
+find_library(GOMP_LIBRARY NAMES gomp libgomp.so.1 REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(Boost 1.74 CONFIG REQUIRED)
 find_package(FlatBuffers NAMES FlatBuffers Flatbuffers flatbuffers REQUIRED)
@@ -69,6 +70,7 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 add_subdirectory(schemas)
 add_subdirectory(libcore)
 add_subdirectory(daemons)
+add_subdirectory(deploy)
 if(FLOTILLA_TESTS)
   enable_testing()
   add_subdirectory(test)

@@ -1,5 +1,5 @@
 add_library(flotilla_command_lines STATIC command_lines.cc)
-target_link_libraries(flotilla_command_lines PUBLIC flotilla_convert PRIVATE CLI11::CLI11)
+target_link_libraries(flotilla_command_lines PUBLIC flotilla_convert flotilla_launch PRIVATE CLI11::CLI11)
 
 foreach(program ms-sched pserver worker)
   string(REPLACE "-" "_" source ${program})

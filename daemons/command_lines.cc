@@ -1,5 +1,7 @@
 #include "command_lines.h"
 
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <cstdlib>
@@ -10,9 +12,9 @@
 #include "base/text.h"
 #include "convert/convert.h"
 #include "data/synthetic.h"
+#include "launch/launch.h"
 #include "roles/alone.h"
 #include "roles/commands.h"
-#include "roles/launch.h"
 #include "roles/node.h"
 #include "roles/scheduler.h"
 #include "table/shards.h"
@@ -25,7 +27,7 @@ using roles::Verdict;
 
 constexpr const char* kVariablesHelp =
     "A cluster needs MS_ROLE, MS_SCHED_HOST, MS_SCHED_PORT, MS_WORKER_NUM and MS_SERVER_NUM, and\n"
-    "beyond one host MS_CLUSTER_TOKEN.\n"
+    "beyond one host MS_CLUSTER_TOKEN or TLS. flotilla(7) lists all variables.\n"
     "Exit status: 0 done; 2 the job, the environment or the data is wrong; 1 anything else.";
 
 // A whole number in a range, spelled in any way that a job file allows.
@@ -51,6 +53,8 @@ class Program {
       app_.name("pserver")->description("Holds a share of a Flotilla job's parameters.");
     }
     if (daemon == Daemon::kWorker) declare_worker();
+    add_command("health", "Ask the daemon at this host's MS_HTTP_PORT whether it is healthy",
+                [this] { roles::check_health(variables_); });
     app_.set_version_flag("--version", app_.get_name() + " (Flotilla) " FLOTILLA_VERSION);
     app_.footer(kVariablesHelp)->require_subcommand(0, 1);
     add_job(app_);
@@ -58,6 +62,7 @@ class Program {
 
   Verdict run(int argc, char** argv) {
     log::set_name(app_.get_name());
+    choose_log_format();
     try {
       app_.parse(argc, argv);
     } catch (const CLI::Success& request) {
@@ -75,12 +80,26 @@ class Program {
     }
     const auto named = variables_.get("MS_STRATEGY_FILE");
     if (job_.files.empty() && named) job_.files = {*named};
+    if (job_.output.empty()) job_.output = variables_.get("MS_OUTPUT").value_or("");
     if (!action_) return run_daemon();
     action_();
     return verdict_;
   }
 
  private:
+  void choose_log_format() const {
+    const std::string format = variables_.get("MS_LOG_FORMAT").value_or("text");
+    if (equal_ignoring_case(format, "json")) return log::use_json();
+    if (!equal_ignoring_case(format, "text"))
+      throw InputError("MS_LOG_FORMAT is {}; set it to text or json", quote(format));
+  }
+
+  // For a command that may train.
+  void heed_variables(bool has_job) {
+    for (const std::string& doubt : variables_.doubts()) log::warning("{}", doubt);
+    job_.settings = cluster::read_job_settings(variables_, has_job);
+  }
+
   // `action` runs once the whole command line has been read.
   CLI::App& add_command(const char* name, const char* help, const std::function<void()>& action) {
     return *app_.add_subcommand(name, help)->callback([this, action] { action_ = action; });
@@ -107,15 +126,30 @@ class Program {
 
   void declare_scheduler() {
     app_.name("ms-sched")->description("Brings a Flotilla cluster together and leads its job.");
-    CLI::App& launch = add_command("launch", "Run a job on a cluster of local processes", [this] {
-      catch_stop_signals();
-      verdict_ = roles::launch(job_, size_.workers.value_or(1), size_.servers, variables_);
-    });
+    CLI::App& launch =
+        add_command("launch", "Run a job on a cluster of processes, here or over ssh", [this] {
+          catch_stop_signals();
+          heed_variables(true);
+          verdict_ =
+              launch::launch(job_, {size_.workers, size_.servers, path_, ssh_config_}, variables_);
+        });
     add_job(launch);
     add_cluster_size(launch);
+    CLI::Option* hosts =
+        launch
+            .add_option(
+                "--hosts", path_,
+                "Where the nodes run: a line for each host, as NAME [workers=N] [servers=M]")
+            ->type_name("FILE");
+    launch
+        .add_option("--ssh-config", ssh_config_, "A configuration for ssh, in place of the user's")
+        ->type_name("FILE")
+        ->needs(hosts);
 
-    CLI::App& check = add_command("check", "Validate a job, and print it with its plan",
-                                  [this] { roles::check(job_, size_); });
+    CLI::App& check = add_command("check", "Validate a job, and print it with its plan", [this] {
+      heed_variables(true);
+      roles::check(job_, size_);
+    });
     add_job(check);
     add_cluster_size(check);
     check.add_flag("--no-data", size_.skips_data, "Do not look at the data files");
@@ -131,6 +165,8 @@ class Program {
                 [this] { verdict_ = roles::drain(variables_, path_); })
         .add_option("NODE", path_, "Its name, as status lists it")
         ->required();
+    add_command("password", "Print the password of the HTTP ports, which follows from the token",
+                [this] { roles::print_password(variables_); });
     add_command("inspect", "List and verify checkpoints, models and their ledgers",
                 [this] { roles::inspect(path_); })
         .add_option("DIR", path_, "The output folder of a run, or a checkpoint or a model")
@@ -184,12 +220,22 @@ class Program {
     throw InputError("{} is neither a command nor a file{}", quote(word), suggest(word, names));
   }
 
+  Verdict run_alone() {
+    cluster::Watching watching = cluster::Watching::read(variables_);
+    if (watching.http_ports) watching.security = cluster::read_security(variables_);
+    if (watching.security.certificates) catch_hangups();
+    return roles::run_alone(job_, watching);
+  }
+
   Verdict run_daemon() {
     refuse_unknown_command();
     catch_stop_signals();
     std::signal(SIGPIPE, SIG_IGN);  // A job outlives whatever reads its log.
-    if (daemon_ == Daemon::kWorker && !variables_.describe_cluster()) return roles::run_alone(job_);
-    const cluster::Environment environment = variables_.environment(daemon_);
+    const bool is_alone = daemon_ == Daemon::kWorker && !cluster::describes_cluster(variables_);
+    heed_variables(is_alone || daemon_ == Daemon::kScheduler || !job_.files.empty());
+    if (is_alone) return run_alone();
+    catch_hangups();
+    const cluster::Environment environment = cluster::Environment::read(variables_, daemon_);
     if (daemon_ == Daemon::kScheduler) return roles::run_scheduler(job_, environment);
     return roles::run_node(daemon_ == Daemon::kWorker ? wire::Role::Worker : wire::Role::Server,
                            job_, environment);
@@ -206,6 +252,7 @@ class Program {
   bool as_json_ = false;
   uint64_t rows_ = 10;
   std::string path_;
+  std::string ssh_config_;
   std::vector<std::string> inputs_;
   data::SyntheticLog log_;
 };
@@ -215,6 +262,10 @@ class Program {
 int run_program(Daemon program, int argc, char** argv) {
   // A file that may not grow is an error with a name, not a death.
   std::signal(SIGXFSZ, SIG_IGN);
+  // The first process of a container gets only the signals for which it has a handler.
+  for (const int signal : {SIGINT, SIGTERM}) {
+    if (::getpid() == 1) std::signal(signal, end_by_signal);
+  }
   Verdict verdict;
   try {
     verdict = Program(program).run(argc, argv);
@@ -222,10 +273,7 @@ int run_program(Daemon program, int argc, char** argv) {
     verdict = Verdict::of(error);
   }
   verdict.log();
-  if (const int signal = caught_signal(); signal != 0) {
-    std::signal(signal, SIG_DFL);
-    std::raise(signal);
-  }
+  if (caught_signal() != 0) end_by_signal(caught_signal());
   if (verdict.finished()) return 0;
   // Threads that are stuck may still be using what a normal exit would destroy.
   std::_Exit(verdict.outcome == wire::Outcome::BadInput ? 2 : 1);

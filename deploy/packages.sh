@@ -34,6 +34,17 @@ install_packages() {
   "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >&2
 }
 
+# unpack_packages FOLDER PACKAGE... For servers, which installing would start.
+unpack_packages() (
+  [[ $(cat "$1/unpacked" 2>/dev/null) != "${*:2}" ]] && command -v apt-get >/dev/null || exit 0
+  mkdir -p "$1"
+  cd "$1" || exit
+  fetch=(apt-get -qq -o Acquire::Retries=3 -o APT::Sandbox::User=root download "${@:2}")
+  "${fetch[@]}" || { apt-get -qq update && "${fetch[@]}"; } || exit
+  for file in *.deb; do dpkg -x "$file" . && rm "$file"; done
+  echo "${*:2}" >unpacked
+)
+
 install_build_packages() {
   install_packages "${build_packages[@]}"
 }

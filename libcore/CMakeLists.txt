@@ -6,10 +6,10 @@ set(flotilla_layers
     "backend"
     "graph table data"
     "cluster checkpoint"
-    "ps collective"
+    "ps collective watch"
     "train"
     "roles"
-    "convert")
+    "convert launch")
 
 function(flotilla_library folder)
   cmake_parse_arguments(arg "" "" "USES;PUBLIC;PRIVATE" ${ARGN})
@@ -35,7 +35,7 @@ function(flotilla_library folder)
 
   list(TRANSFORM arg_USES PREPEND flotilla_)
   add_library(flotilla_${folder} STATIC ${files})
-  if(flotilla_unity AND NOT folder STREQUAL backend)  # Highway's files include themselves.
+  if(FLOTILLA_SANITIZE AND NOT folder STREQUAL backend)  # Highway's files include themselves.
     set_target_properties(flotilla_${folder} PROPERTIES ${flotilla_unity})
   endif()
   target_include_directories(flotilla_${folder} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
@@ -47,20 +47,32 @@ flotilla_library(base PUBLIC fmt::fmt Threads::Threads
 flotilla_library(config USES base PRIVATE yaml-cpp)
 flotilla_library(tensor USES base)
 flotilla_library(optim USES config tensor)
-flotilla_library(net USES tensor schemas PRIVATE Boost::headers OpenSSL::Crypto)
-flotilla_library(backend USES optim tensor PRIVATE DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX
+flotilla_library(net USES tensor schemas PRIVATE Boost::headers OpenSSL::SSL)
+flotilla_library(backend USES optim tensor PRIVATE DNNL::dnnl hwy::hwy ${GOMP_LIBRARY}
                  ${CMAKE_DL_LIBS})
+target_compile_options(flotilla_backend PRIVATE -fopenmp-simd)
 flotilla_library(graph USES backend)
 flotilla_library(table USES backend)
 flotilla_library(data USES config)
-flotilla_library(cluster USES config net table data)
+flotilla_library(cluster USES config net table data PRIVATE nlohmann_json::nlohmann_json)
 flotilla_library(checkpoint USES table data PRIVATE nlohmann_json::nlohmann_json)
 flotilla_library(ps USES cluster)
 flotilla_library(collective USES cluster)
+flotilla_library(watch USES cluster PRIVATE Boost::headers nlohmann_json::nlohmann_json)
 flotilla_library(train USES ps collective graph data)
-flotilla_library(roles USES train checkpoint PRIVATE nlohmann_json::nlohmann_json)
+flotilla_library(roles USES train checkpoint watch PRIVATE nlohmann_json::nlohmann_json)
 flotilla_library(convert USES roles)
+flotilla_library(launch USES roles)
 target_compile_definitions(flotilla_base PUBLIC FLOTILLA_VERSION="${PROJECT_VERSION}")
+
+# The status page, as a string literal.
+foreach(part html css js)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS watch/page.${part})
+  file(READ watch/page.${part} page_${part})
+endforeach()
+string(CONFIGURE "${page_html}" page @ONLY)
+file(CONFIGURE OUTPUT page/page_text.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
+target_include_directories(flotilla_watch SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page)
 
 if(CUDAToolkit_FOUND)
   add_subdirectory(backend/cuda)

@@ -1,7 +1,9 @@
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from harness import ROOT, Host
+from spaces import wired_spaces
 
 
 def pytest_addoption(parser):
@@ -12,3 +14,14 @@ def pytest_addoption(parser):
 def host(request, tmp_path):
     with Host(Path(request.config.getoption("--programs")).resolve(), tmp_path) as host:
         yield host
+
+
+@pytest.fixture
+def make_spaces():
+    def make(count):
+        return stack.enter_context(wired_spaces(count)) or pytest.skip(
+            "network namespaces need root and iproute2"
+        )
+
+    with ExitStack() as stack:
+        yield make

@@ -1,8 +1,9 @@
 # shellcheck shell=bash
 # Sourced by the scripts that need Python packages.
 
-# PyTorch takes gigabytes, so checkouts share it.
-full_environment=${XDG_CACHE_HOME:-$HOME/.cache}/flotilla/full
+# PyTorch and its like take gigabytes, so checkouts share them.
+shared_cache=${XDG_CACHE_HOME:-$HOME/.cache}/flotilla
+full_environment=$shared_cache/full
 
 # make_environment FOLDER REQUIREMENTS. It does nothing if they are installed.
 make_environment() {

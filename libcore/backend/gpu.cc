@@ -19,13 +19,16 @@ const CudaPlugin& load_cuda_plugin() {
     if (::dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) {
       throw InputError("this host has no NVIDIA driver (libcuda.so.1 does not load)");
     }
-    path = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() /
-           "lib/libflotilla_cuda.so";
+    const Path prefix = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+    const Path in_build_tree = prefix / "lib/libflotilla_cuda.so";
+    path = std::filesystem::exists(in_build_tree) ? in_build_tree
+                                                  : prefix / "lib/flotilla/libflotilla_cuda.so";
   }
   std::error_code ignored;
   if (!std::filesystem::exists(path, ignored)) {
     throw InputError(
-        "there is no CUDA plug-in at {} (it is built where CMake finds the CUDA toolkit)",
+        "there is no CUDA plug-in at {} (install flotilla-cuda, or build where CMake finds the "
+        "CUDA toolkit)",
         path.string());
   }
   void* library = ::dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW);

@@ -6,19 +6,18 @@
 #include <memory>
 #include <span>
 
-#include "base/file.h"
+#include "base/storage.h"
 
 namespace flotilla {
 
 // Writes a large file while the caller works out what comes next. Where the file system allows, it
 // goes past the page cache, which is quicker and leaves the memory to the tables.
-class BulkWriter {
+class BulkWriter final : public Storage::Sink {
  public:
   explicit BulkWriter(const Path& path);
 
-  void append(std::span<const std::byte> bytes);
-  // Once this returns, the file is on disk.
-  void finish();
+  void append(std::span<const std::byte> bytes) override;
+  void finish() override;
 
  private:
   static constexpr size_t kPieceBytes = 4 << 20;

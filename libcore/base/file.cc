@@ -52,6 +52,11 @@ void throw_file_error(std::string_view action, const Path& path, int code) {
   throw InputError("{}; check the path and its permissions", message);
 }
 
+void throw_too_large(const Path& path, size_t max_bytes) {
+  throw InputError("{} is larger than the limit of {} KiB; is it the right file?", path.string(),
+                   max_bytes / 1024);
+}
+
 File::File(Path path, int flags, const char* action)
     : path_(std::move(path)),
       descriptor_(uninterrupted([&] { return ::open(path_.c_str(), flags | O_CLOEXEC, 0666); })) {
@@ -148,10 +153,7 @@ std::string read_file(const Path& path, size_t max_bytes) {
   std::string contents;
   std::array<char, 16384> piece{};
   while (const size_t count = file.read_some(std::as_writable_bytes(std::span(piece)))) {
-    if (contents.size() + count > max_bytes) {
-      throw InputError("{} is larger than the limit of {} KiB; is it the right file?",
-                       path.string(), max_bytes / 1024);
-    }
+    if (contents.size() + count > max_bytes) throw_too_large(path, max_bytes);
     contents.append(piece.data(), count);
   }
   return contents;

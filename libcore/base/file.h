@@ -51,6 +51,7 @@ class File {
 };
 
 [[noreturn]] void throw_file_error(std::string_view action, const Path& path, int code);
+[[noreturn]] void throw_too_large(const Path& path, size_t max_bytes);
 
 // The whole of a small file. One that is larger than `max_bytes` is refused.
 std::string read_file(const Path& path, size_t max_bytes);

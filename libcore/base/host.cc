@@ -20,11 +20,19 @@ namespace {
 std::atomic<int> last_signal{0};
 std::atomic<double> first_signal_at{0};
 std::atomic<bool> signal_repeated{false};
+std::atomic<bool> has_hangup{false};
 
 void record_signal(int signal) {
   const double now = monotonic_seconds();
   if (last_signal.exchange(signal) == 0) first_signal_at = now;
   if (now - first_signal_at > 1) signal_repeated = true;
+}
+
+void handle_signal(int signal, void (*handler)(int)) {
+  struct sigaction action {};
+  action.sa_handler = handler;
+  action.sa_flags = SA_RESTART;
+  ::sigaction(signal, &action, nullptr);
 }
 
 }  // namespace
@@ -49,6 +57,10 @@ double monotonic_seconds() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
+double wall_seconds() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
 void prefer_huge_pages(void* memory, size_t bytes) {
   constexpr size_t kHugePage = 2 << 20;
   if (std::align(kHugePage, kHugePage, memory, bytes) == nullptr) return;
@@ -60,11 +72,22 @@ void name_thread(const std::string& name) {
 }
 
 void catch_stop_signals() {
-  struct sigaction action {};
-  action.sa_handler = record_signal;
-  action.sa_flags = SA_RESTART;
-  ::sigaction(SIGINT, &action, nullptr);
-  ::sigaction(SIGTERM, &action, nullptr);
+  handle_signal(SIGINT, record_signal);
+  handle_signal(SIGTERM, record_signal);
+}
+
+void catch_hangups() {
+  handle_signal(SIGHUP, [](int /*signal*/) { has_hangup = true; });
+}
+
+bool take_hangup() {
+  return has_hangup.exchange(false);
+}
+
+void end_by_signal(int signal) {
+  handle_signal(signal, SIG_DFL);
+  std::raise(signal);
+  ::_exit(128 + signal);
 }
 
 int caught_signal() {

@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdio>
 #include <memory>
 #include <mutex>
@@ -18,6 +19,9 @@ namespace flotilla::log {
 namespace {
 
 constexpr const char* kPattern = "%Y-%m-%d %H:%M:%S.%e %v";
+constexpr const char* kJsonPattern = R"({"time":"%Y-%m-%dT%H:%M:%S.%e%z",%v})";
+
+std::atomic<bool> is_json{false};
 
 struct State {
   State() {
@@ -46,7 +50,7 @@ void redraw(std::string_view text) {
 
 size_t terminal_width() {
   winsize size{};
-  if (::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return 0;
+  if (is_json || ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return 0;
   return size.ws_col > 0 ? size.ws_col : 80;
 }
 
@@ -62,22 +66,33 @@ void set_name(std::string name) {
   state().name = std::move(name);
 }
 
+void use_json() {
+  const std::lock_guard lock(state().mutex);
+  is_json = true;
+  state().logger.set_pattern(kJsonPattern);
+}
+
 void copy_to(const std::filesystem::path& file) {
   const std::lock_guard lock(state().mutex);
   try {
+    state().logger.sinks().resize(1);
     state().logger.sinks().push_back(std::make_shared<spdlog::sinks::basic_file_sink_st>(file));
   } catch (const spdlog::spdlog_ex& error) {
     throw Error("cannot write the log: {}", error.what());
   }
-  state().logger.set_pattern(kPattern);
+  state().logger.set_pattern(is_json ? kJsonPattern : kPattern);
 }
 
 void write(Level level, std::string_view message) {
-  const char* mark = "";
-  if (level == Level::kWarning) mark = "warning: ";
-  if (level == Level::kError) mark = "error: ";
+  const std::string word = level == Level::kInfo      ? "info"
+                           : level == Level::kWarning ? "warning"
+                                                      : "error";
   const std::lock_guard lock(state().mutex);
-  const std::string line = printable(fmt::format("{}: {}{}", state().name, mark, message));
+  const std::string line =
+      is_json ? fmt::format(R"("level":"{}","node":{},"message":{})", word,
+                            double_quoted(state().name), double_quoted(message))
+              : printable(fmt::format("{}: {}{}", state().name,
+                                      level == Level::kInfo ? "" : word + ": ", message));
   redraw("");
   state().logger.log(spdlog::level::info, spdlog::string_view_t(line));
   if (!state().footer.empty()) redraw(state().footer);

@@ -15,7 +15,10 @@ enum class Level { kInfo, kWarning, kError };
 // Names the process in every later line.
 void set_name(std::string name);
 
-// Appends every later line to `file` as well.
+// Makes every later line a JSON object, with no footer.
+void use_json();
+
+// Appends every later line to `file` as well, in place of any earlier one.
 void copy_to(const std::filesystem::path& file);
 
 // Writes one line. Control characters are escaped, so users' text cannot forge another.

@@ -21,14 +21,19 @@ class Pulse {
    public:
     Wait(Pulse& pulse, int node) : pulse_(pulse) {
       pulse.awaited_ = node;
-      pulse.awaited_at_ = monotonic_seconds();
-      ++pulse.waiters_;
+      pulse.awaited_at_ = began_at_;
+      if (const int count = ++pulse.waiters_; count > pulse.most_waiters_)
+        pulse.most_waiters_ = count;
     }
     Wait(const Wait&) = delete;
-    ~Wait() { --pulse_.waiters_; }
+    ~Wait() {
+      --pulse_.waiters_;
+      pulse_.waited_seconds_ += (monotonic_seconds() - began_at_) / pulse_.most_waiters_;
+    }
 
    private:
     Pulse& pulse_;
+    const double began_at_ = monotonic_seconds();
   };
 
   // Both throw Cancelled after `cancel`, and while an interruption lasts.
@@ -52,9 +57,18 @@ class Pulse {
   int awaited(double within) const {
     return monotonic_seconds() - awaited_at_ < within ? awaited_.load() : kNobody;
   }
-  bool is_waiting() const { return waiters_ > 0; }
+  // The mean over the threads that wait.
+  double waited_seconds() const { return waited_seconds_; }
 
-  std::atomic<bool> busy{false};  // A request is being served.
+  // The thread that serves shards ends a turn many times a second, with or without requests.
+  void end_turn(double began_at) {
+    turned_at_ = monotonic_seconds();
+    served_seconds_ += turned_at_ - began_at;
+  }
+  bool is_turn_overdue(double seconds) const {
+    return turned_at_ > 0 && monotonic_seconds() - turned_at_ > seconds;
+  }
+  double served_seconds() const { return served_seconds_; }
 
  private:
   std::atomic<uint64_t> beats_{0};
@@ -63,6 +77,10 @@ class Pulse {
   std::atomic<int> waiters_{0};
   std::atomic<int> awaited_{kNobody};
   std::atomic<double> awaited_at_{0};
+  std::atomic<int> most_waiters_{1};
+  std::atomic<double> waited_seconds_{0};
+  std::atomic<double> turned_at_{0};
+  std::atomic<double> served_seconds_{0};
 };
 
 }  // namespace flotilla

@@ -128,6 +128,15 @@ std::string quote(std::string_view text) {
                      text.size() > kLongest ? "..." : "");
 }
 
+std::string double_quoted(std::string_view text) {
+  std::string result = "\"";
+  for (const char c : printable(text)) {
+    if (c == '"' || c == '\\') result += '\\';
+    result += c;
+  }
+  return result + '"';
+}
+
 std::string suggest(std::string_view word, const std::vector<std::string>& candidates) {
   constexpr size_t kMostListed = 20;
   if (candidates.empty()) return "";

@@ -28,6 +28,9 @@ std::string printable(std::string_view text);
 // `text` in quotes, printable, and cut short if it is long.
 std::string quote(std::string_view text);
 
+// All of `text`, printable, as a string of JSON or a label of Prometheus.
+std::string double_quoted(std::string_view text);
+
 // "; did you mean 'x'?" for a candidate that is close to `word`, or else the candidates.
 std::string suggest(std::string_view word, const std::vector<std::string>& candidates);
 

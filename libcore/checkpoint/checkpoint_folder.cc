@@ -66,9 +66,9 @@ void write_manifest(const Path& folder, const Manifest& manifest) {
 
 }  // namespace
 
-Manifest Manifest::read(const Path& folder) {
+Manifest Manifest::read(const Path& folder, const Storage& storage) {
   Manifest manifest;
-  read_sealed(folder / kManifestFile, kCheckpointFormat, [&](const Json& json) {
+  const auto read_fields = [&](const Json& json) {
     manifest = {StoredLedger::from_json(json.at("ledger")),
                 json.at("data").at("files"),
                 json.at("data").at("bytes"),
@@ -77,12 +77,12 @@ Manifest Manifest::read(const Path& folder) {
                 json.at("examples_per_second"),
                 json.at("parameters")};
     for (const Json& entry : json.at("parts")) manifest.parts.push_back(read_entry(entry));
-  });
+  };
+  read_sealed(folder / kManifestFile, kCheckpointFormat, read_fields, storage);
   for (size_t part = 0; part < manifest.parts.size(); ++part) {
     const Path path = part_path(folder, part);
-    std::error_code error;
-    const uint64_t bytes = std::filesystem::file_size(path, error);
-    if (error) throw Damaged("{} is missing", path.string());
+    if (!storage.exists(path)) throw Damaged("{} is missing", path.string());
+    const uint64_t bytes = storage.open(path)->size();
     if (bytes != manifest.parts[part].sum.bytes) {
       throw Damaged("{} is damaged: it has {} bytes, and had {}", path.string(), bytes,
                     manifest.parts[part].sum.bytes);
@@ -95,33 +95,40 @@ std::string Manifest::name() const {
   return fmt::format("{}{:08}", kStepPrefix, trained.ledger.step());
 }
 
+uint64_t Manifest::bytes() const {
+  uint64_t total = 0;
+  for (const PartFile& part : parts) total += part.sum.bytes;
+  return total;
+}
+
 Path part_path(const Path& folder, size_t part) {
   return folder / fmt::format("part-{}.bin", part);
 }
 
 void read_part(const Path& folder, const Manifest& manifest, size_t part, Pulse& pulse,
-               const std::function<void(const table::Piece&)>& visit) {
+               const std::function<void(const table::Piece&)>& visit, const Storage& storage) {
   constexpr uint64_t kMostPieceBytes = uint64_t{1} << 30;
   const FileSum& sum = manifest.parts[part].sum;
-  const File file = File::open(part_path(folder, part));
+  const Path path = part_path(folder, part);
+  const std::unique_ptr<Storage::Source> file = storage.open(path);
   Checksum checksum;
   Buffer<std::byte> bytes;
   try {
     for (uint64_t at = 0; at < sum.bytes; at += bytes.size()) {
       table::PieceHeader header;
-      file.read_at(at, std::as_writable_bytes(std::span(&header, 1)));
+      file->read_at(at, std::as_writable_bytes(std::span(&header, 1)));
       if (header.bytes() > std::min(sum.bytes - at, kMostPieceBytes)) break;
       bytes.reset(header.bytes());
-      file.read_at(at, bytes.span());
+      file->read_at(at, bytes.span());
       checksum.add(bytes.span());
       visit(table::Piece::view(bytes.span()));
       pulse.beat();
     }
   } catch (const InputError& error) {
-    throw Damaged("{} is damaged: {}", file.path().string(), error.what());
+    throw Damaged("{} is damaged: {}", path.string(), error.what());
   }
   if (checksum.hex() != sum.checksum) {
-    throw Damaged("{} is damaged: it does not match its checksum", file.path().string());
+    throw Damaged("{} is damaged: it does not match its checksum", path.string());
   }
 }
 

@@ -24,9 +24,11 @@ struct PartFile {
 
 struct Manifest {
   // It also checks the files' sizes. Throws as `read_sealed` does.
-  static Manifest read(const Path& folder);
+  static Manifest read(const Path& folder, const Storage& storage = *local_storage());
   // "step-00000120"
   std::string name() const;
+  // Of all parts.
+  uint64_t bytes() const;
 
   StoredLedger trained;
   uint64_t data_files = 0;
@@ -42,7 +44,8 @@ Path part_path(const Path& folder, size_t part);
 
 // Calls `visit` for each piece. Throws Damaged, which may be after some that were not as written.
 void read_part(const Path& folder, const Manifest& manifest, size_t part, Pulse& pulse,
-               const std::function<void(const table::Piece&)>& visit);
+               const std::function<void(const table::Piece&)>& visit,
+               const Storage& storage = *local_storage());
 
 // The checkpoints in a run's folder of them, oldest first.
 std::vector<Path> list_checkpoints(const Path& checkpoints);

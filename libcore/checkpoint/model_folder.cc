@@ -67,13 +67,13 @@ class WeightSink {
 };
 
 void save_blocks(table::Store& store, const table::ShardSet& shards, const Path& path,
-                 WeightSink& sink) {
+                 const Storage& storage, WeightSink& sink) {
   std::vector<TensorInfo> tensors;
   for (const table::Block& block : store.dense().blocks()) {
     if (!shards[block.shard]) continue;
     tensors.push_back({block_tensor(store.layout(), block), Type::kF32, {block.size}});
   }
-  TensorWriter file(path, tensors);
+  TensorWriter file(path, tensors, storage);
   table::Exports exports(store);
   for (size_t b = 0; b < store.dense().blocks().size(); ++b) {
     const table::Block& block = store.dense().blocks()[b];
@@ -107,7 +107,7 @@ void for_rows(const table::Store& store, const table::ShardSet& shards, size_t t
 
 // All the ids come first, which keeps every tensor aligned.
 FileSum save_tables(table::Store& store, const table::ShardSet& shards, const Path& path,
-                    WeightSink& sink, Pulse& pulse) {
+                    const Storage& storage, WeightSink& sink, Pulse& pulse) {
   const Layout& layout = store.layout();
   std::vector<TensorInfo> tensors;
   std::vector<size_t> counts(layout.tables.size());
@@ -126,7 +126,7 @@ FileSum save_tables(table::Store& store, const table::ShardSet& shards, const Pa
   for (const Parameter& p : layout.parameters) {
     if (p.sparse) tensors.push_back({p.name, Type::kF32, {counts[p.table], p.shape[0]}});
   }
-  TensorWriter file(path, tensors);
+  TensorWriter file(path, tensors, storage);
   for (size_t t = 0; t < layout.tables.size(); ++t) {
     for_rows(store, shards, t, 0, nothing, [&](auto ids, auto /*weights*/) {
       file.append(std::as_bytes(ids));
@@ -170,14 +170,15 @@ FileSum join_blocks(const Path& staging, const Layout& layout, size_t parts, Pul
   return sum;
 }
 
-FileSum sum_file(const Path& path, Pulse& pulse) {
-  File file = File::open(path);
+FileSum sum_file(const Path& path, const Storage& storage, Pulse& pulse) {
+  const std::unique_ptr<Storage::Source> file = storage.open(path);
+  const uint64_t bytes = file->size();
   Checksum checksum;
-  std::vector<std::byte> piece(1 << 20);
-  uint64_t bytes = 0;
-  while (const size_t count = file.read_some(piece)) {
-    checksum.add(std::span(piece).first(count));
-    bytes += count;
+  std::vector<std::byte> piece;
+  for (uint64_t at = 0; at < bytes; at += piece.size()) {
+    piece.resize(std::min<uint64_t>(1 << 20, bytes - at));
+    file->read_at(at, piece);
+    checksum.add(piece);
     pulse.beat();
   }
   return {bytes, checksum.hex()};
@@ -208,13 +209,12 @@ void load_table(const TensorReader& file, table::Store& store, size_t t, Pulse& 
 }  // namespace
 
 Part save_part(table::Store& store, const table::ShardSet& shards, const Path& staging, size_t rank,
-               Pulse& pulse) {
+               Pulse& pulse, const Storage& storage) {
   Part part;
   WeightSink sink(store.device(), part.digest, pulse);
-  make_folder(staging);
-  save_blocks(store, shards, staging / blocks_file(rank), sink);
+  save_blocks(store, shards, staging / blocks_file(rank), storage, sink);
   if (store.has_tables())
-    part.tables = save_tables(store, shards, staging / tables_file(rank), sink, pulse);
+    part.tables = save_tables(store, shards, staging / tables_file(rank), storage, sink, pulse);
   part.table_rows = store.rows_in(shards);
   return part;
 }
@@ -226,7 +226,7 @@ void commit_model(const Path& staging, const Path& folder, const Layout& layout,
     files.push_back({{"name", name}, {"bytes", sum.bytes}, {"xxh3", sum.checksum}});
   };
   write_file_atomically(staging / kJob, job);
-  list(kJob, sum_file(staging / kJob, pulse));
+  list(kJob, sum_file(staging / kJob, *local_storage(), pulse));
   list(kDense, join_blocks(staging, layout, parts.size(), pulse));
   Digest digest;
   uint64_t table_rows = 0;
@@ -248,20 +248,19 @@ void commit_model(const Path& staging, const Path& folder, const Layout& layout,
   rename_durably(staging, folder);
 }
 
-SavedModel::SavedModel(Path folder, Pulse& pulse) : folder_(std::move(folder)) {
-  std::error_code ignored;
-  if (!fs::exists(folder_ / kManifest, ignored) &&
-      fs::exists(folder_ / "model" / kManifest, ignored)) {
+SavedModel::SavedModel(Path folder, Pulse& pulse, std::shared_ptr<const Storage> storage)
+    : folder_(std::move(folder)), storage_(std::move(storage)) {
+  if (!storage_->exists(folder_ / kManifest) && storage_->exists(folder_ / "model" / kManifest)) {
     folder_ /= "model";
   }
   const Path path = folder_ / kManifest;
-  if (!fs::exists(path, ignored)) {
+  if (!storage_->exists(path)) {
     throw InputError(
         "{} holds no model, as it has no {}; give the `model` folder of a finished run",
         folder_.string(), kManifest);
   }
   try {
-    const Json manifest = Json::parse(read_file(path, kMaxManifestBytes));
+    const Json manifest = Json::parse(storage_->read(path, kMaxManifestBytes));
     if (manifest.at("format") != kFormat) throw InputError("{} is not Flotilla's", path.string());
     if (manifest.at("version") != kModelVersion) {
       throw InputError("{} has format version {}, and this release reads {}; upgrade Flotilla",
@@ -274,7 +273,7 @@ SavedModel::SavedModel(Path folder, Pulse& pulse) : folder_(std::move(folder)) {
     }
     for (const Json& entry : manifest.at("files")) {
       const std::string name = Path(entry.at("name").get<std::string>()).filename();
-      const FileSum sum = sum_file(folder_ / name, pulse);
+      const FileSum sum = sum_file(folder_ / name, *storage_, pulse);
       if (entry.at("bytes") != sum.bytes || entry.at("xxh3") != sum.checksum) {
         throw InputError(
             "{} is damaged or was edited: it does not match its checksum in {}; copy "
@@ -313,7 +312,7 @@ void SavedModel::check_parameters(const Layout& layout) const {
 void SavedModel::load(table::Store& store, Pulse& pulse) const {
   const Layout& layout = store.layout();
   check_parameters(layout);
-  const TensorReader dense(folder_ / kDense);
+  const TensorReader dense(folder_ / kDense, *storage_);
   for (size_t b = 0; b < store.dense().blocks().size(); ++b) {
     const table::Block& block = store.dense().blocks()[b];
     dense.read(layout.parameters[block.parameter].name, block.offset, store.dense().weights(b));
@@ -321,7 +320,7 @@ void SavedModel::load(table::Store& store, Pulse& pulse) const {
   }
   if (!store.has_tables()) return;
   for (const std::string& name : table_files_) {
-    const TensorReader file(folder_ / name);
+    const TensorReader file(folder_ / name, *storage_);
     for (size_t t = 0; t < layout.tables.size(); ++t) load_table(file, store, t, pulse);
   }
 }

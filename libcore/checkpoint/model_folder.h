@@ -24,7 +24,7 @@ struct Part {
 
 // Saves some of the store's shards. Throws InputError if a weight is not finite.
 Part save_part(table::Store& store, const table::ShardSet& shards, const Path& staging, size_t rank,
-               Pulse& pulse);
+               Pulse& pulse, const Storage& storage = *local_storage());
 
 // `job` is the YAML from which the features and the graph can be built again.
 void commit_model(const Path& staging, const Path& folder, const Layout& layout,
@@ -33,7 +33,7 @@ void commit_model(const Path& staging, const Path& folder, const Layout& layout,
 // A model whose manifest has been read, and whose files have been checked against it.
 class SavedModel {
  public:
-  SavedModel(Path folder, Pulse& pulse);
+  SavedModel(Path folder, Pulse& pulse, std::shared_ptr<const Storage> storage = local_storage());
 
   Path job_file() const;
   const std::string& digest() const { return digest_; }
@@ -47,6 +47,7 @@ class SavedModel {
 
  private:
   Path folder_;
+  std::shared_ptr<const Storage> storage_;
   std::string digest_;
   uint64_t table_rows_ = 0;
   uint64_t bytes_ = 0;

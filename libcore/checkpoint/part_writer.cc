@@ -72,8 +72,7 @@ class PartWriter::Shared {
   static constexpr size_t kChunksAhead = 4;
 
   void write_all() {
-    make_folder(options_.path.parent_path());
-    BulkWriter file(options_.path);
+    const std::unique_ptr<Storage::Sink> file = options_.storage->create(options_.path);
     Checksum checksum;
     uint64_t bytes = 0;
     std::unique_lock lock(mutex_);
@@ -86,7 +85,7 @@ class PartWriter::Shared {
       changed_.notify_all();
       lock.unlock();
       checksum.add(chunk);
-      file.append(chunk);
+      file->append(chunk);
       bytes += chunk.size();
       lock.lock();
       if (!has_ended_) options_.on_written(chunk.size());
@@ -95,7 +94,7 @@ class PartWriter::Shared {
     PartFile part = part_;
     part.sum = {bytes, checksum.hex()};
     lock.unlock();
-    file.finish();
+    file->finish();
     lock.lock();
     end(part, "");
   }

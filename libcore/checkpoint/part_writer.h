@@ -19,6 +19,7 @@ class PartWriter {
     double patience_seconds = 0;  // For a disk that holds `add` up.
     std::function<void(uint64_t bytes)> on_written;
     std::function<void(const PartFile& part, const std::string& error)> on_end;
+    std::shared_ptr<const Storage> storage = local_storage();
   };
 
   explicit PartWriter(Options options);

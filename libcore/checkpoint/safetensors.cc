@@ -18,7 +18,9 @@ uint64_t TensorInfo::bytes() const {
   return total;
 }
 
-TensorWriter::TensorWriter(const Path& path, const std::vector<TensorInfo>& tensors) : file_(path) {
+TensorWriter::TensorWriter(const Path& path, const std::vector<TensorInfo>& tensors,
+                           const Storage& storage)
+    : file_(storage.create(path)) {
   nlohmann::json table = nlohmann::json::object();
   uint64_t offset = 0;
   for (const TensorInfo& tensor : tensors) {
@@ -36,27 +38,28 @@ TensorWriter::TensorWriter(const Path& path, const std::vector<TensorInfo>& tens
 }
 
 void TensorWriter::append(std::span<const std::byte> bytes) {
-  file_.append(bytes);
+  file_->append(bytes);
   checksum_.add(bytes);
   written_ += bytes.size();
 }
 
 FileSum TensorWriter::finish() {
   invariant(written_ == expected_);
-  file_.finish();
+  file_->finish();
   return {written_, checksum_.hex()};
 }
 
-TensorReader::TensorReader(const Path& path) : file_(File::open(path)) {
+TensorReader::TensorReader(const Path& path, const Storage& storage)
+    : path_(path), file_(storage.open(path)) {
   const auto refuse = [&](std::string_view why) {
     throw InputError("{} is not a sound safetensors file: {}", path.string(), why);
   };
   uint64_t length = 0;
-  file_.read_at(0, std::as_writable_bytes(std::span(&length, 1)));
-  const uint64_t rest = file_.size() - sizeof length;
+  file_->read_at(0, std::as_writable_bytes(std::span(&length, 1)));
+  const uint64_t rest = file_->size() - sizeof length;
   if (length > kMaxHeaderBytes || length > rest) refuse("its header is too long");
   std::string header(length, ' ');
-  file_.read_at(sizeof length, std::as_writable_bytes(std::span(header)));
+  file_->read_at(sizeof length, std::as_writable_bytes(std::span(header)));
   try {
     const auto table = nlohmann::json::parse(header);
     for (const auto& [name, entry] : table.items()) {
@@ -77,17 +80,16 @@ TensorReader::TensorReader(const Path& path) : file_(File::open(path)) {
 }
 
 const TensorInfo& TensorReader::info(const std::string& name) const {
-  if (!has(name)) throw InputError("{} has no tensor {}", file_.path().string(), quote(name));
+  if (!has(name)) throw InputError("{} has no tensor {}", path_.string(), quote(name));
   return tensors_.at(name).info;
 }
 
 void TensorReader::read(const std::string& name, Type type, uint64_t offset,
                         std::span<std::byte> into) const {
   if (info(name).type != type || offset + into.size() > info(name).bytes()) {
-    throw InputError("{}: the tensor {} has the wrong type or size", file_.path().string(),
-                     quote(name));
+    throw InputError("{}: the tensor {} has the wrong type or size", path_.string(), quote(name));
   }
-  file_.read_at(tensors_.at(name).offset + offset, into);
+  file_->read_at(tensors_.at(name).offset + offset, into);
 }
 
 void TensorReader::read(const std::string& name, uint64_t first, std::span<float> into) const {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "base/bulk_writer.h"
 #include "base/hash.h"
+#include "base/storage.h"
 
 namespace flotilla::checkpoint {
 
@@ -30,13 +30,14 @@ struct FileSum {
 // Writes tensors one after another, in any number of pieces.
 class TensorWriter {
  public:
-  TensorWriter(const Path& path, const std::vector<TensorInfo>& tensors);
+  TensorWriter(const Path& path, const std::vector<TensorInfo>& tensors,
+               const Storage& storage = *local_storage());
   void append(std::span<const std::byte> bytes);
   // Once this returns, the file is on disk.
   FileSum finish();
 
  private:
-  BulkWriter file_;
+  std::unique_ptr<Storage::Sink> file_;
   Checksum checksum_;
   uint64_t written_ = 0;
   uint64_t expected_ = 0;
@@ -45,7 +46,7 @@ class TensorWriter {
 // Throws InputError for a file that is malformed, or that lacks what is asked for.
 class TensorReader {
  public:
-  explicit TensorReader(const Path& path);
+  explicit TensorReader(const Path& path, const Storage& storage = *local_storage());
 
   bool has(const std::string& name) const { return tensors_.contains(name); }
   const TensorInfo& info(const std::string& name) const;
@@ -61,7 +62,8 @@ class TensorReader {
   };
   void read(const std::string& name, Type type, uint64_t offset, std::span<std::byte> into) const;
 
-  File file_;
+  Path path_;
+  std::unique_ptr<Storage::Source> file_;
   std::map<std::string, Entry> tensors_;
 };
 

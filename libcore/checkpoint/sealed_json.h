@@ -5,7 +5,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "base/error.h"
-#include "base/file.h"
+#include "base/storage.h"
 
 namespace flotilla::checkpoint {
 
@@ -22,9 +22,15 @@ struct Format {
   int version;
 };
 
+std::string seal(Format format, const Json& fields);
 void write_sealed(const Path& path, Format format, const Json& fields);
 
-// Calls `read(fields)`. Throws Damaged, or InputError for a version that is newer than `format`.
-void read_sealed(const Path& path, Format format, const std::function<void(const Json&)>& read);
+using ReadFields = std::function<void(const Json&)>;
+
+// Both throw Damaged, or InputError for a version that is newer than `format`.
+void unseal(const std::string& text, const std::string& name, Format format,
+            const ReadFields& read);
+void read_sealed(const Path& path, Format format, const ReadFields& read,
+                 const Storage& storage = *local_storage());
 
 }  // namespace flotilla::checkpoint

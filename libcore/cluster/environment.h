@@ -1,12 +1,15 @@
-// The MS_* variables, by which a daemon finds its cluster.
+// What a daemon's variables tell it. Every function throws InputError as `Variables` does.
 #pragma once
 
 #include <cstddef>
-#include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "cluster/etcd.h"
+#include "cluster/variables.h"
 #include "net/address.h"
+#include "net/security.h"
 
 namespace flotilla::cluster {
 
@@ -14,40 +17,53 @@ inline constexpr size_t kMaxWorkers = 4096;
 
 enum class Daemon { kScheduler, kServer, kWorker };
 
-struct Environment {
-  net::Address scheduler;
+// How a process finds the scheduler, and calls it.
+struct Contact {
+  static Contact read(const Variables& variables);
+  // Asks etcd, if that is where it is. Throws Error for what may pass.
+  net::Address find(double seconds) const;
+  // "at head:8118"
+  std::string describe() const;
+
+  net::Address scheduler;  // With etcd only a scheduler uses it, and either part may be missing.
+  net::Security security;
+  std::shared_ptr<Etcd> etcd;  // Null if there is none.
+  std::optional<double> answer_seconds;
+};
+
+// How a daemon is watched.
+struct Watching {
+  static Watching read(const Variables& variables);
+
+  std::optional<Ports> http_ports;
+  std::string http_host;
+  net::Security security;
+  std::string notify_socket;  // Both are systemd's.
+  double watchdog_seconds = 0;
+};
+
+struct Environment : Contact {
+  static Environment read(const Variables& variables, Daemon daemon);
+
   size_t workers = 0;
   size_t servers = 0;
-  std::string token;
   std::string node_id;
   std::string bind_host;       // Empty: the address by which the scheduler is reached.
   std::string advertise_host;  // Empty: the bound one.
+  Ports node_ports;
+  std::optional<uint16_t> advertise_port;                  // What the first of those is known as.
+  std::optional<double> return_seconds;                    // For a lost scheduler to come back.
+  std::optional<std::pair<double, double>> retry_seconds;  // The least and most between two calls.
+  Watching watching;
 };
 
-// Reads variables. Every function throws an InputError that names the variable and the fix.
-class Variables {
- public:
-  using Lookup = std::function<const char*(const char* name)>;
+// Whether any of the variables that make a cluster is set.
+bool describes_cluster(const Variables& variables);
+uint16_t read_scheduler_port(const Variables& variables);
+net::Security read_security(const Variables& variables);
 
-  Variables();  // The process's own.
-  explicit Variables(Lookup lookup);
-
-  // Without the quotes, spaces and line end that environment files leave. Empty is unset.
-  std::optional<std::string> get(const char* name) const;
-
-  // Whether any of the five variables that make a cluster is set.
-  bool describe_cluster() const;
-  Environment environment(Daemon daemon) const;
-  net::Address scheduler() const;
-  uint16_t scheduler_port() const;
-  std::string token() const;
-
- private:
-  std::string require(const char* name, const char* meaning) const;
-  size_t number(const char* name, const char* meaning, size_t least, size_t most) const;
-  std::string host(const char* name) const;
-
-  Lookup lookup_;
-};
+// The keys of a job that MindSpore's variables set, as for `--set`. A node with no job of its own
+// takes all but its own wait from the scheduler.
+std::vector<std::string> read_job_settings(const Variables& variables, bool has_job);
 
 }  // namespace flotilla::cluster

@@ -149,6 +149,7 @@ void Membership::beat(Member& member, const wire::BeatT& beat, double now) {
   member.pulse = beat.pulse;
   member.busy = beat.busy;
   member.waiting_for = beat.waiting_for;
+  if (beat.load) member.load = *beat.load;
 }
 
 void Membership::forgive(double now) {
@@ -210,6 +211,35 @@ std::optional<Membership::Stuck> Membership::find_stuck(double now) {
                fmt::format("{} is stuck: it {} for {} s; if the job is just that slow, raise "
                            "cluster.progress_timeout",
                            culprit->describe(), problem, options_.progress_timeout)};
+}
+
+std::string Membership::describe_laggard(double now) const {
+  const double limit = 3 * std::max(1.0, options_.beat_interval());
+  for (const Member& member : members_) {
+    if (!member.spare && now - member.heard_at > limit)
+      return fmt::format("{}, which has been silent for {}", member.name,
+                         duration_text(now - member.heard_at));
+  }
+  for (const Member& member : members_) {
+    if ((member.tasks > 0 || member.busy) && member.waiting_for == Pulse::kNobody &&
+        now - member.advanced_at > limit)
+      return fmt::format("{}, which has stood still for {}", member.name,
+                         duration_text(now - member.advanced_at));
+  }
+  return "";
+}
+
+std::string Membership::find_slowest(bool in_lockstep) const {
+  std::vector<std::pair<double, std::string>> paces;
+  for (const Member& member : members_) {
+    const auto lanes = static_cast<double>(member.lanes.size());
+    if (!member.is_active() || member.load.cores == 0 ||
+        (lanes == 0 && (member.is_worker() || !in_lockstep)))
+      continue;
+    paces.emplace_back(in_lockstep ? -member.load.busy : member.load.examples_per_second / lanes,
+                       member.name);
+  }
+  return paces.size() > 1 ? std::ranges::min(paces).second : "";
 }
 
 }  // namespace flotilla::cluster

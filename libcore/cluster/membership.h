@@ -27,6 +27,7 @@ struct Member {
   // "worker-1 (pid 4242 on host-a)"
   std::string describe() const;
   bool is_worker() const { return join.role == wire::Role::Worker; }
+  const std::string& machine() const { return join.machine.empty() ? join.host : join.machine; }
   // Whether it may be given lanes and shards.
   bool is_active() const { return is_ready && !spare && !is_leaving; }
 
@@ -47,6 +48,7 @@ struct Member {
   bool busy = false;
   int waiting_for = -1;
   wire::ProgressT progress;
+  wire::LoadT load;
 
   // What it last said of itself.
   std::optional<Holding> shards;
@@ -112,6 +114,12 @@ class Membership {
   static void beat(Member& member, const wire::BeatT& beat, double now);
   Member* find_silent(double now);
   std::optional<Stuck> find_stuck(double now);
+  // A node that has been silent or at a standstill for a few heartbeats, in words. Empty if none
+  // has.
+  std::string describe_laggard(double now) const;
+  // In lockstep it is the one that waits least, and otherwise the worker whose lanes advance least.
+  // Empty if there are not two to compare.
+  std::string find_slowest(bool in_lockstep) const;
 
  private:
   void await_returns(double seconds, double now);

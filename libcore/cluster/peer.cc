@@ -17,10 +17,11 @@ net::ConnectionId dial(net::Network& network, const Peer& peer, net::Receiver& r
       throw;
     } catch (const Error& error) {
       if (monotonic_seconds() > deadline) {
-        throw PeerLost(peer, "cannot reach",
-                       fmt::format("{}; if workers know that host by another address, set "
-                                   "MS_ADVERTISE_HOST on it",
-                                   error.what()));
+        throw PeerLost(
+            peer, "cannot reach",
+            fmt::format("{}; let that port through firewalls (MS_NODE_PORT fixes it), and if that "
+                        "host is known by another address, set MS_ADVERTISE_HOST on it",
+                        error.what()));
       }
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(50));

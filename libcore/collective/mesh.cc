@@ -14,7 +14,7 @@ constexpr std::chrono::milliseconds kPollInterval{50};
 Mesh::Mesh(Options options, Pulse& pulse, const Listen& listen)
     : options_(std::move(options)),
       pulse_(pulse),
-      network_(options_.token, options_.trusted, net::Network::Traffic::kTensors) {
+      network_(options_.security, net::Network::Traffic::kTensors) {
   network_.set_link_timeout(options_.connect_seconds);
   listen(network_, *this);
 }
@@ -30,6 +30,10 @@ void Mesh::set_ranks(std::vector<cluster::Peer> peers, size_t rank, size_t lanes
 }
 
 std::unique_ptr<backend::Communicator> Mesh::join(size_t number, std::vector<size_t> members) {
+  // Now, so that a pair which cannot meet is named before any step.
+  for (const size_t rank : members) {
+    if (rank != rank_) connection_to(rank);
+  }
   return make_mesh_communicator(*this, {number, std::move(members), rank_, lanes_});
 }
 

@@ -18,8 +18,7 @@ class Mesh final : public backend::Fabric, net::Receiver {
  public:
   struct Options {
     std::string formation_id;
-    std::string token;
-    bool trusted = false;
+    net::Security security;
     double connect_seconds = 10;  // To reach a host, and for it to stay silent.
     uint64_t max_payload_bytes = 0;
   };

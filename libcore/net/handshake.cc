@@ -1,8 +1,5 @@
 #include "net/handshake.h"
 
-#include <openssl/crypto.h>
-#include <openssl/hmac.h>
-
 #include <utility>
 
 #include "base/hash.h"
@@ -11,20 +8,13 @@
 namespace flotilla::net {
 
 Handshake::Handshake(Side side, std::string token, uint32_t version)
-    : side_(side), token_(std::move(token)), version_(version), own_nonce_(random_hex(16)) {}
+    : side_(side), security_{std::move(token)}, version_(version), own_nonce_(random_hex(16)) {}
 
 std::vector<uint8_t> Handshake::proof_of(Side side) const {
   const bool is_caller = side_ == Side::kCaller;
-  const std::string text =
-      fmt::format("{} {} {}", side == Side::kCaller ? "caller" : "listener",
-                  is_caller ? own_nonce_ : peer_nonce_, is_caller ? peer_nonce_ : own_nonce_);
-  std::vector<uint8_t> proof(32);
-  if (HMAC(EVP_sha256(), token_.data(), static_cast<int>(token_.size()),
-           reinterpret_cast<const uint8_t*>(text.data()), text.size(), proof.data(),
-           nullptr) == nullptr) {
-    throw Error("OpenSSL cannot compute HMAC-SHA256");
-  }
-  return proof;
+  return security_.sign(fmt::format("{} {} {}", side == Side::kCaller ? "caller" : "listener",
+                                    is_caller ? own_nonce_ : peer_nonce_,
+                                    is_caller ? peer_nonce_ : own_nonce_));
 }
 
 std::vector<std::byte> Handshake::greeting(std::vector<uint8_t> proof) const {
@@ -55,12 +45,12 @@ std::optional<std::vector<std::byte>> Handshake::receive(std::span<const std::by
   }
 
   const std::vector<uint8_t> expected = proof_of(is_caller ? Side::kListener : Side::kCaller);
-  succeeded_ = peer.proof.size() == expected.size() &&
-               CRYPTO_memcmp(peer.proof.data(), expected.data(), expected.size()) == 0;
+  succeeded_ =
+      is_same_secret(std::as_bytes(std::span(peer.proof)), std::as_bytes(std::span(expected)));
   if (!succeeded_) {
     refusal_ = fmt::format(
         "has {}; give every daemon the same MS_CLUSTER_TOKEN",
-        token_.empty() ? "a token, and this process has none" : "another token, or none");
+        security_.token.empty() ? "a token, and this process has none" : "another token, or none");
   }
   if (is_caller) return std::nullopt;
   return greeting(succeeded_ ? proof_of(Side::kListener) : std::vector<uint8_t>());

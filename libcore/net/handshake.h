@@ -7,10 +7,11 @@
 #include <vector>
 
 #include "net/message.h"
+#include "net/security.h"
 
 namespace flotilla::net {
 
-inline constexpr uint32_t kProtocolVersion = 3;
+inline constexpr uint32_t kProtocolVersion = 4;
 inline constexpr size_t kMaxGreetingBytes = 512;
 
 // One side of a connection's opening, in which both prove that they know the token without sending
@@ -35,7 +36,7 @@ class Handshake {
   std::vector<std::byte> greeting(std::vector<uint8_t> proof) const;
 
   Side side_;
-  std::string token_;
+  Security security_;
   uint32_t version_;
   std::string own_nonce_;
   std::string peer_nonce_;

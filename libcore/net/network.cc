@@ -1,62 +1,28 @@
 #include "net/network.h"
 
+#include "net/listener.h"
 #include "net/session.h"
 
-// After the session, which includes what Asio forgets to.
-#include <boost/asio/basic_socket_acceptor.hpp>
+// After those, which include what Asio forgets to.
 #include <boost/asio/executor_work_guard.hpp>
-#include <boost/asio/ip/tcp.hpp>
-#include <boost/asio/local/stream_protocol.hpp>
 #include <boost/asio/post.hpp>
 
 #include <fcntl.h>
 
-#include <cstring>
 #include <future>
-#include <list>
 #include <map>
 #include <mutex>
-#include <set>
 #include <thread>
 
 #include "base/host.h"
-#include "base/log.h"
+#include "net/lobby.h"
 
 namespace flotilla::net {
 namespace {
 
-using Tcp = asio::ip::tcp;
-
-constexpr double kGreetingSeconds = 10;
 constexpr double kClosingSeconds = 2;
 constexpr double kShutdownSeconds = 0.1;
-constexpr size_t kMaxStrangers = 256;  // Connections that have not yet proved the token.
-
-std::optional<Tcp::endpoint> as_tcp(const Endpoint& endpoint) {
-  Tcp::endpoint tcp;
-  const int family = endpoint.protocol().family();
-  if (family != AF_INET && family != AF_INET6) return std::nullopt;
-  std::memcpy(tcp.data(), endpoint.data(), endpoint.size());
-  return tcp;
-}
-
-Address address_of(const Endpoint& endpoint) {
-  const auto tcp = as_tcp(endpoint);
-  return tcp ? Address{tcp->address().to_string(), tcp->port()} : Address{"@"};
-}
-
-std::vector<Endpoint> resolve(asio::io_context& io, const Address& address) {
-  if (address.is_local_socket()) {
-    return {asio::local::stream_protocol::endpoint('\0' + address.host.substr(1))};
-  }
-  ErrorCode error;
-  const auto found = Tcp::resolver(io).resolve(address.host, std::to_string(address.port),
-                                               Tcp::resolver::numeric_service, error);
-  if (error) throw Error("the name does not resolve: {}", error.message());
-  std::vector<Endpoint> endpoints;
-  for (const auto& entry : found) endpoints.emplace_back(entry.endpoint());
-  return endpoints;
-}
+constexpr size_t kMaxStrangers = 256;
 
 void prepare(Socket& socket, double link_seconds) {
   ErrorCode ignored;
@@ -89,29 +55,19 @@ void prepare(Socket& socket, double link_seconds) {
 
 class Network::Engine {
  public:
-  Engine(std::string token, bool trusted, const char* name)
-      : token_(std::move(token)), trusted_(trusted), thread_([this, name] {
+  Engine(Security security, const char* name)
+      : security_(std::move(security)), thread_([this, name] {
           name_thread(name);
           io_.run();
         }) {}
 
-  Address listen(const Address& address, Receiver& receiver) {
-    std::vector<Endpoint> endpoints;
-    try {
-      endpoints = resolve(io_, address);
-    } catch (const Error& error) {
-      throw Error("cannot listen on {}: {}", address.text(), error.what());
-    }
-    for (const Endpoint& endpoint : endpoints) {
-      const auto tcp = as_tcp(endpoint);
-      if (tcp && !tcp->address().is_loopback() && token_.empty() && !trusted_) {
-        throw InputError(
-            "refusing to listen on {}, which other hosts can reach, with no protection; give "
-            "every daemon the same MS_CLUSTER_TOKEN, or set cluster.trust_network: true",
-            address.text());
-      }
-    }
-    return call([&] { return bind(address, endpoints, receiver); });
+  Address listen(const Address& address, Receiver& receiver, const Listening& how) {
+    auto made = std::make_unique<Listener>(io_, address, how, security_);
+    return call([&] {
+      Listener& listener = *listeners_.emplace_back(std::move(made));
+      listener.accept([this, &receiver](Socket socket) { admit(std::move(socket), receiver); });
+      return listener.address();
+    });
   }
 
   ConnectionId connect(const Address& address, Receiver& receiver, double timeout_seconds) {
@@ -160,10 +116,7 @@ class Network::Engine {
     std::call_once(shutting_down_, [&] {
       post(
           [this] {
-            for (Listener& listener : listeners_) {
-              listener.acceptor.close();
-              listener.pause.cancel();
-            }
+            for (const auto& listener : listeners_) listener->close();
             // Closing one may end it, which takes it off the list.
             for (const auto& [id, session] : std::map(sessions_)) session->close(kShutdownSeconds);
             work_.reset();
@@ -177,11 +130,6 @@ class Network::Engine {
 
  private:
   using Outcome = std::shared_ptr<std::promise<std::optional<Session::Ending>>>;
-  struct Listener {
-    asio::basic_socket_acceptor<asio::generic::stream_protocol> acceptor;
-    asio::steady_timer pause;
-    Receiver& receiver;
-  };
 
   template <class Task>
   bool post(Task task, bool last = false) {
@@ -201,51 +149,10 @@ class Network::Engine {
     return result.get();
   }
 
-  Address bind(const Address& address, const std::vector<Endpoint>& endpoints, Receiver& receiver) {
-    ErrorCode error;
-    for (const Endpoint& endpoint : endpoints) {
-      decltype(Listener::acceptor) acceptor(io_);
-      acceptor.open(endpoint.protocol(), error);
-      if (!error) acceptor.set_option(asio::socket_base::reuse_address(true), error);
-      if (!error) acceptor.bind(endpoint, error);
-      if (!error) acceptor.listen(asio::socket_base::max_listen_connections, error);
-      if (error == asio::error::address_in_use) {
-        throw Error(
-            "cannot listen on {}: the port is in use; stop what holds it, or choose "
-            "another MS_SCHED_PORT",
-            address.text());
-      }
-      if (error) continue;
-      const Address bound = address_of(acceptor.local_endpoint());
-      accept(listeners_.emplace_back(
-          Listener{std::move(acceptor), asio::steady_timer(io_), receiver}));
-      return address.is_local_socket() ? address : bound;
-    }
-    throw Error(
-        "cannot listen on {}: {}; if this host knows itself by another address, set "
-        "MS_BIND_HOST",
-        address.text(), error.message());
-  }
-
-  void accept(Listener& listener) {
-    listener.acceptor.async_accept([this, &listener](ErrorCode error, Socket socket) {
-      if (!listener.acceptor.is_open()) return;
-      if (!error) {
-        admit(std::move(socket), listener.receiver);
-        return accept(listener);
-      }
-      // Most likely there are no descriptors left, and trying again at once would spin.
-      listener.pause.expires_after(std::chrono::milliseconds(100));
-      listener.pause.async_wait([this, &listener](ErrorCode cancelled) {
-        if (!cancelled) accept(listener);
-      });
-    });
-  }
-
   std::shared_ptr<Session> add_session(ConnectionId id, Socket socket, Handshake::Side side,
                                        Receiver& receiver, Session::Hooks hooks) {
-    auto session = std::make_shared<Session>(id, std::move(socket), Handshake(side, token_),
-                                             receiver, std::move(hooks), memory_);
+    auto session = std::make_shared<Session>(id, std::move(socket), side, security_, receiver,
+                                             std::move(hooks), memory_);
     const std::lock_guard lock(mutex_);
     outboxes_[id] = session->outbox();
     return sessions_[id] = std::move(session);
@@ -258,26 +165,20 @@ class Network::Engine {
   }
 
   void admit(Socket socket, Receiver& receiver) {
-    if (strangers_.size() >= kMaxStrangers) {
-      sessions_.at(*strangers_.begin())->end("too many connections are waiting");
-    }
     prepare(socket, link_seconds);
     ErrorCode ignored;
-    const std::string peer = address_of(socket.remote_endpoint(ignored)).text();
     const ConnectionId id = ++last_id_;
-    const auto ended = [this, id, peer](const Session::Ending& ending) {
-      // At most a line a second, so that a stranger cannot fill the disk.
-      if (strangers_.erase(id) > 0 && (ending.refused || monotonic_seconds() > quiet_until_)) {
-        log::warning("dropped a connection from {}: {}", peer, ending.reason);
-        quiet_until_ = monotonic_seconds() + 1;
-      }
+    if (const auto evicted = lobby_.enter(id, address_of(socket.remote_endpoint(ignored))))
+      sessions_.at(*evicted)->end("too many connections are waiting");
+    const auto ended = [this, id](const Session::Ending& ending) {
+      lobby_.report(id, ending.reason, ending.refused);
+      lobby_.leave(id);
       forget(id);
     };
-    strangers_.insert(id);
     const auto session = add_session(id, std::move(socket), Handshake::Side::kListener, receiver,
-                                     {[this, id] { strangers_.erase(id); }, ended});
-    session->end_after(kGreetingSeconds, "it said nothing");
-    session->start(Handshake::Side::kListener);
+                                     {[this, id] { lobby_.leave(id); }, ended});
+    session->end_after(Lobby::kPatienceSeconds, "it said nothing");
+    session->start();
   }
 
   ConnectionId dial(const Endpoint& endpoint, Receiver& receiver, double timeout_seconds,
@@ -298,23 +199,21 @@ class Network::Engine {
         return session->end("Connection refused");
       }
       prepare(session->socket(), link_seconds);
-      session->start(Handshake::Side::kCaller);
+      session->start();
     });
     return id;
   }
 
-  const std::string token_;
-  const bool trusted_;
+  const Security security_;
   std::pmr::synchronized_pool_resource memory_;
   asio::io_context io_{1};
   asio::executor_work_guard<asio::io_context::executor_type> work_{io_.get_executor()};
 
   // Only the network's thread touches these.
-  std::list<Listener> listeners_;
+  std::vector<std::unique_ptr<Listener>> listeners_;
   std::map<ConnectionId, std::shared_ptr<Session>> sessions_;
-  std::set<ConnectionId> strangers_;
+  Lobby lobby_{kMaxStrangers};
   ConnectionId last_id_ = 0;
-  double quiet_until_ = 0;
 
   std::mutex mutex_;  // Guards the next two.
   std::map<ConnectionId, std::shared_ptr<Outbox>> outboxes_;
@@ -323,8 +222,8 @@ class Network::Engine {
   std::thread thread_;
 };
 
-Network::Network(std::string token, bool trusted, Traffic traffic)
-    : engine_(std::make_unique<Engine>(std::move(token), trusted,
+Network::Network(Security security, Traffic traffic)
+    : engine_(std::make_unique<Engine>(std::move(security),
                                        traffic == Traffic::kTensors ? "transfer" : "network")) {}
 
 Network::~Network() {
@@ -335,8 +234,8 @@ void Network::set_link_timeout(double seconds) {
   engine_->link_seconds = seconds;
 }
 
-Address Network::listen(const Address& address, Receiver& receiver) {
-  return engine_->listen(address, receiver);
+Address Network::listen(const Address& address, Receiver& receiver, const Listening& how) {
+  return engine_->listen(address, receiver, how);
 }
 
 ConnectionId Network::connect(const Address& address, Receiver& receiver, double timeout_seconds) {

@@ -5,6 +5,7 @@
 
 #include "net/address.h"
 #include "net/message.h"
+#include "net/security.h"
 
 namespace flotilla::net {
 
@@ -14,18 +15,18 @@ class Network {
  public:
   enum class Traffic { kControl, kTensors };  // It names the thread, for profiles.
 
-  // With no token, `listen` refuses to go beyond loopback unless the network is trusted.
-  explicit Network(std::string token, bool trusted = false, Traffic traffic = Traffic::kControl);
+  explicit Network(Security security = {}, Traffic traffic = Traffic::kControl);
   ~Network();
 
   // Later connections to other hosts close once those have not answered for so long. A host
   // answers even for a process that is busy.
   void set_link_timeout(double seconds);
 
-  // Returns the address that it bound, with the port chosen if that was 0.
-  Address listen(const Address& address, Receiver& receiver);
+  // Returns the address that it bound, with the port chosen if that was 0. Throws InputError
+  // rather than go beyond loopback with no protection.
+  Address listen(const Address& address, Receiver& receiver, const Listening& how = {});
 
-  // Throws InputError if the peer has another token or version, and Error for what may pass. The
+  // Throws InputError if one end refuses the other, and Error for what may pass. The
   // error's text says only what happened, for the caller to say to whom.
   ConnectionId connect(const Address& address, Receiver& receiver, double timeout_seconds);
 

@@ -1,25 +1,16 @@
 #pragma once
 
-#include <array>
-#include <bit>
+#include <sys/uio.h>
+
 #include <deque>
 #include <memory_resource>
 #include <mutex>
 #include <vector>
 
-#include "net/message.h"
+#include "net/prefix.h"
+#include "net/tunnel.h"
 
 namespace flotilla::net {
-
-static_assert(std::endian::native == std::endian::little, "frames and tensors are little-endian");
-
-// What starts every frame.
-struct Prefix {
-  static constexpr std::array<char, 4> kMagic{'F', 'L', 'O', 'T'};
-  std::array<char, 4> magic = kMagic;
-  uint32_t header_bytes = 0;
-  uint64_t payload_bytes = 0;
-};
 
 // The frames on their way into one socket. The thread that sends writes what the socket takes at
 // once, while the bytes are still in its cache, and the network's thread writes the rest.
@@ -36,7 +27,7 @@ class Outbox {
   bool add(Outgoing message);
 
   // These are for the network's thread.
-  void open(int descriptor);
+  void open(int descriptor, std::shared_ptr<Tunnel> tunnel);
   Status resume();
   // It takes no more frames.
   void seal();
@@ -52,9 +43,13 @@ class Outbox {
   };
 
   void write();
+  // Both set the status if the socket is broken.
+  size_t send(std::span<iovec> parts);
+  bool drain_tunnel();
 
   std::mutex mutex_;
   int descriptor_ = -1;
+  std::shared_ptr<Tunnel> tunnel_;  // Null without TLS.
   bool sealed_ = false;
   Status status_;
   std::pmr::unsynchronized_pool_resource memory_;

@@ -1,13 +1,10 @@
-// One connection. Only network.cc includes this file, so that Asio is compiled once.
+// One connection. Only network.cc includes this file.
 #pragma once
 
-// Asio 1.74 uses std::exchange without including it.
-#include <utility>
+#include "net/sockets.h"
 
-#include <boost/asio/generic/stream_protocol.hpp>
-#include <boost/asio/io_context.hpp>
+// After the sockets, which include what Asio forgets to.
 #include <boost/asio/read.hpp>
-#include <boost/asio/steady_timer.hpp>
 
 #include <functional>
 #include <memory>
@@ -18,11 +15,6 @@
 #include "net/outbox.h"
 
 namespace flotilla::net {
-
-namespace asio = boost::asio;
-using Socket = asio::generic::stream_protocol::socket;
-using Endpoint = asio::generic::stream_protocol::endpoint;
-using ErrorCode = boost::system::error_code;
 
 // A handler whose operation Asio keeps in `memory`, so that a steady exchange allocates nothing.
 template <class Handler>
@@ -42,22 +34,26 @@ class Session : public std::enable_shared_from_this<Session> {
  public:
   struct Ending {
     std::string reason;
-    bool refused = false;  // The peer has another token or version.
+    bool refused = false;  // The peer has other credentials, or another version.
   };
   struct Hooks {
     std::function<void()> opened;
     std::function<void(const Ending&)> ended;
   };
 
-  Session(ConnectionId id, Socket socket, Handshake handshake, Receiver& receiver, Hooks hooks,
-          std::pmr::memory_resource& memory)
+  Session(ConnectionId id, Socket socket, Handshake::Side side, const Security& security,
+          Receiver& receiver, Hooks hooks, std::pmr::memory_resource& memory)
       : id_(id),
         socket_(std::move(socket)),
         timer_(socket_.get_executor()),
-        handshake_(std::move(handshake)),
+        caller_(side == Handshake::Side::kCaller),
+        handshake_(side, security.token),
         receiver_(receiver),
         hooks_(std::move(hooks)),
-        memory_(memory) {}
+        memory_(memory) {
+    if (security.certificates)
+      tunnel_ = std::make_shared<Tunnel>(*security.certificates, Tunnel::Options{caller_});
+  }
 
   Socket& socket() { return socket_; }
   const std::shared_ptr<Outbox>& outbox() const { return outbox_; }
@@ -65,15 +61,13 @@ class Session : public std::enable_shared_from_this<Session> {
 
   // A listener's deadline runs until the first message after the handshake, so that idle strangers
   // cannot pile up.
-  void start(Handshake::Side side) {
-    caller_ = side == Handshake::Side::kCaller;
-    outbox_->open(socket_.native_handle());
-    if (caller_) send(handshake_.open());
-    read_prefix();
+  void start() {
+    outbox_->open(socket_.native_handle(), tunnel_);
+    guarded(tunnel_ ? &Session::shake : &Session::begin_greeting);
   }
 
   void end_after(double seconds, const std::string& reason) {
-    timer_.expires_after(std::chrono::microseconds(static_cast<int64_t>(seconds * 1e6)));
+    timer_.expires_after(as_duration(seconds));
     timer_.async_wait([self = shared_from_this(), reason](ErrorCode error) {
       if (!error) self->end(reason);
     });
@@ -117,54 +111,145 @@ class Session : public std::enable_shared_from_this<Session> {
     outbox_->close();
     socket_.close(ignored);
     timer_.cancel();
-    const bool refused = !handshake_.refusal().empty();
-    hooks_.ended({refused ? "it " + handshake_.refusal() : reason, refused});
+    hooks_.ended({refusal_.empty() ? reason : "it " + refusal_, !refusal_.empty()});
     if (is_open()) receiver_.closed(id_, reason);
   }
 
  private:
+  using Step = void (Session::*)();
+  static constexpr size_t kRawBytes = 256 << 10;
+  static constexpr size_t kStrangerRawBytes = 4 << 10;
+  static constexpr const char* kTlsFix =
+      "give every daemon MS_TLS_CA_FILE, MS_TLS_CERT_FILE and MS_TLS_KEY_FILE, or none";
+
   void send(Bytes header) {
     if (outbox_->add({header})) write();
   }
 
-  // Asio's own condition moves at most 64 KiB a system call.
-  static size_t until_done(const ErrorCode& error, size_t /*done*/) { return error ? 0 : 1 << 30; }
+  void guarded(Step step) {
+    try {
+      (this->*step)();
+    } catch (const Refusal& refusal) {
+      is_open() ? end(refusal.what()) : refuse(refusal.what());
+    } catch (const std::exception& failure) {
+      if (tunnel_) write();
+      end(failure.what());
+    }
+  }
 
   // A handler that goes on with `step`, and ends the session on any error.
-  auto then(void (Session::*step)()) {
-    return pooled(memory_, [self = shared_from_this(), step](ErrorCode error, size_t /*bytes*/) {
+  auto then(Step step) {
+    return pooled(memory_, [self = shared_from_this(), step](ErrorCode error, size_t bytes) {
       if (self->ended_) return;
       if (error) {
         return self->end(error == asio::error::eof ? "the connection closed" : error.message());
       }
-      try {
-        ((*self).*step)();
-      } catch (const std::exception& failure) {
-        self->end(failure.what());
-      }
+      self->arrived_ = bytes;
+      self->guarded(step);
     });
   }
 
+  // The peer gets a moment to read why.
+  void refuse(std::string why) {
+    refusal_ = std::move(why);
+    close(1);
+    discard();
+  }
+
+  void discard() {
+    if (!ended_) read_raw(&Session::discard);
+  }
+
+  void read_raw(Step step) {
+    raw_.reset(is_open() ? kRawBytes : kStrangerRawBytes);
+    socket_.async_read_some(asio::buffer(raw_.data(), raw_.size()), then(step));
+  }
+
+  // Where only one end uses TLS, each shows the other its own first bytes.
+  void answer_in_kind(Bytes bytes) {
+    if (!caller_)
+      ::send(socket_.native_handle(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+  }
+
+  void shake() {
+    const Bytes arrived = raw_.span().first(arrived_);
+    if (arrived.size() > 1 && !std::exchange(has_heard_, true) && !Tunnel::recognises(arrived)) {
+      constexpr std::array<uint8_t, sizeof(Prefix)> kAlert{21, 3, 3, 0, 2, 2, 70};
+      answer_in_kind(std::as_bytes(std::span(kAlert)));
+      throw Refusal("does not use TLS, and this process does; {}", kTlsFix);
+    }
+    has_heard_ |= !arrived.empty();
+    tunnel_->feed(arrived);
+    const bool is_done = tunnel_->shake();
+    write();
+    is_done ? begin_greeting() : read_raw(&Session::shake);
+  }
+
+  void begin_greeting() {
+    if (caller_) send(handshake_.open());
+    read_prefix();
+  }
+
+  // Fills `places_`, and goes on with `step`.
+  void fill(Step step) {
+    incoming_.clear();
+    for (const auto place : places_) incoming_.emplace_back(place.data(), place.size());
+    missing_ = asio::buffer_size(incoming_);
+    if (tunnel_) {
+      filled_ = 0;
+      if (std::exchange(after_filling_, step) == nullptr) decrypt();
+      return;
+    }
+    // Asio's own condition moves at most 64 KiB a system call.
+    const auto until_whole = [this](const ErrorCode& error, size_t done) -> size_t {
+      wake_after(missing_ - done);
+      return error ? 0 : 1 << 30;
+    };
+    asio::async_read(socket_, std::span(incoming_), until_whole, then(step));
+  }
+
+  // Every step fills something again, which this loop takes up.
+  void decrypt() {
+    while (!ended_) {
+      for (; filled_ < places_.size(); ++filled_) {
+        std::span<std::byte>& place = places_[filled_];
+        const size_t count = tunnel_->read(place);
+        place = place.subspan(count);
+        missing_ -= count;
+        if (place.empty()) continue;
+        wake_after(std::min(missing_ / 2, kRawBytes));  // The tunnel may hold part of a record.
+        return read_raw(&Session::feed_tunnel);
+      }
+      (this->*after_filling_)();
+    }
+  }
+
+  void feed_tunnel() {
+    tunnel_->feed(raw_.span().first(arrived_));
+    decrypt();
+  }
+
   void read_prefix() {
-    asio::async_read(socket_, asio::buffer(&prefix_, sizeof prefix_), then(&Session::read_header));
+    places_.assign(1, std::as_writable_bytes(std::span(&prefix_, 1)));
+    fill(&Session::read_header);
   }
 
   void read_header() {
-    if (prefix_.magic != Prefix::kMagic) throw BadMessage("it does not speak Flotilla's protocol");
-    const size_t limit = is_open() ? receiver_.max_header_bytes() : kMaxGreetingBytes;
-    if (prefix_.header_bytes > limit || (!is_open() && prefix_.payload_bytes > 0)) {
-      throw BadMessage("a frame is over the limit of {} bytes", limit);
+    if (!is_open() && Tunnel::recognises(std::as_bytes(std::span(&prefix_, 1)))) {
+      const Prefix own;
+      answer_in_kind(std::as_bytes(std::span(&own, 1)));
+      throw Refusal("uses TLS, and this process does not; {}", kTlsFix);
     }
+    prefix_.check(is_open() ? receiver_.max_header_bytes() : kMaxGreetingBytes, is_open());
     if (header_.capacity() > kUsualHeaderBytes) header_ = {};
     header_.reset(prefix_.header_bytes);
-    asio::async_read(socket_, asio::buffer(header_.data(), header_.size()), until_done,
-                     then(is_open() ? &Session::read_payload : &Session::greet));
+    places_.assign(1, header_.span());
+    fill(is_open() ? &Session::read_payload : &Session::greet);
   }
 
   void greet() {
-    if (!handshake_.refusal().empty()) return end("");
     if (auto answer = handshake_.receive(header_.span())) send(*answer);
-    if (!handshake_.refusal().empty()) caller_ ? end("") : close(1);
+    if (!handshake_.refusal().empty()) throw Refusal("{}", handshake_.refusal());
     if (is_open()) {
       if (caller_ && !closing_) timer_.cancel();
       hooks_.opened();
@@ -177,14 +262,8 @@ class Session : public std::enable_shared_from_this<Session> {
     places_.clear();
     receiver_.place(id_, header_.span(), prefix_.payload_bytes, places_);
     if (prefix_.payload_bytes == 0) return deliver();
-    incoming_.clear();
-    for (const auto place : places_) incoming_.emplace_back(place.data(), place.size());
-    invariant(asio::buffer_size(incoming_) == prefix_.payload_bytes);
-    const auto until_whole = [this](const ErrorCode& error, size_t done) {
-      wake_after(prefix_.payload_bytes - done);
-      return until_done(error, done);
-    };
-    asio::async_read(socket_, std::span(incoming_), until_whole, then(&Session::deliver));
+    fill(&Session::deliver);
+    invariant(missing_ == prefix_.payload_bytes);
   }
 
   // Lets a large payload gather before this thread is woken, which would otherwise happen for
@@ -200,7 +279,6 @@ class Session : public std::enable_shared_from_this<Session> {
   }
 
   void deliver() {
-    wake_after(0);
     receiver_.received(id_, header_);
     read_prefix();
   }
@@ -208,11 +286,12 @@ class Session : public std::enable_shared_from_this<Session> {
   const ConnectionId id_;
   Socket socket_;
   asio::steady_timer timer_;
+  const bool caller_;
   Handshake handshake_;
+  std::string refusal_;
   Receiver& receiver_;
   Hooks hooks_;
   std::pmr::memory_resource& memory_;
-  bool caller_ = false;
   bool has_spoken_ = false;
   bool closing_ = false;
   bool ended_ = false;
@@ -222,6 +301,14 @@ class Session : public std::enable_shared_from_this<Session> {
   Buffer<std::byte> header_;
   std::vector<std::span<std::byte>> places_;
   std::vector<asio::mutable_buffer> incoming_;
+  size_t missing_ = 0;
+
+  std::shared_ptr<Tunnel> tunnel_;  // Null without TLS.
+  Buffer<std::byte> raw_;
+  size_t arrived_ = 0;
+  bool has_heard_ = false;
+  size_t filled_ = 0;  // Of the places.
+  Step after_filling_ = nullptr;
 
   const std::shared_ptr<Outbox> outbox_ = std::make_shared<Outbox>();
   bool awaits_room_ = false;

@@ -35,7 +35,7 @@ Client::Client(const Layout& layout, Options options, Pulse& pulse)
     : options_(std::move(options)),
       max_reply_bytes_(256 + max_norm_bytes(layout)),
       pulse_(pulse),
-      network_(options_.token, false, net::Network::Traffic::kTensors) {
+      network_(options_.security, net::Network::Traffic::kTensors) {
   network_.set_link_timeout(options_.connect_seconds);
   for (size_t server = 0; server < options_.servers.size(); ++server) {
     Link link{0, runs_of(layout, shards().shards_of(server), options_.state_sizes),

@@ -26,7 +26,7 @@ class Client final : net::Receiver {
     std::vector<cluster::Peer> servers;
     cluster::ShardMap shards;
     std::string formation_id;
-    std::string token;
+    net::Security security;
     double connect_seconds = 10;  // To reach a host, and for it to stay silent.
     optim::Horizon horizon;
     std::vector<size_t> state_sizes;  // For each parameter. Only whole blocks need them.

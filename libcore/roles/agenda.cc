@@ -12,6 +12,8 @@ namespace {
 
 using cluster::Member;
 
+constexpr uint64_t kCurvePoints = 200;
+
 bool any_has_gpu(cluster::Membership& members) {
   return std::ranges::any_of(members.active(wire::Role::Worker),
                              [](const Member* worker) { return !worker->ready.gpus.empty(); });
@@ -48,12 +50,14 @@ Agenda::Agenda(const Job& job, const EarlierRun& earlier, cluster::Membership& m
       lanes_(earlier.lanes.value_or(Roster::choose_lanes(job, members))),
       on_gpus_(any_has_gpu(members)),
       was_on_gpus_(earlier.on_gpus),
+      was_running_(earlier.was_cut_off),
       journal_(earlier.journal),
       checkpointer_(job, earlier, effects, now),
       outages_(recovery_timeout),
       results_(job, first_summary(earlier, inventory_, on_gpus_)),
       is_trained_(earlier.trained) {
   for (const Member* worker : members.active(wire::Role::Worker)) check_worker(*worker);
+  journal_.lanes = lanes_;
   effects_.store_job(lanes_);
   effects_.store_summary(summary());
   journal_.recoveries += earlier.was_cut_off && journal_.formation > 0 ? 1 : 0;
@@ -113,8 +117,15 @@ void Agenda::take_progress(Member& member, const wire::ProgressT* progress, doub
   const uint64_t bad_rows = results_.totals().bad_rows;
   member.progress = *progress;
   results_.take(member, now);
+  if (is_training() && !is_trained_) plot(false);
   if (!plan_ || results_.totals().bad_rows == bad_rows) return;
   train::check_bad_rows(results_.bad_rows(), plan_->bad_row_limit(), progress->last_bad_row);
+}
+
+void Agenda::plot(bool is_last) {
+  for (const auto& [name, value] :
+       results_.take_figures(is_last ? 0 : 1 + plan_->steps() / kCurvePoints, now_))
+    effects_.plot(name, results_.step(), value);
 }
 
 void Agenda::chore_done(const std::string& error, double now) {
@@ -125,6 +136,7 @@ void Agenda::chore_done(const std::string& error, double now) {
 }
 
 void Agenda::close(Verdict verdict) {
+  if (!closing_ && is_training() && !is_trained_) plot(true);
   if (!closing_) closing_ = std::move(verdict);
   if (is_trained_) return conclude();
   // A formation that has only loaded has nothing to save.
@@ -186,6 +198,7 @@ void Agenda::end_pause() {
   const uint64_t batches = results_.totals().batches;
   if (is_salvaging_) return when(&Agenda::is_disk_idle, &Agenda::save_last_cut);
   if (results_.step() == plan_->steps() && !closing_) {
+    plot(true);
     wire::StatusT status;
     fill(status);
     effects_.note(progress_line(status));

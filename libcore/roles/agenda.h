@@ -30,6 +30,7 @@ class Agenda {
   void advance(double now);
   void hear(cluster::Member& member, const cluster::Message& message, double now);
   void take_progress(cluster::Member& member, const wire::ProgressT* progress, double now);
+  void take_scores(const wire::BeatT& beat) { results_.take_scores(beat); }
   void chore_done(const std::string& error, double now);
   // A node has got ready. Throws InputError, which is its fault alone, if it does not suit the job.
   void admit(cluster::Member& member, double now);
@@ -40,6 +41,7 @@ class Agenda {
 
   // The fewest nodes with which the job goes on, or without its state starts again.
   cluster::Size least_size(bool has_state) const;
+  bool is_training() const { return phase_ == Phase::kTraining; }
   const std::optional<Verdict>& verdict() const { return verdict_; }
   // The figures so far, with no verdict.
   Summary summary() const;
@@ -61,6 +63,7 @@ class Agenda {
   }
   bool is_idle() const;
   void take_done(cluster::Member& member, const wire::DoneT& done);
+  void plot(bool is_last);
   void conclude();
 
   // Regrouping.
@@ -115,6 +118,7 @@ class Agenda {
   const size_t lanes_;
   const bool on_gpus_;
   const bool was_on_gpus_;
+  const bool was_running_;
   Journal journal_;
   Checkpointer checkpointer_;
   Outages outages_;

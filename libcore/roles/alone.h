@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cluster/environment.h"
 #include "roles/job.h"
 #include "roles/verdict.h"
 
@@ -7,6 +8,6 @@ namespace flotilla::roles {
 
 // The whole job in one process: a scheduler, a pserver and a worker on threads, which meet over
 // local sockets and run the code that a cluster runs.
-Verdict run_alone(const JobArguments& arguments);
+Verdict run_alone(const JobArguments& arguments, const cluster::Watching& watching);
 
 }  // namespace flotilla::roles

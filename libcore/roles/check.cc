@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include "base/host.h"
+#include "base/resources.h"
 #include "base/text.h"
 #include "config/yaml.h"
 #include "roles/commands.h"
@@ -76,8 +77,8 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
   const size_t workers = options.workers.value_or(1);
   const size_t servers = options.servers.value_or(job.strategy.default_servers());
   if (on_cluster) job.check_cluster(workers, servers);
-  const auto threads = static_cast<size_t>(
-      job.trainer.thread_num.value_or(worker_threads(usable_cores().size(), workers)));
+  const auto threads = static_cast<size_t>(job.trainer.thread_num.value_or(
+      worker_threads(Cgroup().allowed_cores(usable_cores().size()), workers)));
   // Workers may have GPUs that this host lacks.
   const WorkerDevice device(job.trainer, false);
   const bool on_gpus = !device.gpus().empty() || job.trainer.device.starts_with("cuda");

@@ -119,11 +119,9 @@ void Checkpointer::abandon(const std::string& why) {
 void Checkpointer::chore_done(const std::string& error, double now) {
   if (std::exchange(state_, State::kIdle) != State::kCommitting) return;
   if (!error.empty()) return abandon(error);
-  uint64_t bytes = 0;
-  for (const checkpoint::PartFile& part : parts_) bytes += part.sum.bytes;
   effects_.note(fmt::format("saved checkpoint {}: {} in {:.2f} s, after a pause of {:.0f} ms",
-                            manifest_.name(), bytes_text(static_cast<double>(bytes)), now - cut_at_,
-                            1000 * pause_seconds_));
+                            manifest_.name(), bytes_text(static_cast<double>(manifest_.bytes())),
+                            now - cut_at_, 1000 * pause_seconds_));
   damaged_.erase(manifest_.name());
   std::erase_if(kept_, [&](const auto& other) { return other.name() == manifest_.name(); });
   kept_.push_back(manifest_);

@@ -29,6 +29,11 @@ void status(const cluster::Variables& variables, bool as_json);
 // Returns once the node has handed its work over and left.
 Verdict drain(const cluster::Variables& variables, const std::string& node);
 
+// Throws unless the daemon at this host's MS_HTTP_PORT is healthy.
+void check_health(const cluster::Variables& variables);
+
+void print_password(const cluster::Variables& variables);
+
 // Lists and verifies a run's folder, its checkpoints, one of them, or a model. Throws InputError
 // afterwards if any is not sound.
 void inspect(const std::string& folder);

@@ -122,22 +122,22 @@ void Coordinator::admit(net::ConnectionId from, const wire::JoinT& join, double 
   const bool waits = member->spare && !members_.is_patient();
   effects_.note(fmt::format("{} {}{}", member->describe(), is_back ? "is back" : "joined",
                             waits ? ", and waits as a spare" : ""));
-  effects_.send(from, cluster::message(
-                          wire::WelcomeT{.name = member->name,
-                                         .spare = waits,
-                                         .job_id = options_.earlier.journal.job_id,
-                                         .job = config::to_yaml(job_.write()),
-                                         .output = options_.output,
-                                         .workers = static_cast<uint32_t>(options_.size.workers),
-                                         .servers = static_cast<uint32_t>(options_.size.servers)}));
+  effects_.send(
+      from, cluster::message(wire::WelcomeT{.name = member->name,
+                                            .spare = waits,
+                                            .job_id = options_.earlier.journal.job_id,
+                                            .job = config::to_yaml(job_.write()),
+                                            .output = options_.output,
+                                            .workers = static_cast<uint32_t>(options_.size.workers),
+                                            .servers = static_cast<uint32_t>(options_.size.servers),
+                                            .output_mark = options_.output_mark}));
 }
 
 void Coordinator::hear(Member& member, const cluster::Message& message, double now) {
   member.heard_at = now;
   const wire::FailureT* failure = message.AsFailure();
   if (const wire::BeatT* beat = message.AsBeat()) {
-    cluster::Membership::beat(member, *beat, now);
-    if (agenda_) agenda_->take_progress(member, beat->progress.get(), now);
+    take_beat(member, *beat, now);
   } else if (const wire::LeaveT* leave = message.AsLeave()) {
     lose(member, lost(member, leave->reason), now);
   } else if (message.AsDrain() != nullptr) {
@@ -151,8 +151,27 @@ void Coordinator::hear(Member& member, const cluster::Message& message, double n
   }
 }
 
+void Coordinator::take_beat(Member& member, const wire::BeatT& beat, double now) {
+  cluster::Membership::beat(member, beat, now);
+  if (!agenda_) return;
+  agenda_->take_scores(beat);
+  agenda_->take_progress(member, beat.progress.get(), now);
+  if (!member.load.is_memory_short || member.spare || !agenda_->is_training()) return;
+  agenda_->close(
+      {Outcome::BadInput,
+       fmt::format("{} has nearly reached the memory limit of its control group, {}; raise that, "
+                   "or add pservers",
+                   member.describe(), bytes_text(static_cast<double>(member.load.memory_limit))),
+       member.name});
+}
+
 void Coordinator::take_ready(Member& member, const wire::ReadyT& ready, double now) {
   member.ready = ready;
+  if (ready.lacks_output && (ready.serves || job_.strategy.mode == Strategy::Mode::kCollective)) {
+    effects_.note(fmt::format(
+        "{} cannot write to the output folder, so its files will travel through the scheduler",
+        member.name));
+  }
   try {
     if (agenda_) agenda_->admit(member, now);
   } catch (const InputError& error) {
@@ -319,17 +338,22 @@ wire::StatusT Coordinator::status(double now) const {
   status.state = "joining";
   status.waiting_for = members_.missing(options_.size);
   if (agenda_) agenda_->fill(status);
+  if (status.waiting_for.empty() && !verdict_) status.waiting_for = members_.describe_laggard(now);
+  if (status.state == "training") status.slowest = members_.find_slowest(job_.strategy.sync);
   if (verdict_) status.state = verdict_->finished() ? "finished" : "failed";
   const Roster* roster = agenda_ ? agenda_->roster() : nullptr;
   for (const Member& member : members_.all()) {
-    wire::NodeStatusT node{.name = member.name,
-                           .role = member.join.role,
-                           .state = member.is_ready ? "idle" : "joining",
-                           .host = member.join.host,
-                           .pid = member.join.pid,
-                           .examples = member.progress.examples,
-                           .table_rows = member.progress.table_rows,
-                           .silent_seconds = now - member.heard_at};
+    wire::NodeStatusT node;
+    node.name = member.name;
+    node.role = member.join.role;
+    node.state = member.is_ready ? "idle" : "joining";
+    node.host = member.join.host;
+    node.pid = member.join.pid;
+    node.examples = member.progress.examples;
+    node.table_rows = member.progress.table_rows;
+    node.silent_seconds = now - member.heard_at;
+    node.load = std::make_unique<wire::LoadT>(member.load);
+    node.http_address = member.join.http_address;
     if (member.ready.port != 0)
       node.address = net::Address{member.ready.host, member.ready.port}.text();
     if (roster != nullptr && roster->has_work_for(member)) {

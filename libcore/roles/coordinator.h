@@ -17,6 +17,7 @@ class Coordinator {
     std::string output;
     EarlierRun earlier;
     bool can_be_joined = true;  // One process cannot, so it never waits for a replacement.
+    std::string output_mark;
   };
 
   Coordinator(const Job& job, Options options, Effects& effects, double now);
@@ -45,6 +46,7 @@ class Coordinator {
   void settle(double now);
   void admit(net::ConnectionId from, const wire::JoinT& join, double now);
   void hear(cluster::Member& member, const cluster::Message& message, double now);
+  void take_beat(cluster::Member& member, const wire::BeatT& beat, double now);
   void take_ready(cluster::Member& member, const wire::ReadyT& ready, double now);
   void drain(cluster::Member& member, double now);
   void ask_to_drain(net::ConnectionId from, const std::string& name, double now);

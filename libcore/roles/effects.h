@@ -18,6 +18,8 @@ class Effects {
   virtual void close(net::ConnectionId connection) = 0;
   virtual void note(const std::string& line) = 0;
   virtual void warn(const std::string& line) = 0;
+  // A point of one of the training's curves.
+  virtual void plot(const std::string& /*name*/, uint64_t /*step*/, double /*value*/) {}
   virtual void store_job(size_t lanes) = 0;
   virtual void store_summary(const Summary& summary) = 0;
   // It does not throw. If the journal cannot be written there is none.

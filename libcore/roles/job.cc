@@ -58,6 +58,7 @@ Value JobArguments::load() const {
     if (!part.is_map()) part.fail("this is not a job; expected sections such as 'data:'");
     add(part);
   }
+  for (const std::string& text : settings) add(config::parse_assignment(text));
   for (const std::string& text : assignments) add(config::parse_assignment(text));
   return job;
 }

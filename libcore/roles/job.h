@@ -18,12 +18,13 @@ namespace flotilla::roles {
 
 // What a command line says of the job.
 struct JobArguments {
-  // The files merged in order, and then the assignments.
+  // The files merged in order, then the settings, and then the assignments.
   config::Value load() const;
 
   std::vector<std::string> files;
   std::vector<std::string> assignments;
   std::string output;
+  std::vector<std::string> settings;  // Assignments that variables make.
 };
 
 struct JobOptions {

@@ -11,23 +11,28 @@ constexpr checkpoint::Format kJournalFormat{"flotilla-journal", 1};
 
 }  // namespace
 
-Journal Journal::read(const Path& file) {
+Journal Journal::parse(const std::string& text, const std::string& place) {
   Journal journal;
-  checkpoint::read_sealed(file, kJournalFormat, [&](const checkpoint::Json& json) {
-    journal = {json.at("job_id"),      json.at("settings"),   json.at("formation"),
-               json.at("valid_since"), json.at("recoveries"), json.at("steps_redone")};
+  checkpoint::unseal(text, place, kJournalFormat, [&](const checkpoint::Json& json) {
+    journal = {json.at("job_id"),
+               json.at("settings"),
+               json.at("formation"),
+               json.at("valid_since"),
+               json.at("recoveries"),
+               json.at("steps_redone"),
+               json.value("lanes", uint64_t{0})};
   });
   return journal;
 }
 
-void Journal::write(const Path& file) const {
-  checkpoint::write_sealed(file, kJournalFormat,
-                           {{"job_id", job_id},
-                            {"settings", settings},
-                            {"formation", formation},
-                            {"valid_since", valid_since},
-                            {"recoveries", recoveries},
-                            {"steps_redone", steps_redone}});
+std::string Journal::text() const {
+  return checkpoint::seal(kJournalFormat, {{"job_id", job_id},
+                                           {"settings", settings},
+                                           {"formation", formation},
+                                           {"valid_since", valid_since},
+                                           {"recoveries", recoveries},
+                                           {"steps_redone", steps_redone},
+                                           {"lanes", lanes}});
 }
 
 }  // namespace flotilla::roles

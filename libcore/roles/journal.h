@@ -4,14 +4,12 @@
 #include <cstdint>
 #include <string>
 
-#include "base/file.h"
-
 namespace flotilla::roles {
 
 struct Journal {
-  // Throws as `checkpoint::read_sealed` does.
-  static Journal read(const Path& file);
-  void write(const Path& file) const;
+  // `place` names it in errors. Throws as `checkpoint::unseal` does.
+  static Journal parse(const std::string& text, const std::string& place);
+  std::string text() const;
 
   std::string job_id;
   std::string settings;      // A hash of all on which the nodes agree.
@@ -19,6 +17,7 @@ struct Journal {
   uint64_t valid_since = 1;  // What nodes hold from earlier formations is out of date.
   uint64_t recoveries = 0;
   uint64_t steps_redone = 0;
+  uint64_t lanes = 0;  // 0 until they are chosen.
 };
 
 }  // namespace flotilla::roles

@@ -1,5 +1,6 @@
 #include "roles/model_parts.h"
 
+#include "base/resources.h"
 #include "cluster/placement.h"
 #include "config/yaml.h"
 
@@ -32,7 +33,8 @@ checkpoint::SavedModel open_first_model(const Job& job, Pulse& pulse) {
 
 void load_part(Assignment& own, table::Store& store, wire::Origin origin) {
   if (origin == wire::Origin::Model) {
-    checkpoint::SavedModel(own.output.model(), own.pulse).load(store, own.pulse);
+    const OutputRoute::Way output = own.output.way();
+    checkpoint::SavedModel(output.model(), own.pulse, output.storage).load(store, own.pulse);
   } else if (!own.job.trainer.init_from.empty()) {
     open_first_model(own.job, own.pulse).load(store, own.pulse);
   }
@@ -40,11 +42,11 @@ void load_part(Assignment& own, table::Store& store, wire::Origin origin) {
 
 std::unique_ptr<wire::SavedPartT> save_part(Assignment& own, table::Store& store,
                                             const wire::SaveT& task) {
-  own.check_output();
+  const OutputRoute::Way output = own.output.way();
   const table::ShardSet shards = cluster::unpack_set(task.shards);
   const checkpoint::Part part =
-      checkpoint::save_part(store, shards.any() ? shards : ~shards, own.output.folder / task.folder,
-                            task.part, own.pulse);
+      checkpoint::save_part(store, shards.any() ? shards : ~shards, output.folder / task.folder,
+                            task.part, own.pulse, *output.storage);
   return std::make_unique<wire::SavedPartT>(wire::SavedPartT{.number = task.part,
                                                              .bytes = part.tables.bytes,
                                                              .checksum = part.tables.checksum,
@@ -56,15 +58,16 @@ std::unique_ptr<wire::SavedPartT> save_part(Assignment& own, table::Store& store
 void read_checkpoint(Assignment& own, const std::string& name,
                      const std::function<bool(const checkpoint::PartFile&)>& is_wanted,
                      const std::function<void(const table::Piece&)>& visit) {
-  const Path folder = own.output.checkpoints() / name;
-  const checkpoint::Manifest manifest = checkpoint::Manifest::read(folder);
+  const OutputRoute::Way output = own.output.way();
+  const Path folder = output.checkpoints() / name;
+  const checkpoint::Manifest manifest = checkpoint::Manifest::read(folder, *output.storage);
   if (!std::ranges::equal(manifest.parameters, own.job.layout.parameters, {}, {},
                           &Parameter::name)) {
     throw InputError("{} has the parameters of another model; remove it", folder.string());
   }
   for (size_t part = 0; part < manifest.parts.size(); ++part) {
     if (is_wanted(manifest.parts[part]))
-      checkpoint::read_part(folder, manifest, part, own.pulse, visit);
+      checkpoint::read_part(folder, manifest, part, own.pulse, visit, *output.storage);
   }
 }
 
@@ -84,16 +87,12 @@ std::unique_ptr<checkpoint::PartWriter> write_checkpoint(Assignment& own,
     own.tally.update([&](wire::ProgressT& progress) { progress.saved_bytes += count; });
     own.pulse.tick();
   };
-  try {
-    own.check_output();
-  } catch (const Error& error) {
-    on_end({}, error.what());
-    return nullptr;
-  }
+  const OutputRoute::Way output = own.output.way();
   // What a step would change may have to wait in memory for the disk, up to an eighth of all.
+  const uint64_t room = std::min(bytes / 8, Cgroup().memory_left().value_or(UINT64_MAX) / 4);
   return std::make_unique<checkpoint::PartWriter>(checkpoint::PartWriter::Options{
-      checkpoint::part_path(own.output.checkpoints() / task.folder, task.part), bytes / 8,
-      own.job.cluster.progress_timeout / 2, on_written, on_end});
+      checkpoint::part_path(output.checkpoints() / task.folder, task.part), room,
+      own.job.cluster.progress_timeout / 2, on_written, on_end, output.storage});
 }
 
 }  // namespace flotilla::roles

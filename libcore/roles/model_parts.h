@@ -22,8 +22,7 @@ std::unique_ptr<wire::SavedPartT> save_part(Assignment& own, table::Store& store
 void read_checkpoint(Assignment& own, const std::string& name,
                      const std::function<bool(const checkpoint::PartFile&)>& is_wanted,
                      const std::function<void(const table::Piece&)>& visit);
-// A writer that tells the scheduler how it ends, for a holder of so many bytes. Null if it has
-// failed already.
+// A writer that tells the scheduler how it ends, for a holder of so many bytes.
 std::unique_ptr<checkpoint::PartWriter> write_checkpoint(Assignment& own,
                                                          const wire::SnapshotT& task,
                                                          uint64_t bytes);

@@ -1,12 +1,11 @@
 #include "roles/node.h"
 
-#include <unistd.h>
-
 #include "base/host.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "net/mailbox.h"
 #include "roles/node_job.h"
+#include "roles/vitals.h"
 #include "roles/work_thread.h"
 
 namespace flotilla::roles {
@@ -19,7 +18,7 @@ constexpr double kTidyingSeconds = 10;  // For a GPU to be given back.
 
 // The connection to the scheduler. The work shares it, and may outlast the node.
 struct Line {
-  explicit Line(const std::string& token) : network(token) {}
+  explicit Line(const net::Security& security) : network(security) {}
 
   // The lock keeps newer totals from being overtaken by older ones.
   void send(cluster::Message message, const train::Tally* tally = nullptr) {
@@ -43,13 +42,9 @@ class Node {
         own_job_(arguments),
         own_output_(arguments.output),
         limits_(own_job_.limits()),
-        line_(std::make_shared<Line>(environment.token)),
-        join_{.role = role,
-              .node_id = environment.node_id,
-              .host = host_name(),
-              .pid = static_cast<uint32_t>(::getpid()),
-              .cores = usable_cores(),
-              .instance = random_hex(8)} {}
+        line_(std::make_shared<Line>(environment.security)),
+        vitals_(role, environment, limits_.trust_network),
+        join_{.role = role, .node_id = environment.node_id, .instance = random_hex(8)} {}
 
   Verdict run() {
     std::optional<Verdict> verdict;
@@ -59,7 +54,10 @@ class Node {
       verdict = Verdict::of(error);
       line_->send(cluster::message(wire::LeaveT{.reason = verdict->message}));
     }
-    if (assignment_) assignment_->pulse.cancel();
+    if (assignment_) {
+      assignment_->pulse.cancel();
+      assignment_->output.cut();
+    }
     line_->mailbox.letters().close();
     line_->network.shut_down();
     if (work_) work_->stop(verdict->finished() ? kTidyingSeconds : limits_.beat_interval());
@@ -76,11 +74,14 @@ class Node {
 
   // `loss` says why the scheduler was lost, and is empty the first time.
   void join(const std::string& loss) {
-    const std::string where = environment_.scheduler.text();
-    const double patience = !assignment_ ? limits_.join_timeout : limits_.recovery_timeout;
+    const double patience = !assignment_
+                                ? limits_.join_timeout
+                                : environment_.return_seconds.value_or(limits_.recovery_timeout);
     if (!loss.empty()) {
-      if (patience == 0 || !speaks()) throw Error("lost the scheduler at {}: {}", where, loss);
-      log::warning("lost the scheduler at {}: {}", where, loss);
+      if (patience == 0 || !speaks())
+        throw Error("lost the scheduler at {}: {}", address_.text(), loss);
+      log::warning("lost the scheduler at {}: {}", address_.text(), loss);
+      if (assignment_) assignment_->output.cut();
       line_->network.close(line_->connection);
       is_known_ = has_asked_to_leave_ = false;
       if (work_) work_->go_on_alone();
@@ -88,41 +89,64 @@ class Node {
     // The time runs until the scheduler has answered, and not only accepted the call.
     const double start = calling_since_.value_or(monotonic_seconds());
     calling_since_ = start;
+    const std::string where = environment_.describe();
     std::string trouble = loss;
     for (double remind_at = start + (loss.empty() ? 0.25 : kJoinReminderSeconds);;) {
-      if (speaks() && caught_signal() != 0) hand_over();
+      rest(trouble.empty() ? 0 : std::min(pause_after(monotonic_seconds() - start), patience));
       const double now = monotonic_seconds();
       if (now - start > patience) {
-        throw Error(
-            "gave up after {} s of waiting for the scheduler at {}: {}; start ms-sched there{}",
-            patience, where, trouble,
-            assignment_ ? ", with the same --output"
-                        : ", or correct MS_SCHED_HOST and MS_SCHED_PORT");
+        throw Error("gave up after {} s of waiting for the scheduler {}: {}; start ms-sched{}",
+                    patience, where, trouble,
+                    assignment_         ? " there, with the same --output"
+                    : environment_.etcd ? " with the same MS_ETCD_* variables"
+                                        : " there, or correct MS_SCHED_HOST and MS_SCHED_PORT");
       }
       if (now > remind_at && speaks()) {
-        log::info("waiting for the scheduler at {} ({})", where, trouble);
+        log::info("waiting for the scheduler {} ({})", where, trouble);
         remind_at = now + kJoinReminderSeconds;
       }
-      if (!trouble.empty()) {
-        std::this_thread::sleep_for(
-            std::chrono::duration<double>(std::clamp((now - start) / 10, 0.005, 0.25)));
-      }
-      trouble = call(std::min(kAttemptSeconds, patience));
+      trouble = call(std::min(environment_.answer_seconds.value_or(kAttemptSeconds), patience));
       if (trouble.empty()) return;
     }
+  }
+
+  double pause_after(double seconds_waited) {
+    if (!environment_.retry_seconds)
+      return std::clamp(seconds_waited / 10, environment_.etcd ? 0.1 : 0.005, 0.25);
+    const auto [least, most] = *environment_.retry_seconds;
+    return std::max(
+        0.005, least + (most - least) * unit_interval(draw(hash_text(join_.instance), ++pauses_)));
+  }
+
+  void rest(double seconds) {
+    for (const double until = monotonic_seconds() + seconds;;) {
+      if (speaks() && caught_signal() != 0) hand_over();
+      const double now = monotonic_seconds();
+      show_vitals(false, now);
+      if (now >= until) return;
+      std::this_thread::sleep_for(
+          std::chrono::duration<double>(std::min(until - now, kNodeTickSeconds)));
+    }
+  }
+
+  void show_vitals(bool is_connected, double now) {
+    const char* state = !is_connected ? "no scheduler" : join_.was_spare ? "a spare" : "in the job";
+    vitals_.tick({assignment_.get(), work_ && work_->has_task(), state, is_connected}, now);
   }
 
   // Returns what went wrong, if anything did that may pass.
   std::string call(double seconds) {
     net::ConnectionId connection = 0;
     try {
-      connection = line_->network.connect(environment_.scheduler, line_->mailbox, seconds);
+      address_ = environment_.find(seconds);
+      connection = line_->network.connect(address_, line_->mailbox, seconds);
     } catch (const InputError& error) {
-      throw InputError("cannot join the scheduler at {}: {}", environment_.scheduler.text(),
-                       error.what());
+      throw InputError("cannot join the scheduler {}: {}", environment_.describe(), error.what());
     } catch (const Error& error) {
       return *error.what() != '\0' ? error.what() : "the connection closed";
     }
+    const std::string& known_as = environment_.advertise_host;
+    vitals_.describe(join_, known_as.empty() ? line_->network.local_host(connection) : known_as);
     const std::lock_guard lock(line_->mutex);
     line_->connection = connection;
     line_->network.send(connection, cluster::encode(cluster::message(join_)));
@@ -152,7 +176,9 @@ class Node {
         }
         hear(std::move(message));
       }
-      if (assignment_) beat(now);
+      show_vitals(true, now);
+      if (auto beat = assignment_ ? vitals_.next_beat(*assignment_, now) : std::nullopt)
+        assignment_->tell(cluster::message(std::move(*beat)));
     }
   }
 
@@ -185,8 +211,9 @@ class Node {
       join_.name = welcome->name;
       join_.was_spare = welcome->spare;
       if (speaks()) log::set_name(welcome->name);
-      work_ ? work_->announce() : agree(*welcome);
-      if (speaks()) log::info("joined the scheduler at {}", environment_.scheduler.text());
+      if (!assignment_) agree(*welcome);
+      if (assignment_) take_up(*welcome);
+      if (speaks()) log::info("joined the scheduler at {}", address_.text());
       if (welcome->spare)
         log::info("the cluster has all the nodes of this role that it needs; waiting as a spare");
     } else if (const wire::EchoT* echo = message.AsEcho()) {
@@ -211,37 +238,27 @@ class Node {
     environment_.workers = welcome.workers;
     environment_.servers = welcome.servers;
     limits_ = job.cluster;
-    OutputPaths output{welcome.output};
-    if (!output.is_held_by(welcome.job_id) && !own_output_.empty())
-      output = OutputPaths::choose(own_output_, job);
     const std::string host = line_->network.local_host(line_->connection);
     if (host.empty()) return;  // The scheduler has gone again, and the next one will be asked.
-    assignment_ =
-        std::make_shared<Assignment>(std::move(job), welcome.job_id, environment_, host, output);
+    assignment_ = std::make_shared<Assignment>(std::move(job), welcome.job_id, environment_, host);
     assignment_->tell = [line = line_, tally = &assignment_->tally](cluster::Message message) {
       line->send(std::move(message), tally);
     };
+  }
+
+  // Each scheduler may have an output folder of its own.
+  void take_up(const wire::WelcomeT& welcome) {
+    assignment_->output.choose(
+        {address_, environment_.security, welcome.output, welcome.output_mark}, own_output_,
+        assignment_->job);
     try {
-      if (speaks() && output.is_held_by(welcome.job_id)) log::copy_to(output.log(welcome.name));
+      const OutputRoute::Way output = assignment_->output.way();
+      if (speaks() && output.is_direct) log::copy_to(output.log(welcome.name));
     } catch (const Error& error) {
       log::warning("{}", error.what());
     }
+    if (work_) return work_->announce();
     work_ = std::make_unique<WorkThread>(join_.role, assignment_);
-  }
-
-  // Quickly while training advances, so that the scheduler's figures are fresh.
-  void beat(double now) {
-    const uint64_t batches = assignment_->tally.read().batches;
-    const double interval =
-        batches == beat_batches_ ? limits_.beat_interval() : kNodeTickSeconds / 2;
-    if (now - beat_at_ < interval) return;
-    beat_at_ = now;
-    beat_batches_ = batches;
-    wire::BeatT beat;
-    beat.pulse = assignment_->pulse.beats();
-    beat.busy = assignment_->pulse.busy;
-    beat.waiting_for = assignment_->pulse.awaited(limits_.wait_limit());
-    assignment_->tell(cluster::message(std::move(beat)));
   }
 
   cluster::Environment environment_;
@@ -249,7 +266,9 @@ class Node {
   const std::string own_output_;
   cluster::ClusterOptions limits_;
   const std::shared_ptr<Line> line_;
+  Vitals vitals_;
   wire::JoinT join_;
+  net::Address address_;                    // Of the scheduler that was last called.
   std::shared_ptr<Assignment> assignment_;  // Both are null until the scheduler has answered.
   std::unique_ptr<WorkThread> work_;
 
@@ -258,8 +277,7 @@ class Node {
   std::optional<double> signalled_at_;
   bool has_asked_to_leave_ = false;
   std::string waiting_for_;
-  double beat_at_ = 0;
-  uint64_t beat_batches_ = 0;
+  uint64_t pauses_ = 0;
 };
 
 }  // namespace

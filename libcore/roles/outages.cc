@@ -11,6 +11,7 @@ void Outages::add(Verdict cause, bool interrupts, double now) {
   Open& open = open_ ? *open_ : open_.emplace(Open{.since = now});
   open.cause = std::move(cause);
   open.had_fault = true;
+  open.is_of_link = false;
   open.is_unlocated |= interrupts;
 }
 
@@ -19,7 +20,10 @@ void Outages::await(Verdict cause, double now) {
 }
 
 void Outages::add_broken_link(int one, int other, uint64_t formation) {
-  if (open_) open_->broken_links[std::minmax(one, other)].insert(formation);
+  if (!open_) return;
+  std::set<uint64_t>& formations = open_->broken_links[std::minmax(one, other)];
+  formations.insert(formation);
+  open_->is_of_link = formations.size() > 1;
 }
 
 std::vector<std::pair<int, int>> Outages::broken_links() const {
@@ -29,6 +33,10 @@ std::vector<std::pair<int, int>> Outages::broken_links() const {
     if (formations.size() > 1) links.push_back(link);
   }
   return links;
+}
+
+std::optional<Verdict> Outages::lasting_breach() const {
+  return open_ && open_->is_of_link ? std::optional(open_->cause) : std::nullopt;
 }
 
 std::optional<Verdict> Outages::locate(uint64_t batches, uint64_t slack, uint64_t step) {

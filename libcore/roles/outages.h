@@ -23,6 +23,11 @@ class Outages {
   void add_broken_link(int one, int other, uint64_t formation);
   // The links that have broken in more than one formation, each with its older node first.
   std::vector<std::pair<int, int>> broken_links() const;
+  // The verdict if such a link was the last thing to fail.
+  std::optional<Verdict> lasting_breach() const;
+  void mend_breach() {
+    if (open_) open_->is_of_link = false;
+  }
   // To be told once the halted nodes have shown how far training got. Returns the verdict if it has
   // failed there, give or take `slack` batches, too often.
   std::optional<Verdict> locate(uint64_t batches, uint64_t slack, uint64_t step);
@@ -43,6 +48,7 @@ class Outages {
     double since;
     bool had_fault = false;
     bool is_unlocated = false;
+    bool is_of_link = false;  // The cause is one that has broken before.
     std::optional<uint64_t> reached;
     std::map<std::pair<int, int>, std::set<uint64_t>> broken_links;  // With the formations.
   };

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "config/yaml.h"
 #include "data/dataset.h"
 
@@ -16,6 +17,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view kJobHeader = "# The job of this run, with its defaults. Format 1.\n";
 constexpr std::string_view kHashField = "{job_hash}";
 constexpr size_t kMaxLockBytes = 1024;
+constexpr size_t kMaxJournalBytes = 64 << 20;
 
 Path make_new_run_folder() {
   make_folder("runs");
@@ -28,14 +30,27 @@ Path make_new_run_folder() {
   }
 }
 
-File take_lock(const OutputPaths& paths) {
+std::string read_mark(const OutputPaths& paths) {
+  try {
+    return read_file(paths.lock(), kMaxLockBytes);
+  } catch (const InputError&) {
+    return "";
+  }
+}
+
+// A leader that is frozen or cut off keeps its lock, though it no longer writes.
+File take_lock(const OutputPaths& paths, const cluster::Election::Outcome* elected) {
   make_folder(paths.folder);
   File lock = File::append(paths.lock());
-  if (!lock.try_lock()) {
-    throw Error("another run is writing to {}; stop it, or choose another --output",
-                paths.folder.string());
+  if (lock.try_lock()) return lock;
+  const std::string holder = split(read_mark(paths), ' ')[0];
+  if (elected != nullptr && elected->journal && !holder.empty() &&
+      elected->journal->find('"' + holder + '"') != std::string::npos) {
+    fs::remove(paths.lock());
+    return take_lock(paths, nullptr);
   }
-  return lock;
+  throw Error("another run is writing to {}; stop it, or choose another --output",
+              paths.folder.string());
 }
 
 std::optional<Job> read_stored_job(const OutputPaths& paths) {
@@ -135,15 +150,19 @@ EarlierRun find_earlier_run(const OutputPaths& paths, Job job) {
 }
 
 // Nodes that still run belong to the job only if it has not changed.
-void find_journal(const OutputPaths& paths, const Job& job, EarlierRun& earlier) {
+void find_journal(const OutputPaths& paths, const Job& job,
+                  const cluster::Election::Outcome* elected, EarlierRun& earlier) {
   earlier.journal.job_id = random_hex(8);
-  earlier.journal.settings =
-      fmt::format("{:016x}", hash_text(config::to_line(job.write(config::Scope::kCluster))));
-  if (!fs::exists(paths.journal())) return;
+  earlier.journal.settings = settings_hash(job);
+  if (elected != nullptr ? !elected->journal : !fs::exists(paths.journal())) return;
   try {
-    const Journal found = Journal::read(paths.journal());
+    const Journal found =
+        elected != nullptr
+            ? Journal::parse(*elected->journal, "the journal in etcd")
+            : Journal::parse(read_file(paths.journal(), kMaxJournalBytes), paths.journal());
     earlier.was_cut_off = found.settings == earlier.journal.settings;
     if (earlier.was_cut_off) earlier.journal = found;
+    if (earlier.was_cut_off && found.lanes > 0 && !earlier.lanes) earlier.lanes = found.lanes;
   } catch (const checkpoint::Damaged& damage) {
     log::warning("{}, so nodes that still run cannot be taken back", damage.what());
   }
@@ -164,22 +183,24 @@ Path OutputPaths::log(std::string node) const {
   return folder / "logs" / (node + ".log");
 }
 
-bool OutputPaths::is_held_by(const std::string& job_id) const {
-  try {
-    return read_file(lock(), kMaxLockBytes) == job_id;
-  } catch (const InputError&) {
-    return false;
-  }
+bool OutputPaths::has_mark(const std::string& mark) const {
+  return read_mark(*this) == mark;
 }
 
-OutputFolder::OutputFolder(OutputPaths paths, const Job& job)
-    : paths_(std::move(paths)), lock_(take_lock(paths_)), earlier_(find_earlier_run(paths_, job)) {
-  find_journal(paths_, job, earlier_);
-  if (!paths_.is_held_by(earlier_.journal.job_id)) {
-    fs::resize_file(paths_.lock(), 0);
-    lock_.write(std::as_bytes(std::span(earlier_.journal.job_id)));
-    lock_.sync();
-  }
+std::string settings_hash(const Job& job) {
+  return fmt::format("{:016x}", hash_text(config::to_line(job.write(config::Scope::kCluster))));
+}
+
+OutputFolder::OutputFolder(OutputPaths paths, const Job& job,
+                           const cluster::Election::Outcome* elected)
+    : paths_(std::move(paths)),
+      lock_(take_lock(paths_, elected)),
+      earlier_(find_earlier_run(paths_, job)) {
+  find_journal(paths_, job, elected, earlier_);
+  mark_ = earlier_.journal.job_id + " " + random_hex(4);
+  fs::resize_file(paths_.lock(), 0);
+  lock_.write(std::as_bytes(std::span(mark_)));
+  lock_.sync();
   make_folder(paths_.folder / "logs");
   Pulse pulse;
   checkpoint::remove_unfinished(paths_.folder, pulse);

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "checkpoint/checkpoint_folder.h"
+#include "cluster/election.h"
 #include "roles/job.h"
 #include "roles/journal.h"
 #include "roles/summary.h"
@@ -20,13 +21,15 @@ struct OutputPaths {
   Path model() const { return folder / "model"; }
   Path checkpoints() const { return folder / "checkpoints"; }
   Path journal() const { return folder / "journal.json"; }
+  Path report() const { return folder / "report.html"; }
+  Path events() const { return folder / "tensorboard"; }
   Path summary() const { return folder / "summary.json"; }
   Path job() const { return folder / "resolved-job.yaml"; }
   Path lock() const { return folder / ".lock"; }
   Path log(std::string node) const;
 
-  // Whether this is the very folder that the job's scheduler holds.
-  bool is_held_by(const std::string& job_id) const;
+  // Whether this is the very folder that the scheduler with this mark holds.
+  bool has_mark(const std::string& mark) const;
 
   Path folder;
 };
@@ -50,10 +53,13 @@ struct EarlierRun {
 class OutputFolder {
  public:
   // Throws InputError rather than touch a model that is not this job's.
-  OutputFolder(OutputPaths paths, const Job& job);
+  // An elected scheduler has the journal from etcd, and takes the folder over from the last leader.
+  OutputFolder(OutputPaths paths, const Job& job, const cluster::Election::Outcome* elected);
 
   const OutputPaths& paths() const { return paths_; }
   const EarlierRun& earlier() const { return earlier_; }
+  // It tells this folder from any other at the same path, and this scheduler from earlier ones.
+  const std::string& mark() const { return mark_; }
 
   void store_job(const Job& job, size_t lanes) const;
 
@@ -61,6 +67,10 @@ class OutputFolder {
   OutputPaths paths_;
   File lock_;
   EarlierRun earlier_;
+  std::string mark_;
 };
+
+// A hash of all on which the nodes of a job agree.
+std::string settings_hash(const Job& job);
 
 }  // namespace flotilla::roles

@@ -140,6 +140,7 @@ bool Agenda::mend_link() {
         goes->describe(), stays->describe());
     effects_.warn(why);
     release(*goes, {Outcome::Failed, why});
+    outages_.mend_breach();
     return true;
   }
   return false;
@@ -162,6 +163,8 @@ void Agenda::decide() {
     members_.promote();
     return;
   }
+  // Two nodes that have never met are set up wrongly, and no wait will mend that.
+  if (!closing_ && !has_started_ && !was_running_) closing_ = outages_.lasting_breach();
   std::optional<cluster::Standing> standing = survey(false);
   const std::string missing = members_.missing(least_size(standing.has_value()));
   // To go back to a checkpoint would throw away what a node that is only late still holds.
@@ -219,8 +222,8 @@ Outset Agenda::restore() {
     effects_.note(fmt::format("{} checkpoint {}",
                               has_started_ ? "the whole job returns to" : "resuming from",
                               newest->name()));
-  } else if (!is_trained_ &&
-             (has_started_ || journal_.formation > 1 || checkpointer_.has_damaged())) {
+  } else if (!is_trained_ && (has_started_ || (was_running_ && journal_.formation > 1) ||
+                              checkpointer_.has_damaged())) {
     effects_.warn("there is no sound checkpoint, so the whole job returns to its start");
   }
   outset.standing.furthest = outset.standing.ledger.positions();
@@ -282,6 +285,7 @@ void Agenda::release(Member& member, const Verdict& verdict) {
 void Agenda::prepare(Outset outset) {
   phase_ = Phase::kPreparing;
   targets_.clear();
+  outset.is_first = !has_started_ && !was_running_ && !is_salvaging_;
   roster_ = std::make_unique<Roster>(job_, members_, std::move(outset), is_salvaging_);
   if (!std::exchange(has_formed_, true)) {
     for (const std::string& line : roster_->describe_devices()) effects_.note(line);

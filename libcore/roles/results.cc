@@ -1,6 +1,7 @@
 #include "roles/results.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace flotilla::roles {
 
@@ -19,6 +20,8 @@ void Results::begin_training(double now) {
   began_at_ = began_at_.value_or(now);
   meter_ = {};
   meter_.record(totals_, now);
+  plotted_ = totals_;
+  plotted_at_ = now;
 }
 
 void Results::take(const cluster::Member& member, double now) {
@@ -44,6 +47,36 @@ void Results::take(const cluster::Member& member, const wire::DoneT& done) {
   }
 }
 
+void Results::take_scores(const wire::BeatT& beat) {
+  for (const std::vector<float>* logits : {&beat.positives, &beat.negatives}) {
+    for (const float logit : *logits) {
+      if (!std::isnan(logit)) scores_.add(1 / (1 + std::exp(-logit)), logits == &beat.positives);
+    }
+    score_count_ += logits->size();
+  }
+}
+
+std::map<std::string, double> Results::take_figures(uint64_t steps, double now) {
+  constexpr double kLeastSeconds = 0.1;  // Each worker has then reported.
+  constexpr size_t kLeastScores = 2000;  // For an error of about 0.01.
+  const uint64_t taken = step() - plotted_.batches / lanes_;
+  const double seconds = now - plotted_at_;
+  const double most_seconds = std::min(5.0, (now - began_at_.value_or(now)) / 10);
+  const auto examples = static_cast<double>(totals_.examples - plotted_.examples);
+  if (taken == 0 || examples == 0 ||
+      (steps > 0 && (seconds < kLeastSeconds || (taken < steps && seconds < most_seconds))))
+    return {};
+  std::map<std::string, double> figures{{"loss", (totals_.loss - plotted_.loss) / examples}};
+  if (seconds >= kLeastSeconds) figures["examples_per_second"] = examples / seconds;
+  if (score_count_ >= kLeastScores) {
+    if (const auto auc = std::exchange(scores_, {}).auc()) figures["auc"] = auc_ = *auc;
+    score_count_ = 0;
+  }
+  plotted_ = totals_;
+  plotted_at_ = now;
+  return figures;
+}
+
 uint64_t Results::bad_rows() const {
   if (!metrics_) return totals_.bad_rows;
   return summary_.bad_training_rows + totals_.bad_rows - bad_rows_at_evaluation_;
@@ -52,6 +85,7 @@ uint64_t Results::bad_rows() const {
 void Results::fill(wire::StatusT& status) const {
   status.step = step();
   status.examples = totals_.examples;
+  status.auc = auc_;
   meter_.fill(status);
 }
 

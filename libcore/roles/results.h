@@ -19,6 +19,10 @@ class Results {
   void begin_training(double now);
   void take(const cluster::Member& member, double now);
   void take(const cluster::Member& member, const wire::DoneT& done);
+  void take_scores(const wire::BeatT& beat);
+  // The loss, the rate and the AUC since they were last taken, once that is so many steps or some
+  // seconds ago. With no steps they are taken in any case.
+  std::map<std::string, double> take_figures(uint64_t steps, double now);
 
   const wire::ProgressT& totals() const { return totals_; }
   uint64_t step() const { return totals_.batches / lanes_; }
@@ -44,6 +48,11 @@ class Results {
   wire::ProgressT totals_;
   std::map<int, wire::ProgressT> counted_;  // What each worker has added to the totals.
   ProgressMeter meter_;
+  wire::ProgressT plotted_;
+  double plotted_at_ = 0;
+  train::ScoreCounts scores_;
+  size_t score_count_ = 0;
+  double auc_ = 0;
   std::optional<double> began_at_;
   uint64_t first_examples_ = 0;
   std::vector<checkpoint::Part> parts_;

@@ -31,12 +31,13 @@ bool has_gpu(const Member* worker) {
 }
 
 auto cores_of(const Member& member) {
-  return std::pair(member.join.host, member.join.cores);
+  return std::tuple(member.machine(), member.join.cores, member.join.quota_id);
 }
 
 size_t threads_of(const Member& member, cluster::Size crowd, bool synchronous) {
   if (member.ready.threads > 0) return member.ready.threads;
-  const size_t cores = member.join.cores.size();
+  const size_t cores =
+      member.join.quota_cores > 0 ? member.join.quota_cores : member.join.cores.size();
   if (member.is_worker()) return worker_threads(cores, std::max<size_t>(1, crowd.workers));
   return server_threads(cores, crowd.workers, std::max<size_t>(1, crowd.servers), synchronous);
 }
@@ -137,7 +138,7 @@ void Roster::share_shards(bool is_final) {
   for (const Member* host : hosts_) {
     held.push_back(is_among(host, holders) ? host->shards.value_or(cluster::Holding()).shards
                                            : table::ShardSet());
-    machines.push_back(numbers.emplace(host->join.host, numbers.size()).first->second);
+    machines.push_back(numbers.emplace(host->machine(), numbers.size()).first->second);
   }
   targets_ = held;
   if (staying > 0) {
@@ -194,10 +195,10 @@ void Roster::share_gpus() {
   for (const Member* worker : choosers) {
     const std::vector<std::string>& gpus = worker->ready.gpus;
     const auto least = std::ranges::min_element(gpus, {}, [&](const std::string& gpu) {
-      return users[{worker->join.host, gpu}];
+      return users[{worker->machine(), gpu}];
     });
     gpu_of_[worker] = worker->gpu.value_or(static_cast<size_t>(least - gpus.begin()));
-    shares_gpus_ |= ++users[{worker->join.host, gpus.at(gpu_of_[worker])}] > 1;
+    shares_gpus_ |= ++users[{worker->machine(), gpus.at(gpu_of_[worker])}] > 1;
   }
 }
 
@@ -287,7 +288,10 @@ wire::ServeT Roster::serve_task(size_t host) const {
   task.checkpoint = outset_.checkpoint;
   task.ledger = outset_.standing.ledger.pack();
   task.quorum = static_cast<uint32_t>(allreduces() ? ranks_.size() : 1);
+  const bool may_copy = job_.strategy.elastic || job_.cluster.replication_factor > 1;
   for (size_t source = 0; source < hosts_.size(); ++source) {
+    if (may_copy && source != host && outset_.is_first)
+      task.peers.push_back(shards_endpoint(*hosts_[source]));
     const table::ShardSet wanted = targets_[host] & ~map().shards_of(host) & primaries(source);
     if (wanted.none()) continue;
     wire::SourceT& added = *task.sources.emplace_back(std::make_unique<wire::SourceT>());

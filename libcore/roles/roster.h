@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "cluster/survey.h"
@@ -15,6 +16,7 @@ struct Outset {
   cluster::Standing standing;  // With no holders unless the origin is `Kept`.
   wire::Origin origin = wire::Origin::Kept;
   std::string checkpoint;
+  bool is_first = false;  // These nodes have yet to train together.
 };
 
 // Who does what in one formation: its lanes, shards, ranks, threads and GPUs.
@@ -81,8 +83,8 @@ class Roster {
   std::vector<table::ShardSet> targets_;
   std::map<const cluster::Member*, size_t> gpu_of_;
   bool shares_gpus_ = false;
-  // How many workers and hosts run on each set of cores.
-  std::map<std::pair<std::string, std::vector<uint32_t>>, cluster::Size> crowds_;
+  // How many workers and hosts run on each set of cores, under each quota.
+  std::map<std::tuple<std::string, std::vector<uint32_t>, uint64_t>, cluster::Size> crowds_;
 };
 
 }  // namespace flotilla::roles

@@ -1,4 +1,4 @@
-// What a scheduler does from start to end: it wires the coordinator to sockets, a clock and a disk.
+// What a scheduler does from start to end.
 #pragma once
 
 #include <functional>

@@ -18,8 +18,7 @@ ShardHost::ShardHost(Assignment& own)
     : own_(own),
       job_(own.job),
       mailbox_(ps::max_request_header_bytes(job_.layout), 0),
-      network_(own.environment.token, job_.cluster.trust_network, net::Network::Traffic::kTensors) {
-  own.check_output();
+      network_(own.security(), net::Network::Traffic::kTensors) {
   address_ = own.listen(network_, mailbox_, "-shards");
   thread_ = std::thread([this] { run(); });
 }
@@ -92,8 +91,9 @@ void ShardHost::serve(const wire::ServeT& task) {
   primaries_ = cluster::unpack_set(task.primaries);
   count_rows();
   held.unlock();
+  prove_links(task);
   for (const auto& source : task.sources) {
-    const cluster::Peer peer = peer_of(*source->node);
+    const cluster::Peer peer = own_.peer_of(*source->node);
     network_.set_link_timeout(job_.cluster.silence_limit());
     const net::ConnectionId connection =
         cluster::dial(network_, peer, mailbox_, job_.cluster.silence_limit(), own_.pulse);
@@ -107,6 +107,15 @@ void ShardHost::serve(const wire::ServeT& task) {
   }
   held = lock();
   if (!task.sources.empty()) unreported_copies_ = own_.formation;
+}
+
+void ShardHost::prove_links(const wire::ServeT& task) {
+  if (task.peers.empty()) return;
+  net::Mailbox unused(0, 0);
+  net::Network network(own_.security());
+  for (const auto& peer : task.peers)
+    network.close(cluster::dial(network, own_.peer_of(*peer), unused, job_.cluster.silence_limit(),
+                                own_.pulse));
 }
 
 void ShardHost::start_afresh(const wire::ServeT& task, size_t lanes) {
@@ -162,7 +171,6 @@ void ShardHost::snapshot(const wire::SnapshotT& task, wire::DoneT& done) {
   keeper_->drop_snapshot();
   writer_.reset();
   writer_ = write_checkpoint(own_, task, keeper_->store().bytes());
-  if (!writer_) return;
   keeper_->snapshot(
       cluster::unpack_set(task.shards),
       [this](std::span<const std::byte> piece) { writer_->add(piece); },
@@ -175,14 +183,15 @@ void ShardHost::run() {
     std::optional<net::Letter> letter = mailbox_.letters().pop_within(pause);
     while (waiting_ > 0) std::this_thread::sleep_for(kMoment / 10);
     const std::lock_guard held(mutex_);
+    const double began_at = monotonic_seconds();
     try {
       pause = work(std::move(letter));
     } catch (const std::exception& error) {
       if (writer_) writer_->abandon(error.what());
       keeper_.reset();  // It may be half changed.
-      own_.pulse.busy = false;
       own_.fail(error, true);
     }
+    own_.pulse.end_turn(began_at);
   }
 }
 
@@ -208,7 +217,6 @@ void ShardHost::handle(net::Letter letter) {
   const net::ConnectionId from = letter.from;
   if (letter.closed) former_sources_.erase(from);
   if (former_sources_.contains(from)) return;
-  own_.pulse.busy = true;
   request_bytes_ += letter.payload ? letter.payload->size() : 0;
   if (letter.closed && sources_.contains(from) && keeper_->copies_from(from)) {
     own_.fail(cluster::PeerLost(sources_[from], "lost", *letter.closed));
@@ -219,7 +227,6 @@ void ShardHost::handle(net::Letter letter) {
     log::warning("dropped a connection: {}", error.what());
     network_.close(from);
   }
-  own_.pulse.busy = false;
 }
 
 void ShardHost::count_rows() {

@@ -28,6 +28,7 @@ class ShardHost {
   std::unique_lock<std::mutex> lock();
   ps::Keeper& keeper();
   void serve(const wire::ServeT& task);
+  void prove_links(const wire::ServeT& task);
   void start_afresh(const wire::ServeT& task, size_t lanes);
   void fetch(const wire::FetchT& task);
   void snapshot(const wire::SnapshotT& task, wire::DoneT& done);

@@ -1,12 +1,12 @@
-#include <nlohmann/json.hpp>
-
 #include "base/file.h"
 #include "base/text.h"
 #include "cluster/membership.h"
+#include "net/http.h"
 #include "net/mailbox.h"
 #include "net/network.h"
 #include "roles/commands.h"
 #include "roles/progress.h"
+#include "watch/report.h"
 
 namespace flotilla::roles {
 namespace {
@@ -15,16 +15,17 @@ constexpr double kPatienceSeconds = 3;
 
 // The first answer that is not a heartbeat.
 cluster::Message ask(const cluster::Variables& variables, cluster::Message question) {
-  const net::Address address = variables.scheduler();
+  const cluster::Contact contact = cluster::Contact::read(variables);
+  const double patience = contact.answer_seconds.value_or(kPatienceSeconds);
   net::Mailbox mailbox(cluster::kMaxControlBytes, 0);
-  net::Network network(variables.token());
+  net::Network network(contact.security);
   try {
-    const net::ConnectionId connection = network.connect(address, mailbox, kPatienceSeconds);
+    const net::ConnectionId connection = network.connect(contact.find(patience), mailbox, patience);
     const wire::Body expected =
         question.AsDrain() != nullptr ? wire::Body::Stop : wire::Body::Status;
     network.send(connection, cluster::encode(std::move(question)));
     while (true) {
-      const auto letter = mailbox.letters().pop_within(kPatienceSeconds);
+      const auto letter = mailbox.letters().pop_within(std::max(patience, kPatienceSeconds));
       if (!letter) throw Error("it does not answer");
       if (letter->closed) throw Error("{}", *letter->closed);
       cluster::Message answer = cluster::decode(letter->header->span());
@@ -32,46 +33,11 @@ cluster::Message ask(const cluster::Variables& variables, cluster::Message quest
       if (answer.AsEcho() == nullptr) throw Error("its answer is of the wrong kind");
     }
   } catch (const InputError& error) {
-    throw InputError("cannot ask the scheduler at {}: {}", address.text(), error.what());
+    throw InputError("cannot ask the scheduler {}: {}", contact.describe(), error.what());
   } catch (const Error& error) {
-    throw Error("cannot ask the scheduler at {}: {}; is the job running?", address.text(),
+    throw Error("cannot ask the scheduler {}: {}; is the job running?", contact.describe(),
                 error.what());
   }
-}
-
-std::string as_json_text(const wire::StatusT& status) {
-  using Json = nlohmann::ordered_json;
-  Json nodes = Json::array();
-  for (const auto& node : status.nodes) {
-    Json lanes = Json::array();
-    for (uint32_t lane = node->first_lane; lane < node->end_lane; ++lane) lanes.push_back(lane);
-    nodes.push_back({{"name", node->name},
-                     {"role", cluster::role_name(node->role)},
-                     {"state", node->state},
-                     {"host", node->host},
-                     {"pid", node->pid},
-                     {"address", node->address},
-                     {"lanes", lanes},
-                     {"shards", node->shards},
-                     {"threads", node->threads},
-                     {"device", node->device},
-                     {"examples", node->examples},
-                     {"table_rows", node->table_rows},
-                     {"silent_seconds", node->silent_seconds}});
-  }
-  const Json json{{"state", status.state},
-                  {"waiting_for", status.waiting_for},
-                  {"step", status.step},
-                  {"steps", status.steps},
-                  {"examples", status.examples},
-                  {"loss", status.loss},
-                  {"examples_per_second", status.examples_per_second},
-                  {"seconds_left", status.seconds_left},
-                  {"recoveries", status.recoveries},
-                  {"checkpoint", status.checkpoint},
-                  {"copying", status.is_copying},
-                  {"nodes", nodes}};
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 std::string describe_work(const wire::NodeStatusT& node) {
@@ -116,7 +82,7 @@ std::string as_table(const wire::StatusT& status) {
 
 void status(const cluster::Variables& variables, bool as_json) {
   const cluster::Message answer = ask(variables, cluster::message(wire::StatusRequestT()));
-  print(as_json ? as_json_text(*answer.AsStatus()) : as_table(*answer.AsStatus()));
+  print(as_json ? watch::status_json(*answer.AsStatus()) : as_table(*answer.AsStatus()));
 }
 
 Verdict drain(const cluster::Variables& variables, const std::string& node) {
@@ -124,6 +90,37 @@ Verdict drain(const cluster::Variables& variables, const std::string& node) {
   const cluster::Message answer = ask(variables, cluster::message(wire::DrainT{.name = node}));
   const wire::StopT& stop = *answer.AsStop();
   return {stop.outcome, stop.message.empty() ? "the job is finished" : stop.message};
+}
+
+void check_health(const cluster::Variables& variables) {
+  const cluster::Watching watching = cluster::Watching::read(variables);
+  const cluster::Ports ports = watching.http_ports.value_or(cluster::Ports());
+  if (ports.first == 0 || ports.last != ports.first)
+    throw InputError("set MS_HTTP_PORT to the one port of the daemon to ask");
+  const net::Security security = cluster::read_security(variables);
+  net::Address address{watching.http_host, ports.first};
+  if (net::is_wildcard(address.host))
+    address.host = address.host == "0.0.0.0" ? "127.0.0.1" : "::1";
+  try {
+    const net::HttpReply reply =
+        net::http_call({.address = address,
+                        .path = "/healthz",
+                        .password = security.token.empty() ? "" : security.http_password(),
+                        .certificates = security.certificates,
+                        .checks_name = false});
+    if (reply.status != 200) throw Error("{}", trim(reply.body));
+    print(printable(trim(reply.body)) + "\n");
+  } catch (const Error& error) {
+    throw Error("the daemon at {} is not known to be healthy: {}", address.text(), error.what());
+  }
+}
+
+void print_password(const cluster::Variables& variables) {
+  const net::Security security = cluster::read_security(variables);
+  if (security.token.empty())
+    throw InputError(
+        "there is no token, and so no password; set MS_CLUSTER_TOKEN or MS_CLUSTER_TOKEN_FILE");
+  print(security.http_password() + "\n");
 }
 
 }  // namespace flotilla::roles

@@ -128,6 +128,14 @@ void Summary::write(const Path& file) const {
   write_file_atomically(file, json.dump(2) + "\n");
 }
 
+std::vector<std::pair<std::string, double>> Summary::figures() const {
+  std::vector<std::pair<std::string, double>> found;
+  for (const auto& [name, figure] : kFigures) {
+    if (const auto& value = evaluation.*figure) found.emplace_back(name, *value);
+  }
+  return found;
+}
+
 std::string Summary::text() const {
   std::string text =
       fmt::format("trained    {} in {}, {} a second\n", counted(examples, "example"),
@@ -142,9 +150,7 @@ std::string Summary::text() const {
   }
   if (evaluation.examples > 0) {
     text += "evaluated  " + counted(evaluation.examples, "example");
-    for (const auto& [name, figure] : kFigures) {
-      if (const auto& value = evaluation.*figure) text += fmt::format(", {} {:.4f}", name, *value);
-    }
+    for (const auto& [name, value] : figures()) text += fmt::format(", {} {:.4f}", name, value);
     text += '\n';
   }
   return text +

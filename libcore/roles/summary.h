@@ -35,6 +35,8 @@ struct Summary {
   static std::optional<Summary> read(const Path& file);
   void write(const Path& file) const;
 
+  // Those of the evaluation that apply.
+  std::vector<std::pair<std::string, double>> figures() const;
   // A few lines for people.
   std::string text() const;
 

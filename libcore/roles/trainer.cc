@@ -7,10 +7,11 @@
 namespace flotilla::roles {
 namespace {
 
-std::vector<cluster::Peer> peers_of(const std::vector<std::unique_ptr<wire::EndpointT>>& nodes) {
+std::vector<cluster::Peer> peers_of(const Assignment& own,
+                                    const std::vector<std::unique_ptr<wire::EndpointT>>& nodes) {
   std::vector<cluster::Peer> peers;
   peers.reserve(nodes.size());
-  for (const auto& node : nodes) peers.push_back(peer_of(*node));
+  for (const auto& node : nodes) peers.push_back(own.peer_of(*node));
   return peers;
 }
 
@@ -36,7 +37,8 @@ void configure_nccl(const Assignment& own, bool shares_gpus) {
       net::interface_of(bound.empty() || net::is_wildcard(bound) ? own.local_host : bound);
   if (!interface.is_loopback && !own.job.cluster.trust_network) {
     throw InputError(
-        "NCCL would listen on {}, and its traffic cannot be authenticated; if that network is "
+        "NCCL would listen on {}, and its traffic is neither encrypted nor authenticated; if that "
+        "network is "
         "safe, set cluster.trust_network: true",
         own.local_host);
   }
@@ -123,10 +125,10 @@ std::unique_ptr<ps::Client> Trainer::connect_to_shards(const wire::StartT& start
   std::ranges::transform(job_.optimizers, state_sizes.begin(), &optim::Optimizer::state_size);
   return std::make_unique<ps::Client>(
       layout_,
-      ps::Client::Options{.servers = peers_of(start.servers),
+      ps::Client::Options{.servers = peers_of(own_, start.servers),
                           .shards = cluster::ShardMap(cluster::unpack_sets(start.shards)),
                           .formation_id = own_.formation_id(),
-                          .token = own_.environment.token,
+                          .security = own_.security(),
                           .connect_seconds = job_.cluster.silence_limit(),
                           .horizon = horizon,
                           .state_sizes = state_sizes,
@@ -160,7 +162,6 @@ void Trainer::make_replica(const wire::StartT& start) {
 }
 
 void Trainer::load_replica(const wire::StartT& start) {
-  own_.check_output();
   if (start.origin == wire::Origin::Checkpoint) {
     const auto is_wanted = [&](const checkpoint::PartFile& part) {
       return part.has_blocks || (part.has_rows && replica_->tables() != nullptr);
@@ -176,7 +177,7 @@ void Trainer::load_replica(const wire::StartT& start) {
 void Trainer::join_ranks(collective::Mesh* mesh, const wire::StartT& start) {
   backend::Fabric* fabric = mesh;
   if (mesh != nullptr) {
-    mesh->set_ranks(peers_of(start.ranks), start.rank,
+    mesh->set_ranks(peers_of(own_, start.ranks), start.rank,
                     data::Ledger::unpack(start.ledger).lanes.size());
   } else {
     log::info("joining the other workers through NCCL, as rank {} of {}", start.rank,
@@ -214,7 +215,6 @@ void Trainer::snapshot(const wire::SnapshotT& task) {
   const uint64_t floats = layout_.dense_size * replica_->planes().size();
   writer_.reset();
   writer_ = write_checkpoint(own_, task, floats * sizeof(float));
-  if (!writer_) return;
   replica_->give_pieces([&](std::span<const std::byte> piece) { writer_->add(piece); }, own_.pulse);
   writer_->finish();
 }

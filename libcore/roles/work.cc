@@ -5,26 +5,21 @@
 namespace flotilla::roles {
 
 net::Address Assignment::listen(net::Network& network, net::Receiver& receiver,
-                                const char* suffix) const {
-  net::Address address{environment.bind_host.empty() ? local_host : environment.bind_host};
+                                const char* suffix) {
+  net::Address address{environment.bind_host.empty() ? local_host : environment.bind_host,
+                       environment.node_ports.first};
   if (environment.scheduler.is_local_socket()) address.host = environment.scheduler.host + suffix;
-  address = network.listen(address, receiver);
+  address = network.listen(address, receiver,
+                           {environment.node_ports.last, "MS_NODE_PORT, or a range of them"});
   if (!address.is_local_socket() && formation <= 1) log::info("listening on {}", address.text());
   if (net::is_wildcard(address.host)) address.host = local_host;
+  const net::Address inner = address;
   if (!environment.advertise_host.empty()) address.host = environment.advertise_host;
+  if (environment.advertise_port)
+    address.port = static_cast<uint16_t>(*environment.advertise_port + address.port -
+                                         environment.node_ports.first);
+  if (!address.is_local_socket()) inner_addresses[address.text()] = inner;
   return address;
-}
-
-void Assignment::check_output() const {
-  if (!output.is_held_by(job_id)) {
-    throw InputError(
-        "the scheduler's output folder is not at {} on this host; share it with the nodes that "
-        "hold parameters, and give them its path with --output",
-        output.folder.string());
-  }
-  const Path probe = output.folder / (".probe-" + random_hex(8));
-  File::create(probe);
-  std::filesystem::remove(probe);
 }
 
 void Assignment::fail(const std::exception& error, bool is_final) const {
@@ -39,8 +34,10 @@ void Assignment::fail(const std::exception& error, bool is_final) const {
                      .culprit = lost != nullptr ? lost->name : ""}));
 }
 
-cluster::Peer peer_of(const wire::EndpointT& node) {
-  return {node.name, {node.host, node.port}, node.number};
+cluster::Peer Assignment::peer_of(const wire::EndpointT& node) const {
+  const net::Address outer{node.host, node.port};
+  const auto inner = inner_addresses.find(outer.text());
+  return {node.name, inner != inner_addresses.end() ? inner->second : outer, node.number};
 }
 
 void report(const Counters& counters, wire::DoneT& done) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -11,7 +12,7 @@
 #include "cluster/environment.h"
 #include "cluster/peer.h"
 #include "roles/job.h"
-#include "roles/output_folder.h"
+#include "roles/output_route.h"
 #include "train/gate.h"
 #include "train/tally.h"
 
@@ -21,9 +22,12 @@ namespace flotilla::roles {
 struct Assignment {
   // Listens where workers can reach this node, and returns the address that they should use. In one
   // process, `suffix` tells its sockets apart.
-  net::Address listen(net::Network& network, net::Receiver& receiver, const char* suffix) const;
-  // Throws InputError unless this node can write its part of the model.
-  void check_output() const;
+  net::Address listen(net::Network& network, net::Receiver& receiver, const char* suffix);
+  // This node calls itself where it listens, since NAT may not lead back to it.
+  cluster::Peer peer_of(const wire::EndpointT& node) const;
+  net::Security security() const {
+    return environment.security.trusting(job.cluster.trust_network);
+  }
   // Tells the scheduler, from any thread. If `is_final`, no later formation can mend it.
   void fail(const std::exception& error, bool is_final = false) const;
   std::string formation_id() const { return cluster::formation_id(job_id, formation); }
@@ -32,12 +36,13 @@ struct Assignment {
   std::string job_id;
   cluster::Environment environment;
   std::string local_host;  // This host's address on the way to the scheduler.
-  OutputPaths output;
+  OutputRoute output;
   std::function<void(cluster::Message)> tell;  // The scheduler, if it is there. From any thread.
   std::atomic<uint64_t> formation{0};          // The one whose tasks are being performed.
   Pulse pulse;
   train::Tally tally;
   train::Gate gate;
+  std::map<std::string, net::Address> inner_addresses;  // By what others call them.
 };
 
 // One thread makes it and calls it. After an exception it gets no task until the next Halt.
@@ -48,7 +53,6 @@ class Work {
   virtual wire::DoneT perform(const cluster::Message& task) = 0;
 };
 
-cluster::Peer peer_of(const wire::EndpointT& node);
 void report(const Counters& counters, wire::DoneT& done);
 
 std::unique_ptr<Work> make_server_work(Assignment& assignment);

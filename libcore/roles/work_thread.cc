@@ -21,6 +21,7 @@ struct WorkThread::Shared {
     try {
       work = (role == wire::Role::Worker ? make_worker_work : make_server_work)(*own);
       wire::ReadyT made = work->prepare();
+      made.lacks_output = !own->output.way().is_direct;
       made.threads = static_cast<uint32_t>(own->job.trainer.thread_num.value_or(0));
       const std::lock_guard lock(mutex);
       ready = std::move(made);
@@ -47,6 +48,7 @@ struct WorkThread::Shared {
       }
       if (!work || has_failed || own->pulse.is_cancelled()) continue;
       try {
+        has_task = true;
         wire::DoneT done = work->perform(*task);
         done.formation = own->formation;
         own->tell(cluster::message(std::move(done)));
@@ -54,11 +56,13 @@ struct WorkThread::Shared {
         own->fail(error);
         has_failed = true;
       }
+      has_task = false;
     }
   }
 
   std::shared_ptr<Assignment> own;
   Queue<cluster::Message> tasks{SIZE_MAX};
+  std::atomic<bool> has_task{false};
   std::promise<void> ended;
   std::mutex mutex;  // Guards the next two.
   std::optional<wire::ReadyT> ready;
@@ -92,6 +96,10 @@ void WorkThread::take(cluster::Message message) {
   if (const wire::TrainT* train = message.AsTrain()) own.gate.open(train->until);
   if (message.AsSnapshot() == nullptr) is_training_ = message.AsTrain() != nullptr;
   shared_->tasks.push(std::move(message));
+}
+
+bool WorkThread::has_task() const {
+  return shared_->has_task;
 }
 
 void WorkThread::go_on_alone() {

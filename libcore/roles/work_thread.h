@@ -19,6 +19,7 @@ class WorkThread {
   void announce();
   // A task, or Hold.
   void take(cluster::Message message);
+  bool has_task() const;
   // With no scheduler to pause it, a formation that is training goes on to the end.
   void go_on_alone();
   // Leaves the thread behind if it has not ended in time.

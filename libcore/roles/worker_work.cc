@@ -44,7 +44,6 @@ class WorkerWork final : public Work {
       ready.sample = draw(ready.sample, sample_of(file));
       own_.pulse.tick();
     }
-    ready.lacks_output = !own_.output.is_held_by(own_.job_id);
     const cluster::Environment& environment = own_.environment;
     if (environment.servers == 0 && job_.layout.has_any(Home::kShards) &&
         !keeps_all_on_gpu(own_, device_)) {
@@ -111,9 +110,9 @@ class WorkerWork final : public Work {
     const uint64_t most_terms = 2 * std::bit_width(train::kMaxLanes);
     const uint64_t floats = job_.layout.dense_size + 16 +
                             job_.trainer.watch.stat_width() * collective::Reducer::kWordDigits;
-    const collective::Mesh::Options options{
-        own_.formation_id(), own_.environment.token, job_.cluster.trust_network,
-        job_.cluster.silence_limit(), most_terms * floats * sizeof(float)};
+    const collective::Mesh::Options options{own_.formation_id(), own_.security(),
+                                            job_.cluster.silence_limit(),
+                                            most_terms * floats * sizeof(float)};
     mesh_ = std::make_unique<collective::Mesh>(
         options, own_.pulse, [&](net::Network& network, net::Receiver& receiver) {
           mesh_address_ = own_.listen(network, receiver, "-mesh");

@@ -110,6 +110,19 @@ void Inspector::add_stats(Task& task) {
   }
 }
 
+// A GPU has to stop for it, and so is asked seldom.
+void Inspector::sample_scores(const Batch& batch) {
+  constexpr double kGpuSeconds = 1;
+  if (!work_.tally.wants_scores() || work_.graph.signature().loss != backend::Loss::kBinary) return;
+  if (!work_.device.is_host()) {
+    if (monotonic_seconds() - sampled_at_ < kGpuSeconds) return;
+    sampled_at_ = monotonic_seconds();
+  }
+  ConstMatrix logits = executor_.output(work_.graph.nodes().size() - 1);
+  logits.rows = batch.examples.size;
+  work_.tally.add_scores(fetch(logits), batch.examples.labels.data());
+}
+
 void Inspector::dump(const Batch& batch, const float* weights) {
   const WatchOptions& options = work_.watch;
   const data::Examples& examples = batch.examples;
@@ -142,7 +155,10 @@ void Inspector::dump(const Batch& batch, const float* weights) {
 
 void Inspector::end(Task& task, const graph::Feed& feed) {
   task.stats.assign(work_.watch.stat_width(), 0);
-  if (feed.examples > 0) add_stats(task);
+  if (feed.examples > 0) {
+    add_stats(task);
+    sample_scores(task.batch());
+  }
   if (work_.dumper != nullptr) dump(task.batch(), feed.weights);
   if (work_.profiler != nullptr) work_.profiler->count_batch(feed.examples);
 }

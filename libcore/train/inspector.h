@@ -30,6 +30,7 @@ class Inspector final : graph::Watcher {
   void check(ConstMatrix values, const char* what, const std::string& name);
   void check_parameters(size_t node, const float* values, const char* what);
   void add_stats(Task& task);
+  void sample_scores(const Batch& batch);
   void dump(const Batch& batch, const float* weights);
 
   const Workplace& work_;
@@ -38,6 +39,7 @@ class Inspector final : graph::Watcher {
   const size_t thread_;
   uint64_t step_ = 0;
   double op_began_at_ = 0;
+  double sampled_at_ = monotonic_seconds();
   std::vector<float> fetched_;
   backend::Array<float> scores_;
 };

@@ -1,9 +1,13 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <mutex>
 #include <string>
+#include <utility>
 
 #include "schemas/control_generated.h"
+#include "tensor/matrix.h"
 
 namespace flotilla::train {
 
@@ -21,9 +25,19 @@ class Tally {
     return progress_;
   }
 
+  // A sample of the logits between two heartbeats, for the curve of AUC.
+  bool wants_scores() const { return wants_scores_; }
+  void add_scores(ConstMatrix logits, const float* labels);
+  void move_scores_to(wire::BeatT& beat);
+
  private:
+  static constexpr size_t kMostScores = 1024;
+
   mutable std::mutex mutex_;
   wire::ProgressT progress_;
+  std::array<std::pair<float, bool>, kMostScores> scores_{};  // With whether each is a positive's.
+  size_t score_count_ = 0;
+  std::atomic<bool> wants_scores_{true};
 };
 
 // Throws if more rows were bad than `limit` allows.

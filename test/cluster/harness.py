@@ -24,6 +24,13 @@ def shared(path):
     return SHARED / path
 
 
+def unpacked(path, folder=ROOT / "build/debian"):
+    """A file of a Debian package that test/run has unpacked."""
+    if not (folder / path).exists():
+        pytest.skip(f"{folder / path} is not here")
+    return folder / path
+
+
 def sets(*assignments):
     return [word for assignment in assignments for word in ("--set", assignment)]
 
@@ -82,7 +89,7 @@ class Process:
 
     def ends(self, status=0, saying="", within=PATIENCE):
         assert self.popen.wait(within) == status, self.log
-        assert saying in self.log
+        assert saying in self.log, self.log
         return self
 
 
@@ -141,12 +148,13 @@ class Host:
         (self.folder / "job.yaml").write_text(yaml.safe_dump(job))
         return "job.yaml"
 
-    def start(self, program, *arguments, variables=None, **options):
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("MS_")}
+    def start(self, program, *arguments, variables=None, within=(), **options):
+        """`within` is a command that runs the rest of its arguments."""
+        environment = {k: v for k, v in os.environ.items() if not k.startswith(("MS_", "DMLC_"))}
         environment.pop("CUDA_VISIBLE_DEVICES", None)
         variables = self.everywhere | (variables or {})
         environment |= {k: str(v) for k, v in variables.items() if v is not None}
-        command = [self.programs / program, *map(str, arguments)]
+        command = [*map(str, within), self.programs / program, *map(str, arguments)]
         folder = self.folder / "processes"
         self.processes.append(Process(command, environment, folder, len(self.processes), **options))
         return self.processes[-1]
@@ -154,9 +162,9 @@ class Host:
     def run(self, program, *arguments):
         return self.start(program, *arguments).ends().out
 
-    def daemon(self, program, *arguments, **variables):
+    def daemon(self, program, *arguments, within=(), **variables):
         variables = {"MS_ROLE": ROLES[program], **self.variables, **variables}
-        return self.start(program, *arguments, variables=variables)
+        return self.start(program, *arguments, variables=variables, within=within)
 
     def cluster(self, *arguments, workers=2, servers=2, output="out"):
         """Starts the daemons as by hand, with only the scheduler given the job. By name."""

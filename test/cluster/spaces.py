@@ -3,13 +3,31 @@
 import ctypes
 import os
 import secrets
+import shlex
 import shutil
 import subprocess
 from contextlib import contextmanager
 
+import pytest
+
 
 def ip(words):
     return subprocess.run(["ip", *words.split()], capture_output=True).returncode == 0
+
+
+def with_mounts(*mounts, pid=False):
+    """A command that runs the rest of its arguments with mounts of its own.
+
+    Each is a source, or None for an empty folder, and its place.
+    """
+    own = ["unshare", "--mount", *(["--pid", "--fork", "--kill-child", "--mount-proc"] * pid)]
+    if subprocess.run([*own, "true"], capture_output=True).returncode != 0:
+        pytest.skip("mount namespaces need root")
+    kinds = [
+        (["--bind", source] if source else ["-t", "tmpfs", "none"], at) for source, at in mounts
+    ]
+    words = [shlex.join(map(str, ["mount", *kind, at])) for kind, at in kinds]
+    return [*own, "sh", "-c", " && ".join([*words, 'exec "$@"']), "sh"]
 
 
 class Space:
@@ -27,6 +45,10 @@ class Space:
             f"-n {self.name} link set lo up",
         ):
             assert ip(words), words
+
+    @property
+    def within(self):
+        return ["nsenter", f"--net=/run/netns/{self.name}"]
 
     def enter(self):
         assert ctypes.CDLL(None).setns(os.open(f"/run/netns/{self.name}", os.O_RDONLY), 0) == 0

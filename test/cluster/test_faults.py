@@ -4,6 +4,7 @@ import ctypes
 import os
 import resource
 import signal
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -73,6 +74,20 @@ def test_a_daemon_that_beats_but_is_stuck_is_named(host, name, sync):
             daemon.ends(1, f"error: {name} (pid {victim.pid}", within=SOON)
     victim.ends(1, "is stuck", within=SOON)
     assert host.summary()["node"] == name
+
+
+def test_a_pserver_that_sticks_while_nobody_asks_it_is_named(host):
+    """So it need not be told from the healthy ones that hold a step's answers back for its sake."""
+    host.size(1, 1)
+    scheduler = host.daemon("ms-sched", host.write_job(cluster={"progress_timeout": 2}), *ENDLESS)
+    for program in ("worker", "pserver"):
+        host.daemon(program)
+    host.await_training()
+    spare = host.daemon("pserver", MS_NODE_ID="spare").says("listening")
+    time.sleep(0.5)
+    with stuck_work(spare.pid, "shards"):
+        scheduler.says("is stuck")
+    spare.ends(1, "is stuck", within=SOON)
 
 
 @pytest.mark.unsanitized

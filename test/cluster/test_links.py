@@ -1,25 +1,22 @@
 """A link between two nodes is cut, while both still reach the scheduler."""
 
 import pytest
-from harness import ENDLESS, ROLES, sets, until
-from spaces import ip, wired_spaces
+from harness import ENDLESS, sets, until
+from spaces import ip
 from test_faults import SOON
 
 NEAR, DOOMED = "10.77.0.1", "10.77.0.3"
 
 
 @pytest.fixture
-def spaces():
-    with wired_spaces(2) as made:
-        if not made:
-            pytest.skip("network namespaces need root and iproute2")
-        assert ip(f"-n {made[1].name} addr add {DOOMED}/24 dev wire")
-        yield made
+def spaces(make_spaces):
+    made = make_spaces(2)
+    assert ip(f"-n {made[1].name} addr add {DOOMED}/24 dev wire")
+    return made
 
 
 def start_in(space, host, program, *arguments, **variables):
-    variables = {"MS_ROLE": ROLES[program], **host.variables, **variables}
-    return host.start(program, *arguments, variables=variables, preexec_fn=space.enter)
+    return host.daemon(program, *arguments, within=space.within, **variables)
 
 
 @pytest.mark.parametrize(("mode", "program"), [("ps", "pserver"), ("collective", "worker")])

@@ -7,7 +7,7 @@ target_include_directories(flotilla_stand_in PUBLIC include PRIVATE .)
 target_include_directories(flotilla_stand_in SYSTEM PUBLIC ${toolkit_folders})
 target_compile_options(flotilla_stand_in INTERFACE -Wno-unknown-pragmas)
 target_link_libraries(flotilla_stand_in
-                      PRIVATE DNNL::dnnl fmt::fmt OpenMP::OpenMP_CXX Threads::Threads)
+                      PRIVATE DNNL::dnnl fmt::fmt ${GOMP_LIBRARY} Threads::Threads)
 target_link_options(flotilla_stand_in PRIVATE LINKER:-z,nodelete LINKER:--no-undefined)
 set_target_properties(flotilla_stand_in PROPERTIES CXX_VISIBILITY_PRESET default
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -13,7 +13,7 @@ TEST_CASE("a client blames a pserver only while it waits for it") {
   constexpr int kServer = 7;
   const Layout layout = small_layout(1);
   net::Mailbox unanswered(1024, 1024);
-  net::Network server("");
+  net::Network server;
   Pulse pulse;
   ps::Client client(layout,
                     {{{"pserver", server.listen({"127.0.0.1"}, unanswered), kServer}},
@@ -32,7 +32,6 @@ TEST_CASE("a client blames a pserver only while it waits for it") {
   CHECK(monotonic_seconds() < deadline);
   pulse.cancel();
   CHECK_THROWS_AS(waiting.get(), Cancelled);
-  CHECK(!pulse.is_waiting());
 }
 
 TEST_CASE("a wait excuses a standstill between its rounds, but not once its thread sticks") {

@@ -77,8 +77,8 @@ TEST_CASE("messages arrive whole and in order, until one is over the limit") {
   const std::vector<float> tensor = random_floats(1, kFloats + 1);
   net::Mailbox inbox(256, kFloats * sizeof(float));
   net::Mailbox replies(256, 0);
-  net::Network server("token");
-  net::Network client("token");
+  net::Network server(net::Security{"token"});
+  net::Network client(net::Security{"token"});
   const auto connection = client.connect(server.listen({"127.0.0.1"}, inbox), replies, 60);
   const auto send = [&](size_t floats) {
     const auto bytes = std::as_bytes(std::span(tensor).first(floats));
@@ -107,8 +107,8 @@ TEST_CASE("threads that overfill one socket keep their messages whole and in ord
   Loans loans;
   net::Mailbox inbox(256, tensor.size() * sizeof(float));
   net::Mailbox replies(256, 0);
-  net::Network server("");
-  net::Network client("");
+  net::Network server;
+  net::Network client;
   const auto connection = client.connect(server.listen({"127.0.0.1"}, inbox), replies, 60);
   Team(kSenders, "sender").run([&](size_t sender) {
     for (uint64_t number = sender; number < kSenders * kEach; number += kSenders) {

@@ -17,7 +17,7 @@ using optim::Rule;
   fill(store, rows, [](size_t, double) {});
   net::Mailbox mailbox(ps::max_request_header_bytes(layout),
                        ps::max_request_payload_bytes(layout, kKeys));
-  net::Network network("");
+  net::Network network;
   ps::Server server(
       store, {.synchronous = false}, mailbox.buffers(),
       [&](net::ConnectionId to, net::Outgoing reply) { network.send(to, std::move(reply)); });

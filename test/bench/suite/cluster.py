@@ -32,6 +32,7 @@ class Job:
     workers: int = 2
     servers: int = 1
     file: Path = JOB
+    variables: Sequence[tuple[str, str]] = ()
 
     def arguments(self) -> list[str]:
         changes = [f"data.train={json.dumps(str(self.log))}", "trainer.device=cpu"]
@@ -70,6 +71,7 @@ class Cluster:
             "MS_WORKER_NUM": str(job.workers),
             "MS_SERVER_NUM": str(job.servers),
             "MS_CLUSTER_TOKEN": os.urandom(16).hex(),
+            **dict(job.variables),
         }
         self.deadline = threading.Timer(PATIENCE_SECONDS, self.kill)
 

@@ -17,12 +17,13 @@ import scale
 import sizing
 import strain
 import strategies
+import tls
 import training
 from cluster import Outcome
 from commands import ROOT, CannotRun, output_of, python_of
 from table import Table
 
-SECTIONS = ["training", "parts", "scale", "strain", "recovery", "strategies"]
+SECTIONS = ["training", "parts", "scale", "strain", "recovery", "strategies", "tls"]
 LEAST_ROWS = 50_000
 
 
@@ -73,6 +74,8 @@ def main() -> int:
             recovery.measure(table, folder, arguments.rounds)
         if "strategies" in arguments.only:
             strategies.measure(table, folder, arguments.rounds)
+        if "tls" in arguments.only:
+            tls.measure(table, folder, arguments.rounds)
         if outcomes:
             sizing.measure(table, folder, outcomes)
         print(f"{hardware()}; {arguments.rows:,} rows; {arguments.rounds} turns each.\n")

@@ -1,18 +1,20 @@
-#include "roles/child.h"
+#include "launch/child.h"
 
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <csignal>
 
 #include "base/error.h"
 #include "base/host.h"
 
-namespace flotilla::roles {
+namespace flotilla::launch {
 namespace {
 
 std::vector<char*> pointers(std::vector<std::string>& strings) {
@@ -24,26 +26,46 @@ std::vector<char*> pointers(std::vector<std::string>& strings) {
 }  // namespace
 
 Child::Child(Options options) {
-  if (::access(options.program.c_str(), X_OK) != 0) throw_file_error("run", options.program, errno);
+  if (options.program.has_parent_path() && ::access(options.program.c_str(), X_OK) != 0)
+    throw_file_error("run", options.program, errno);
   options.arguments.insert(options.arguments.begin(), options.program);
   const std::vector<char*> arguments = pointers(options.arguments);
   const std::vector<char*> environment = pointers(options.environment);
   if (options.captured) capture_ = ::memfd_create("stderr", MFD_CLOEXEC);
+  std::array<int, 2> ends{-1, -1};
+  if (options.script && ::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    throw Error("cannot start {}: {}", options.program.string(), system_message(errno));
+  input_ = ends[0];
   const pid_t parent = ::getpid();
   pid_ = ::fork();
   if (pid_ < 0) throw Error("cannot start {}: {}", options.program.string(), system_message(errno));
-  if (pid_ > 0) return;
+  if (pid_ > 0) {
+    if (!options.script) return;
+    ::close(ends[1]);
+    tell(*options.script);
+    return;
+  }
 
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (capture_ >= 0) ::dup2(capture_, STDERR_FILENO);
-  if (::getppid() == parent) ::execve(arguments[0], arguments.data(), environment.data());
-  ::_exit(1);
+  if (options.script) {
+    ::setsid();
+    ::dup2(ends[1], STDIN_FILENO);
+    ::dup2(capture_, STDOUT_FILENO);
+  }
+  if (::getppid() == parent) ::execvpe(arguments[0], arguments.data(), environment.data());
+  ::_exit(kNotFound);
 }
 
 Child::~Child() {
   send_signal(SIGKILL);
   if (!ended_) ::waitpid(pid_, nullptr, 0);
   if (capture_ >= 0) ::close(capture_);
+  if (input_ >= 0) ::close(input_);
+}
+
+void Child::tell(std::string_view text) const {
+  ::send(input_, text.data(), text.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 bool Child::has_ended() {
@@ -85,4 +107,4 @@ std::string Child::last_words() const {
   return words;
 }
 
-}  // namespace flotilla::roles
+}  // namespace flotilla::launch

@@ -1,4 +1,4 @@
-#include "roles/local_cluster.h"
+#include "launch/supervisor.h"
 
 #include <csignal>
 #include <cstdio>
@@ -6,12 +6,17 @@
 
 #include "base/host.h"
 #include "base/log.h"
+#include "base/text.h"
 
-namespace flotilla::roles {
+namespace flotilla::launch {
 namespace {
+
+using roles::Summary;
+using roles::Verdict;
 
 constexpr double kNodeGraceSeconds = 1;  // To follow the scheduler's end.
 constexpr double kQuickSeconds = 1;
+constexpr double kRemotePauseSeconds = 2;
 constexpr int kMostQuickDeaths = 10;
 
 std::filesystem::file_time_type written_at(const Path& file) {
@@ -19,63 +24,62 @@ std::filesystem::file_time_type written_at(const Path& file) {
   return std::filesystem::last_write_time(file, ignored);
 }
 
-std::vector<std::string> scheduler_arguments(const JobArguments& job) {
-  std::vector<std::string> arguments{"--output", job.output};
-  for (const std::string& text : job.assignments)
-    arguments.insert(arguments.end(), {"--set", text});
-  for (const std::string& file : job.files) arguments.push_back(Path(".") / file);
-  return arguments;
-}
-
 }  // namespace
 
-LocalCluster::LocalCluster(const Job& job, const JobArguments& arguments,
-                           std::vector<std::string> environment)
-    : limits_(job.cluster),
-      output_{arguments.output},
+Supervisor::Supervisor(const cluster::ClusterOptions& limits, roles::OutputPaths output,
+                       Child::Options scheduler)
+    : limits_(limits),
+      output_(std::move(output)),
       summary_time_(written_at(output_.summary())),
-      environment_(std::move(environment)),
-      scheduler_{"the scheduler", options("ms-sched", "MS_SCHED", scheduler_arguments(arguments))} {
+      scheduler_{"the scheduler", std::move(scheduler)} {
   start(scheduler_);
 }
 
-void LocalCluster::add_nodes(const char* program, const char* role, size_t count) {
-  for (size_t rank = 0; rank < count; ++rank) {
-    Daemon& node = nodes_.emplace_back(
-        Daemon{fmt::format("{}-{}", program, rank), options(program, role, {})});
-    node.options.environment.push_back(fmt::format("MS_NODE_ID={}", rank));
-    node.options.captured = true;
-    start(node);
-  }
+void Supervisor::add_node(std::string name, Child::Options options) {
+  start(nodes_.emplace_back(Daemon{std::move(name), std::move(options)}));
 }
 
-Child::Options LocalCluster::options(const char* program, const char* role,
-                                     std::vector<std::string> arguments) const {
-  Child::Options result{std::filesystem::read_symlink("/proc/self/exe").parent_path() / program,
-                        std::move(arguments), environment_};
-  result.environment.push_back(fmt::format("MS_ROLE={}", role));
-  return result;
-}
-
-void LocalCluster::start(Daemon& daemon) {
+void Supervisor::start(Daemon& daemon) {
   daemon.child = std::make_unique<Child>(daemon.options);
   daemon.started_at = monotonic_seconds();
+  daemon.ended_at.reset();
 }
 
 // The scheduler writes it before any node hears of it.
-bool LocalCluster::has_verdict() const {
+bool Supervisor::has_verdict() const {
   if (written_at(output_.summary()) == summary_time_) return false;
   const std::optional<Summary> summary = Summary::read(output_.summary());
   return summary && summary->verdict;
 }
 
-void LocalCluster::forward_signal() {
+void Supervisor::forward_signal() {
   const int signals = caught_signal() == 0 ? 0 : is_signal_repeated() ? 2 : 1;
   if (std::exchange(signals_forwarded_, signals) < signals)
     scheduler_.child->send_signal(caught_signal());
+  if (!take_hangup()) return;
+  scheduler_.child->send_signal(SIGHUP);
+  for (Daemon& node : nodes_)
+    node.options.script ? node.child->tell("\n") : node.child->send_signal(SIGHUP);
 }
 
-bool LocalCluster::tend(Daemon& daemon) {
+// Its host may be down for a while, so it is tried for as long as the scheduler waits.
+void Supervisor::tend_remote(Daemon& node) {
+  Child& child = *node.child;
+  if (!child.has_ended() || child.exit_code() == 0 || caught_signal() != 0 || has_refusal_) return;
+  node.ended_at = node.ended_at.value_or(monotonic_seconds());
+  if (monotonic_seconds() - *node.ended_at < kRemotePauseSeconds || has_verdict()) return;
+  const std::string words = split(trim(child.last_words()), '\n').back();
+  has_refusal_ = child.exit_code() == 2;
+  if (has_refusal_) {
+    log::write(log::Level::kError,
+               fmt::format("{} cannot run, so the job is stopped: {}", node.name, words));
+    return scheduler_.child->send_signal(SIGTERM);
+  }
+  log::warning("{} {} ({}); starting it again", node.name, child.describe_end(), words);
+  start(node);
+}
+
+bool Supervisor::tend(Daemon& daemon) {
   Child& child = *daemon.child;
   if (!child.has_ended()) {
     if (child.frozen_seconds() > limits_.node_timeout) child.send_signal(SIGKILL);
@@ -103,11 +107,12 @@ bool LocalCluster::tend(Daemon& daemon) {
 }
 
 // The daemons keep each other's deadlines, so the scheduler ends whatever happens to the others.
-Verdict LocalCluster::wait() {
+Verdict Supervisor::wait() {
   const auto pause = [] { std::this_thread::sleep_for(std::chrono::milliseconds(10)); };
   for (; tend(scheduler_); pause()) {
     forward_signal();
-    for (Daemon& node : nodes_) tend(node);
+    for (Daemon& node : nodes_)
+      node.options.script ? tend_remote(node) : static_cast<void>(tend(node));
   }
   const double deadline = monotonic_seconds() + kNodeGraceSeconds;
   for (Daemon& node : nodes_) {
@@ -116,7 +121,7 @@ Verdict LocalCluster::wait() {
   return verdict();
 }
 
-Verdict LocalCluster::verdict() {
+Verdict Supervisor::verdict() {
   for (const Daemon& node : nodes_) {
     // A node that ends as the scheduler does has nothing to add to its account.
     if (node.child->fatal_signal() == 0 || caught_signal() != 0) continue;
@@ -126,11 +131,12 @@ Verdict LocalCluster::verdict() {
   const Child& scheduler = *scheduler_.child;
   const std::optional<int> code = scheduler.exit_code();
   if (code == 0) return {};
+  if (has_refusal_) return {wire::Outcome::BadInput};
   if (code || caught_signal() != 0)
     return {code == 2 ? wire::Outcome::BadInput : wire::Outcome::Failed};
   return {wire::Outcome::Failed,
           fmt::format("the scheduler (pid {}) {}", scheduler.pid(), scheduler.describe_end()),
-          kScheduler};
+          roles::kScheduler};
 }
 
-}  // namespace flotilla::roles
+}  // namespace flotilla::launch

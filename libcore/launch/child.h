@@ -8,17 +8,22 @@
 
 #include "base/file.h"
 
-namespace flotilla::roles {
+namespace flotilla::launch {
 
 // A child process. It is killed when this object goes, and when its parent dies.
 class Child {
  public:
   struct Options {
-    Path program;
+    Path program;  // With no folder, it is looked for on PATH.
     std::vector<std::string> arguments;
     std::vector<std::string> environment;  // "NAME=value"
     bool captured = false;                 // Whether its standard error is kept and not shown.
+    // If set, it reads this and then what it is told, its output is captured too, and a terminal's
+    // signals do not reach it.
+    std::optional<std::string> script;
   };
+
+  static constexpr int kNotFound = 127;  // The exit code of one that could not be run.
 
   explicit Child(Options options);
   Child(const Child&) = delete;
@@ -28,6 +33,7 @@ class Child {
   // Whether it has ended. It does not wait.
   bool has_ended();
   void send_signal(int signal);
+  void tell(std::string_view text) const;
   // For how long it has been stopped, as by SIGSTOP, when `has_ended` last looked.
   double frozen_seconds() const;
 
@@ -44,9 +50,10 @@ class Child {
  private:
   pid_t pid_ = -1;
   int capture_ = -1;
+  int input_ = -1;
   bool ended_ = false;
   int status_ = 0;
   std::optional<double> frozen_since_;
 };
 
-}  // namespace flotilla::roles
+}  // namespace flotilla::launch

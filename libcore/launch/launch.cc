@@ -1,0 +1,200 @@
+#include "launch/launch.h"
+
+#include "base/log.h"
+#include "base/text.h"
+#include "cluster/environment.h"
+#include "launch/ssh.h"
+#include "launch/supervisor.h"
+#include "net/mailbox.h"
+#include "net/network.h"
+
+namespace flotilla::launch {
+namespace {
+
+using Map = cluster::Variables::Map;
+
+constexpr const char* kLoopback = "127.0.0.1";
+
+bool starts_with_any(const std::string& name, const char* prefixes) {
+  return std::ranges::any_of(split(prefixes, ' '),
+                             [&](const std::string& prefix) { return name.starts_with(prefix); });
+}
+
+std::vector<std::string> entries_of(const Map& variables) {
+  std::vector<std::string> entries;
+  for (const auto& [name, value] : variables) entries.push_back(fmt::format("{}={}", name, value));
+  return entries;
+}
+
+std::vector<std::string> scheduler_arguments(const roles::JobArguments& job, const Path& output) {
+  std::vector<std::string> arguments{"--output", output};
+  for (const std::string& text : job.assignments)
+    arguments.insert(arguments.end(), {"--set", text});
+  for (const std::string& file : job.files) arguments.push_back(Path(".") / file);
+  return arguments;
+}
+
+// The commands and variables of each daemon.
+class Lineup {
+ public:
+  Lineup(const roles::Job& job, const Options& options, const cluster::Variables& variables)
+      : variables_(variables),
+        security_(cluster::read_security(variables)),
+        http_(cluster::Watching::read(variables).http_ports) {
+    const size_t servers = job.strategy.default_servers();
+    hosts_ = options.hosts_file.empty()
+                 ? std::vector<Host>{{"", options.workers.value_or(1),
+                                      options.servers.value_or(servers)}}
+                 : read_hosts(options.hosts_file, {options.workers, options.servers, servers});
+    Host all;
+    for (const Host& host : hosts_)
+      all = {"", all.workers + host.workers, all.servers + host.servers};
+    job.check_cluster(all.workers, all.servers);
+    common_ = {{"MS_WORKER_NUM", std::to_string(all.workers)},
+               {"MS_SERVER_NUM", std::to_string(all.servers)}};
+    inherit(!options.hosts_file.empty());
+    if (!options.hosts_file.empty()) reach_hosts(options);
+    choose_port();
+  }
+
+  bool has_certificates() const { return security_.certificates != nullptr; }
+
+  Child::Options scheduler(std::vector<std::string> arguments) const {
+    Map own{{"MS_ROLE", "MS_SCHED"}, {"MS_SCHED_HOST", bind_host_}, {"MS_BIND_HOST", bind_host_}};
+    if (http_) own["MS_HTTP_PORT"] = std::to_string(http_->first);
+    return local("ms-sched", std::move(own), std::move(arguments));
+  }
+
+  void add_nodes(const char* program, const char* role, size_t Host::*count,
+                 Supervisor& supervisor) const {
+    size_t rank = 0;
+    for (const Host& host : hosts_) {
+      for (const size_t end = rank + host.*count; rank < end; ++rank) {
+        Map own{{"MS_ROLE", role},
+                {"MS_NODE_ID", std::to_string(rank)},
+                {"MS_SCHED_HOST", ssh_ ? callers_.at(host.name) : kLoopback}};
+        if (http_)
+          own["MS_HTTP_PORT"] = http_->last > http_->first
+                                    ? fmt::format("{}-{}", http_->first + 1, http_->last)
+                                    : "0";
+        own.insert(common_.begin(), common_.end());
+        Child::Options options =
+            ssh_ ? ssh_->daemon(host.name, program, entries_of(own)) : local(program, own, {});
+        options.captured = true;
+        supervisor.add_node(fmt::format("{}-{}{}", program, rank, ssh_ ? " on " + host.name : ""),
+                            std::move(options));
+      }
+    }
+  }
+
+ private:
+  // The daemons get none of the variables that place a process in another cluster.
+  void inherit(bool is_remote) {
+    for (const auto& [name, value] : variables_.all()) {
+      if (!starts_with_any(name, "MS_ DMLC_")) others_[name] = value;
+      if (starts_with_any(
+              name,
+              "MS_LOG_ MS_HTTP_HOST MS_TOPO_ MS_NODE_TIMEOUT MS_HEARTBEAT_ MS_RECEIVE_ MS_RETRY_ "
+              "MS_DISABLE_ MS_ENABLE_RECOVERY MS_RECOVERY_INTERVAL NCCL_ MS_CLUSTER_TOKEN") ||
+          (is_remote && starts_with_any(name, "MS_NODE_PORT MS_INTERFACE"))) {
+        common_[name] = value;
+      }
+      if (name.starts_with("MS_TLS_") && variables_.get(name))
+        common_[name] = std::filesystem::absolute(variables_.get(name).value_or(""));
+    }
+  }
+
+  void reach_hosts(const Options& options) {
+    if (!options.ssh_config.empty()) File::open(options.ssh_config);
+    ssh_.emplace(options.ssh_config, folder_, entries_of(others_));
+    callers_ = ssh_->survey(hosts_);
+    const std::string named = variables_.host("MS_SCHED_HOST");
+    // Nodes listen where they meet the scheduler, so those of this host must not use loopback.
+    const auto is_loopback = [](const std::string& host) {
+      return host.starts_with("127.") || host == "::1";
+    };
+    const auto outer =
+        std::ranges::find_if(callers_, [&](const auto& each) { return !is_loopback(each.second); });
+    const std::string first = (outer != callers_.end() ? outer : callers_.begin())->second;
+    bind_host_ = named.empty() ? first : named;
+    for (auto& [host, caller] : callers_) {
+      if (!named.empty() || is_loopback(caller)) caller = named.empty() ? first : named;
+      if (caller.empty())
+        throw InputError("{} does not say how it reaches this host; set MS_SCHED_HOST", host);
+      if (named.empty() && caller != first)
+        bind_host_ = first.find(':') == std::string::npos ? "0.0.0.0" : "::";
+    }
+    if (variables_.get("MS_BIND_HOST")) bind_host_ = variables_.host("MS_BIND_HOST");
+    if (!security_.has_credentials()) {
+      security_.token = random_hex(32);
+      log::info(
+          "this job has a token of its own; to use `status` or the page, set "
+          "MS_CLUSTER_TOKEN_FILE");
+    }
+    common_.erase("MS_CLUSTER_TOKEN_FILE");
+    common_["MS_CLUSTER_TOKEN"] = "'" + security_.token + "'";  // One pair of quotes is taken off.
+  }
+
+  // MS_SCHED_PORT if it is set, so that `ms-sched status` finds the cluster, or else any free port.
+  void choose_port() {
+    net::Mailbox unused(0, 0);
+    net::Network network(security_);
+    const uint16_t wanted =
+        variables_.get("MS_SCHED_PORT") ? cluster::read_scheduler_port(variables_) : 0;
+    common_["MS_SCHED_PORT"] = std::to_string(
+        network.listen({bind_host_, wanted}, unused, {.host_variable = "MS_SCHED_HOST"}).port);
+  }
+
+  Child::Options local(const char* program, Map own, std::vector<std::string> arguments) const {
+    own.insert(common_.begin(), common_.end());
+    own.insert(others_.begin(), others_.end());
+    return {folder_ / program, std::move(arguments), entries_of(own)};
+  }
+
+  const cluster::Variables& variables_;
+  const Path folder_ = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+  net::Security security_;
+  const std::optional<cluster::Ports> http_;
+  std::vector<Host> hosts_;
+  Map common_;  // For every daemon.
+  Map others_;  // For processes on this host.
+  std::optional<Ssh> ssh_;
+  std::map<std::string, std::string> callers_;
+  std::string bind_host_ = kLoopback;
+};
+
+}  // namespace
+
+roles::Verdict launch(const roles::JobArguments& arguments, const Options& options,
+                      const cluster::Variables& variables) {
+  for (const std::string& file : arguments.files) {
+    std::error_code ignored;
+    if (std::filesystem::is_other(file, ignored)) {
+      throw InputError("{} is not a regular file; launch reads the job twice, so save it to one",
+                       file);
+    }
+  }
+  const roles::Job job = roles::Job::load(arguments);
+  const Lineup lineup(job, options, variables);
+  if (lineup.has_certificates()) catch_hangups();
+  const roles::OutputPaths output = roles::OutputPaths::choose(arguments.output, job);
+
+  roles::Verdict verdict;
+  {
+    Supervisor supervisor(job.cluster, output,
+                          lineup.scheduler(scheduler_arguments(arguments, output.folder)));
+    lineup.add_nodes("pserver", "MS_PSERVER", &Host::servers, supervisor);
+    lineup.add_nodes("worker", "MS_WORKER", &Host::workers, supervisor);
+    verdict = supervisor.wait();
+  }
+  if (!verdict.message.empty()) {
+    std::optional<roles::Summary> summary = roles::Summary::read(output.summary());
+    if (summary && !summary->verdict) {
+      summary->verdict = verdict;
+      summary->write(output.summary());
+    }
+  }
+  return verdict;
+}
+
+}  // namespace flotilla::launch

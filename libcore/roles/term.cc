@@ -1,0 +1,160 @@
+#include "roles/term.h"
+
+#include "base/host.h"
+
+namespace flotilla::roles {
+namespace {
+
+constexpr double kTickSeconds = 0.02;
+constexpr double kChoreSeconds = 0.001;
+
+}  // namespace
+
+Term::Term(const Means& means, const cluster::Environment& environment)
+    : job_(means.job),
+      output_(means.output),
+      port_(means.port),
+      election_(means.election),
+      chronicle_(job_, output_, means.monitor),
+      files_(output_.paths(), output_.mark(),
+             [&port = port_](net::ConnectionId to, cluster::Message reply) {
+               port.send(to, std::move(reply));
+             }),
+      coordinator_(job_,
+                   {{environment.workers, environment.servers},
+                    absolute(output_.paths().folder),
+                    output_.earlier(),
+                    !environment.scheduler.is_local_socket(),
+                    output_.mark()},
+                   *this, monotonic_seconds()) {}
+
+const Coordinator* Term::to_the_end() {
+  for (double ticked_at = 0; !coordinator_.verdict() && leads();) {
+    obey_signal();
+    if (const double now = monotonic_seconds(); now - ticked_at >= kTickSeconds) {
+      ticked_at = now;
+      coordinator_.tick(now);
+      chronicle_.tick([&] { return coordinator_.status(now); }, now);
+    } else {
+      listen();
+    }
+  }
+  return has_concluded_ ? &coordinator_ : nullptr;
+}
+
+// It comes before any letter, since a signal to a whole group reaches the nodes too.
+void Term::obey_signal() {
+  if (caught_signal() == 0) return;
+  const std::string name = signal_name(caught_signal());
+  const Verdict stopped{wire::Outcome::Failed, "the job was stopped by " + name, kScheduler};
+  if (is_signal_repeated()) coordinator_.conclude(stopped);
+  if (std::exchange(is_stopping_, true)) return;
+  log::info("{}: saving what has been trained; a second one stops the job at once", name);
+  coordinator_.stop(stopped, monotonic_seconds());
+}
+
+void Term::listen() {
+  port_.poll(
+      chore_ ? kChoreSeconds : kTickSeconds,
+      [&](net::ConnectionId from, cluster::Message message) {
+        obey_signal();
+        if (!leads()) return;
+        if (wire::FileRequestT* request = message.AsFileRequest())
+          return files_.take(from, std::move(*request));
+        coordinator_.receive(from, message, monotonic_seconds());
+      },
+      [&](net::ConnectionId from, const std::string& why) {
+        files_.closed(from);
+        if (leads()) coordinator_.closed(from, why, monotonic_seconds());
+      });
+  if (const auto error = chore_ ? chore_->outcome(job_.cluster.progress_timeout) : std::nullopt)
+    end_chore(*error);
+}
+
+void Term::start_chore(std::string what, std::function<void(Pulse&)> work) {
+  if (leads()) chore_ = std::make_unique<Chore>(std::move(what), std::move(work));
+}
+
+void Term::end_chore(const std::string& error) {
+  chore_.reset();
+  if (const auto saved = std::exchange(committing_, std::nullopt); saved && error.empty())
+    chronicle_.recorder().add_checkpoint(saved->step, saved->bytes);
+  coordinator_.chore_done(error, monotonic_seconds());
+}
+
+// A verdict that was stored is told in full.
+void Term::send(net::ConnectionId to, cluster::Message message) {
+  if (has_concluded_ || leads()) port_.send(to, std::move(message));
+}
+
+void Term::plot(const std::string& name, uint64_t step, double value) {
+  chronicle_.recorder().add_figure(name, step, value);
+}
+
+// A finished run keeps its record until another evaluation of it has finished too, or until it
+// starts on more epochs.
+void Term::store_job(size_t lanes) {
+  if (!leads()) return;
+  if (const std::optional<Path>& aside = output_.earlier().outgrown) {
+    rename_durably(output_.paths().model(), *aside);
+    log::info("going on for more epochs; the model so far is now {}", aside->string());
+  }
+  lanes_ = lanes;
+  if (!output_.earlier().was_finished()) output_.store_job(job_, lanes);
+}
+
+void Term::store_summary(const Summary& summary) {
+  if (!leads()) return;
+  const bool replaces = output_.earlier().was_finished();
+  has_concluded_ = summary.verdict.has_value();
+  if (has_concluded_) forget_journal();
+  if (replaces && !(summary.verdict && summary.verdict->finished())) return;
+  if (output_.earlier().outgrown && lanes_ == 0) return;
+  summary.write(output_.paths().summary());
+  if (replaces) output_.store_job(job_, lanes_);
+  if (has_concluded_) chronicle_.conclude(coordinator_.status(monotonic_seconds()), summary);
+}
+
+void Term::store_journal(const Journal& journal) {
+  if (election_ != nullptr) return election_->store_journal(journal.text());
+  try {
+    write_file_atomically(output_.paths().journal(), journal.text());
+  } catch (const Error& error) {
+    forget_journal();
+    log::warning("{}; if the scheduler is lost now, the job returns to its last checkpoint",
+                 error.what());
+  }
+}
+
+void Term::forget_journal() const {
+  std::error_code ignored;
+  std::filesystem::remove(output_.paths().journal(), ignored);
+}
+
+void Term::commit_model(const std::string& staging, std::vector<checkpoint::Part> parts,
+                        checkpoint::StoredLedger ledger) {
+  start_chore("writing the model", [=, job = job_, paths = output_.paths()](Pulse& pulse) {
+    ledger.write(paths.folder / staging / kLedgerFile);
+    checkpoint::commit_model(paths.folder / staging, paths.model(), job.layout, job.scoring_yaml(),
+                             parts, pulse);
+    checkpoint::remove_unfinished(paths.folder, pulse);
+  });
+}
+
+void Term::commit_checkpoint(const std::string& staging, checkpoint::Manifest manifest,
+                             std::set<std::string> damaged) {
+  const Path folder = output_.paths().checkpoints() / staging;
+  const auto keep = static_cast<size_t>(job_.checkpoint.keep_last);
+  committing_ = {0, manifest.trained.ledger.step(), manifest.bytes()};
+  start_chore("writing a manifest", [=](Pulse& pulse) {
+    checkpoint::commit_checkpoint(folder, manifest, keep, damaged, pulse);
+  });
+}
+
+void Term::remove_unfinished() {
+  start_chore("removing files", [folder = output_.paths().checkpoints()](Pulse& pulse) {
+    checkpoint::remove_unfinished(folder, pulse);
+  });
+}
+
+}  // namespace flotilla::roles

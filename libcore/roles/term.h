@@ -1,0 +1,64 @@
+#pragma once
+
+#include "roles/chore.h"
+#include "roles/chronicle.h"
+#include "roles/coordinator.h"
+#include "roles/file_service.h"
+#include "roles/switchboard.h"
+
+namespace flotilla::roles {
+
+// One scheduler's time at the head of a job: the coordinator, wired to sockets, a clock and a disk.
+// Once an elected one no longer leads, nothing that the coordinator does has any effect.
+class Term final : Effects {
+ public:
+  struct Means {
+    const Job& job;
+    const OutputFolder& output;
+    Switchboard& port;
+    watch::Monitor& monitor;
+    cluster::Election* election;  // Null without etcd.
+  };
+
+  Term(const Means& means, const cluster::Environment& environment);
+
+  // Null if it has lost the lead before the job has ended.
+  const Coordinator* to_the_end();
+
+ private:
+  bool leads() const { return election_ == nullptr || election_->leads(); }
+  void obey_signal();
+  void listen();
+  void end_chore(const std::string& error);
+  void start_chore(std::string what, std::function<void(Pulse&)> work);
+  void forget_journal() const;
+
+  void send(net::ConnectionId to, cluster::Message message) override;
+  void close(net::ConnectionId connection) override { port_.close(connection); }
+  void note(const std::string& line) override { chronicle_.say(log::Level::kInfo, line); }
+  void warn(const std::string& line) override { chronicle_.say(log::Level::kWarning, line); }
+  void plot(const std::string& name, uint64_t step, double value) override;
+  void store_job(size_t lanes) override;
+  void store_summary(const Summary& summary) override;
+  void store_journal(const Journal& journal) override;
+  void commit_model(const std::string& staging, std::vector<checkpoint::Part> parts,
+                    checkpoint::StoredLedger ledger) override;
+  void commit_checkpoint(const std::string& staging, checkpoint::Manifest manifest,
+                         std::set<std::string> damaged) override;
+  void remove_unfinished() override;
+
+  const Job& job_;
+  const OutputFolder& output_;
+  Switchboard& port_;
+  cluster::Election* const election_;
+  Chronicle chronicle_;
+  FileService files_;
+  std::unique_ptr<Chore> chore_;
+  std::optional<watch::History::Mark> committing_;  // The checkpoint of that chore.
+  bool is_stopping_ = false;
+  bool has_concluded_ = false;
+  size_t lanes_ = 0;
+  Coordinator coordinator_;  // Last, as it has effects from its start.
+};
+
+}  // namespace flotilla::roles

@@ -1,0 +1,108 @@
+"""Schedulers that elect a leader through etcd."""
+
+import signal
+import time
+
+import pytest
+from credentials import make_certificates
+from endless import Endless, finish
+from etcd import Etcd
+from harness import free_port, sets
+
+QUICK = "cluster.node_timeout=9"
+
+
+@pytest.fixture
+def etcd(host):
+    with Etcd(host.folder) as server:
+        # The first member is down.
+        host.variables = {"MS_ETCD_ENDPOINTS": f"127.0.0.1:{free_port()}, {server.url}/"}
+        host.size(1, 1)
+        yield server
+
+
+def stand_by(run, output="out"):
+    return run.host.daemon("ms-sched", *run.arguments[:-1], output).says("standing by")
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_a_standby_finishes_the_job_of_a_leader_that_is_killed(host, etcd, is_shared):
+    host.size(2, 1)
+    job = host.write_job(
+        trainer={"epochs": 20, "lanes": None, "thread_num": 2}, checkpoint={"every_steps": 50}
+    )
+    output = "out" if is_shared else "elsewhere"
+    leader = host.daemon("ms-sched", job, *sets(QUICK), "--output=out").says("leads the job")
+    standbys = [
+        host.daemon("ms-sched", job, *sets(QUICK), "--output", output).says("standing by")
+        for _ in range(2)
+    ]
+    nodes = [host.daemon(program) for program in ("pserver", "worker", "worker")]
+    leader.says("saved checkpoint").popen.kill()
+    assert not (host.folder / "out/journal.json").exists()
+    for daemon in standbys + nodes:
+        daemon.ends()
+    assert sorted("finished, under another scheduler" in each.log for each in standbys) == [
+        False,
+        True,
+    ]
+    summary = host.summary(output)
+    assert (summary["recoveries"], summary["steps_redone"] <= 1) == (1, True)
+    assert summary["model_digest"] == host.train(job, *sets("trainer.lanes=4"))["model_digest"]
+
+
+def test_a_leader_that_thaws_changes_nothing_and_stands_by(host, etcd):
+    run = Endless(host, "sync", "cluster.node_timeout=6", workers=1, servers=1)
+    old, new = run["scheduler"], stand_by(run)
+    old.popen.send_signal(signal.SIGSTOP)
+    new.says("recovered at step")
+    old.popen.send_signal(signal.SIGCONT)
+    old.says("no longer leads").says("standing by")
+    assert host.summary()["status"] == "running"
+    run.daemons["scheduler"] = new
+    step = run.stop()["steps"]
+    old.ends(1, "has ended under another scheduler: the job was stopped by SIGTERM")
+    finish(host, run.job, step)
+
+
+@pytest.mark.parametrize(
+    "seconds",
+    [
+        pytest.param(4, marks=pytest.mark.concurrent),
+        pytest.param(30, marks=[pytest.mark.slow, pytest.mark.unsanitized]),
+    ],
+)
+def test_losing_etcd_loses_nothing(host, etcd, seconds):
+    run = Endless(host, "sync", QUICK, workers=1, servers=1)
+    before = run.advance()["step"]
+    etcd.kill()
+    run["scheduler"].says("no longer leads")
+    time.sleep(seconds)
+    etcd.start()
+    assert run.advance()["step"] > before
+    assert "returns to" not in run["scheduler"].log
+    assert run.check()["steps_redone"] <= 1
+
+
+def test_a_standby_with_another_job_is_refused_unless_its_prefix_is_too(host, etcd):
+    job = host.write_job(cluster={"node_timeout": 2})
+    host.daemon("ms-sched", job).says("leads the job")
+    other = job, *sets("trainer.seed=5")
+    host.daemon("ms-sched", *other, MS_ETCD_PREFIX="/flotilla2").says("leads the job")
+    host.daemon("ms-sched", *other).ends(2, "runs another job")
+
+
+def test_etcd_over_tls_checks_both_ends(host):
+    tls = make_certificates(host.folder / "pki")
+    own = {name.replace("TLS", "ETCD"): file for name, file in tls.items()}
+    with Etcd(host.folder, tls) as server:
+        host.variables = {"MS_ETCD_ENDPOINTS": server.url, **own}
+        assert host.train(host.write_job(), workers=1)["status"] == "finished"
+        foreign = make_certificates(host.folder / "other")["MS_TLS_CA_FILE"]
+        host.daemon("worker", MS_ETCD_CA_FILE=foreign).ends(2, "has a certificate that is refused")
+
+
+def test_no_wait_for_etcd_is_endless(host):
+    host.variables |= {"MS_ETCD_ENDPOINTS": f"127.0.0.1:{free_port()}", "MS_TOPO_TIMEOUT": 0.5}
+    for daemon in (host.daemon("ms-sched", host.write_job()), host.daemon("worker")):
+        assert "cannot use etcd at" in daemon.ends(1, "gave up after 0.5 s").log.splitlines()[-1]

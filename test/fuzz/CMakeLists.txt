@@ -1,0 +1,11 @@
+# Other builds only compile the targets, so that they are linted and cannot rot.
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(fuzz_targets OBJECT ${sources})
+target_include_directories(fuzz_targets PRIVATE ../unit)
+target_link_libraries(fuzz_targets PUBLIC flotilla_ps flotilla_checkpoint)
+if(FLOTILLA_SANITIZE MATCHES fuzzer)
+  set_target_properties(fuzz_targets PROPERTIES ${flotilla_unity})
+  add_executable(fuzzer)
+  target_link_libraries(fuzzer PRIVATE fuzz_targets)
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+endif()

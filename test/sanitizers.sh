@@ -1,0 +1,6 @@
+# shellcheck shell=bash
+
+# Older sanitizers cannot start under the wide address randomisation of newer kernels.
+steadily() {
+  if setarch --addr-no-randomize true 2>/dev/null; then setarch --addr-no-randomize "$@"; else "$@"; fi
+}
