@@ -3,6 +3,7 @@
 #   kubectl create secret generic flotilla --from-literal=MS_CLUSTER_TOKEN=$(openssl rand -hex 32)
 #   kubectl apply -f kubernetes.yaml
 #   kubectl port-forward service/flotilla 9118
+#   kubectl exec job/flotilla-scheduler -- ms-sched password
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: flotilla}
@@ -14,6 +15,7 @@ data:
   MS_HTTP_HOST: 0.0.0.0
   MS_HTTP_PORT: "9118"
   MS_LOG_FORMAT: json
+  MS_TOPO_TIMEOUT: "900"  # Longer than a pod's back-off.
 ---
 apiVersion: v1
 kind: Service
@@ -28,9 +30,11 @@ kind: Job
 metadata: {name: flotilla-scheduler}
 spec:
   parallelism: 1
-  backoffLimit: 20
+  backoffLimit: 50
   podFailurePolicy:  # After exit status 2 a restart will not help.
-    rules: [{action: FailJob, onExitCodes: {operator: In, values: [2]}}]
+    rules:
+      - {action: Ignore, onPodConditions: [{type: DisruptionTarget}]}
+      - {action: FailJob, onExitCodes: {operator: In, values: [2]}}
   template:
     metadata: {labels: {app: flotilla, role: scheduler}}
     spec:
@@ -52,9 +56,11 @@ kind: Job
 metadata: {name: flotilla-pserver}
 spec:
   parallelism: 2
-  backoffLimit: 20
+  backoffLimit: 50
   podFailurePolicy:  # After exit status 2 a restart will not help.
-    rules: [{action: FailJob, onExitCodes: {operator: In, values: [2]}}]
+    rules:
+      - {action: Ignore, onPodConditions: [{type: DisruptionTarget}]}
+      - {action: FailJob, onExitCodes: {operator: In, values: [2]}}
   template:
     metadata: {labels: {app: flotilla, role: pserver}}
     spec:
@@ -75,9 +81,11 @@ kind: Job
 metadata: {name: flotilla-worker}
 spec:
   parallelism: 4
-  backoffLimit: 20
+  backoffLimit: 50
   podFailurePolicy:  # After exit status 2 a restart will not help.
-    rules: [{action: FailJob, onExitCodes: {operator: In, values: [2]}}]
+    rules:
+      - {action: Ignore, onPodConditions: [{type: DisruptionTarget}]}
+      - {action: FailJob, onExitCodes: {operator: In, values: [2]}}
   template:
     metadata: {labels: {app: flotilla, role: worker}}
     spec:

@@ -10,6 +10,13 @@ groups:
         annotations:
           summary: The job on {{ $labels.instance }} has not trained for five minutes. Its page says whom it waits for.
 
+      - alert: FlotillaNoScheduler
+        expr: flotilla_connected == 0 or max by (job) (flotilla_leader) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No scheduler leads the job, so nothing is being saved. Start one, or mend etcd.
+
       - alert: FlotillaOldCheckpoint
         expr: flotilla_job_checkpoint_age_seconds > 3 * (flotilla_job_checkpoint_interval_seconds > 0)
         for: 5m

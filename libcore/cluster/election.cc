@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -58,23 +59,33 @@ void Election::resign() {
   lease_ = 0;
 }
 
-Election::Outcome Election::stand() {
-  resign();
+Election::Outcome Election::read() {
   const Etcd::Contents contents = etcd_->read(kCallSeconds);
   first_revision_ = first_revision_.value_or(contents.revision);
-  Outcome outcome{value_of(contents, kLeaderKey), value_of(contents, kJournalKey)};
+  if (std::exchange(last_revision_, contents.revision) > contents.revision)
+    first_revision_ = 0;  // It is a new etcd.
+  if (const auto journal = value_of(contents, kJournalKey)) journal_ = journal;
+  Outcome outcome{value_of(contents, kLeaderKey),
+                  net::Address::parse(value_of(contents, kAddressKey).value_or("")), journal_};
   if (const auto verdict = contents.find(kVerdictKey);
       verdict && verdict->revision > *first_revision_)
     outcome.verdict = verdict->value;
   if (outcome.leader) outcome.leader = outcome.leader->substr(0, outcome.leader->find('\n'));
-  if (outcome.leader || outcome.verdict) return outcome;
+  return outcome;
+}
 
+Election::Outcome Election::look() {
+  resign();
+  return read();
+}
+
+std::optional<Election::Outcome> Election::stand() {
   const double asked_at = monotonic_seconds();
   lease_ = etcd_->grant(lease_seconds_, kCallSeconds);
   mark_ = new_mark(name_);
   if (!etcd_->change_if(kLeaderKey, std::nullopt, {{kLeaderKey, mark_, lease_}}, kCallSeconds))
-    return {"another scheduler"};
-  outcome.journal = value_of(etcd_->read(kCallSeconds), kJournalKey);
+    return std::nullopt;
+  Outcome outcome = read();
   leads_until_ = asked_at + kTrustedShare * static_cast<double>(lease_seconds_);
   is_over_ = false;
   stop_ = std::make_unique<Queue<int>>(1);
@@ -125,6 +136,7 @@ void Election::publish(const net::Address& address) {
 
 void Election::store_journal(const std::string& journal) {
   store({{kJournalKey, journal}});
+  if (leads()) journal_ = journal;
 }
 
 void Election::store_verdict(const std::string& verdict) {

@@ -20,17 +20,20 @@ net::Address find_leader(Etcd& etcd, double seconds);
 class Election {
  public:
   struct Outcome {
-    std::optional<std::string> leader;  // Another, in words. Unset if this one has won.
-    std::optional<std::string> journal;
-    std::optional<std::string> verdict;  // Set if the job has ended since the first `stand`.
+    std::optional<std::string> leader;  // Another, in words.
+    std::optional<net::Address> address;
+    std::optional<std::string> journal;  // The last that was seen, should etcd have lost it.
+    std::optional<std::string> verdict;  // Set if the job has ended since the first `look`.
   };
 
   // `name` tells people who this is.
   Election(std::shared_ptr<Etcd> etcd, std::string name, double lease_seconds);
   ~Election();
 
-  // Gives up any earlier term, and tries once for a new one. Throws Error if etcd is away.
-  Outcome stand();
+  // Both throw Error if etcd is away. The first gives up any term, and the second tries once for a
+  // new one.
+  Outcome look();
+  std::optional<Outcome> stand();
   bool leads() const;
 
   // These try while the term lasts, and end it if they fail.
@@ -41,6 +44,7 @@ class Election {
 
  private:
   void store(const std::vector<Etcd::Change>& changes);
+  Outcome read();
   void keep_lease(Queue<int>& stop);
   void resign();
 
@@ -48,6 +52,8 @@ class Election {
   const std::string name_;
   const int64_t lease_seconds_;
   std::optional<int64_t> first_revision_;
+  int64_t last_revision_ = 0;
+  std::optional<std::string> journal_;
   std::string mark_;
   int64_t lease_ = 0;
   std::atomic<double> leads_until_{0};

@@ -142,13 +142,22 @@ uint16_t read_scheduler_port(const Variables& variables) {
 
 net::Security read_security(const Variables& variables) {
   net::Security security{read_token(variables)};
+  std::error_code ignored;
+  if (security.token.find('/') != std::string::npos &&
+      std::filesystem::is_regular_file(security.token, ignored))
+    log::warning(
+        "the token is the path of a file, which is easy to guess; set MS_CLUSTER_TOKEN_FILE to it");
+  if (security.token.starts_with("-----BEGIN CERTIFICATE"))
+    log::warning(
+        "the token is a certificate, which is no secret; make one with `openssl rand -hex 32`");
   const net::Certificates::Files files = read_pem_files(variables, "MS_TLS");
   if (files.authority.empty() && files.certificate.empty()) return security;
   variables.require("MS_TLS_CA_FILE", "the certificate of the cluster's authority");
   variables.require("MS_TLS_CERT_FILE", "this host's certificate");
   security.certificates = std::make_shared<net::Certificates>(files);
   if (const std::string flaw = security.certificates->flaw(); !flaw.empty())
-    log::warning("MS_TLS_CERT_FILE is likely to be refused: {}", flaw);
+    log::warning("MS_TLS_CERT_FILE is likely to be refused, as it fails against MS_TLS_CA_FILE: {}",
+                 flaw);
   return security;
 }
 

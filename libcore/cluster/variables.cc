@@ -148,7 +148,8 @@ std::vector<std::string> Variables::doubts() const {
     if (start == std::string::npos || std::ranges::count(known, name) > 0) continue;
     const std::string word = name.substr(start);
     const auto meant = std::ranges::find_if(known, [&](const std::string& each) {
-      return equal_ignoring_case(each, trim(word)) || (start == 0 && each == word + "_FILE");
+      return equal_ignoring_case(each, trim(word)) || (start == 0 && each == word + "_FILE") ||
+             (start == 0 && word.starts_with("MS_TOKEN") && each == "MS_CLUSTER" + word.substr(2));
     });
     const std::string hint = suggest(meant != known.end() ? *meant : word, known);
     const bool is_prefixed =

@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "cluster/environment.h"
 #include "table/shards.h"
@@ -95,7 +96,11 @@ std::vector<Host> read_hosts(const Path& file, const Wanted& wanted) {
     throw InputError("{} must have from 1 to {} workers, and at most {} servers", file.string(),
                      cluster::kMaxWorkers, table::kShards);
   }
-  std::erase_if(hosts, [](const Host& host) { return host.workers + host.servers == 0; });
+  std::erase_if(hosts, [&](const Host& host) {
+    const bool is_unused = host.workers + host.servers == 0;
+    if (is_unused) log::warning("{} gives {} nothing to run", file.string(), host.name);
+    return is_unused;
+  });
   return hosts;
 }
 

@@ -20,6 +20,10 @@ bool starts_with_any(const std::string& name, const char* prefixes) {
                              [&](const std::string& prefix) { return name.starts_with(prefix); });
 }
 
+bool is_loopback(const std::string& host) {
+  return host.starts_with("127.") || host == "::1" || host == "localhost";
+}
+
 std::vector<std::string> entries_of(const Map& variables) {
   std::vector<std::string> entries;
   for (const auto& [name, value] : variables) entries.push_back(fmt::format("{}={}", name, value));
@@ -77,6 +81,10 @@ class Lineup {
           own["MS_HTTP_PORT"] = http_->last > http_->first
                                     ? fmt::format("{}-{}", http_->first + 1, http_->last)
                                     : "0";
+        const std::string watched = variables_.host("MS_HTTP_HOST");
+        // One address of this host is none of theirs.
+        if (ssh_ && !watched.empty() && !net::is_wildcard(watched) && !is_loopback(watched))
+          own["MS_HTTP_HOST"] = kLoopback;
         own.insert(common_.begin(), common_.end());
         Child::Options options =
             ssh_ ? ssh_->daemon(host.name, program, entries_of(own)) : local(program, own, {});
@@ -110,9 +118,6 @@ class Lineup {
     callers_ = ssh_->survey(hosts_);
     const std::string named = variables_.host("MS_SCHED_HOST");
     // Nodes listen where they meet the scheduler, so those of this host must not use loopback.
-    const auto is_loopback = [](const std::string& host) {
-      return host.starts_with("127.") || host == "::1";
-    };
     const auto outer =
         std::ranges::find_if(callers_, [&](const auto& each) { return !is_loopback(each.second); });
     const std::string first = (outer != callers_.end() ? outer : callers_.begin())->second;

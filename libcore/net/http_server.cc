@@ -26,7 +26,8 @@ std::string field_of(const Request& request, http::field field) {
 
 bool has_password(const Request& request, const Security& security) {
   const std::string given = field_of(request, http::field::authorization);
-  const size_t space = std::min(given.find(' '), given.size());
+  // Some releases of Prometheus's service discovery leave the scheme out.
+  const size_t space = given.find(' ') != std::string::npos ? given.find(' ') : 0;
   std::string secret(trim(given.substr(space)));
   if (equal_ignoring_case(given.substr(0, space), "basic")) {
     secret = from_base64(secret);

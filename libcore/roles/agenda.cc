@@ -19,6 +19,11 @@ bool any_has_gpu(cluster::Membership& members) {
                              [](const Member* worker) { return !worker->ready.gpus.empty(); });
 }
 
+bool any_is_back(const cluster::Membership& members) {
+  return std::ranges::any_of(members.all(),
+                             [](const Member& each) { return !each.join.job_id.empty(); });
+}
+
 Summary first_summary(const EarlierRun& earlier, const Inventory& inventory, bool on_gpus) {
   const DataSize data = inventory.training_data();
   if (earlier.trained) data.check_same_as(earlier.trained->training_data);
@@ -50,7 +55,7 @@ Agenda::Agenda(const Job& job, const EarlierRun& earlier, cluster::Membership& m
       lanes_(earlier.lanes.value_or(Roster::choose_lanes(job, members))),
       on_gpus_(any_has_gpu(members)),
       was_on_gpus_(earlier.on_gpus),
-      was_running_(earlier.was_cut_off),
+      was_running_(earlier.was_cut_off && (!earlier.has_only_journal || any_is_back(members))),
       journal_(earlier.journal),
       checkpointer_(job, earlier, effects, now),
       outages_(recovery_timeout),
@@ -60,7 +65,8 @@ Agenda::Agenda(const Job& job, const EarlierRun& earlier, cluster::Membership& m
   journal_.lanes = lanes_;
   effects_.store_job(lanes_);
   effects_.store_summary(summary());
-  journal_.recoveries += earlier.was_cut_off && journal_.formation > 0 ? 1 : 0;
+  if (earlier.has_only_journal && !was_running_) journal_.recoveries = journal_.steps_redone = 0;
+  journal_.recoveries += was_running_ && journal_.formation > 0 ? 1 : 0;
   regroup();
 }
 

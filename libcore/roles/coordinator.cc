@@ -339,6 +339,7 @@ wire::StatusT Coordinator::status(double now) const {
   status.waiting_for = members_.missing(options_.size);
   if (agenda_) agenda_->fill(status);
   if (status.waiting_for.empty() && !verdict_) status.waiting_for = members_.describe_laggard(now);
+  if (status.state == "recovering") status.examples_per_second = status.seconds_left = 0;
   if (status.state == "training") status.slowest = members_.find_slowest(job_.strategy.sync);
   if (verdict_) status.state = verdict_->finished() ? "finished" : "failed";
   const Roster* roster = agenda_ ? agenda_->roster() : nullptr;

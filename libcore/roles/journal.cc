@@ -35,4 +35,8 @@ std::string Journal::text() const {
                                            {"lanes", lanes}});
 }
 
+bool mentions_job(const std::string& text, const std::string& job_id) {
+  return !job_id.empty() && text.find('"' + job_id + '"') != std::string::npos;
+}
+
 }  // namespace flotilla::roles

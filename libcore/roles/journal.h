@@ -20,4 +20,7 @@ struct Journal {
   uint64_t lanes = 0;  // 0 until they are chosen.
 };
 
+// Whether the text of a journal is that of this job.
+bool mentions_job(const std::string& text, const std::string& job_id);
+
 }  // namespace flotilla::roles

@@ -141,6 +141,8 @@ class Node {
       address_ = environment_.find(seconds);
       connection = line_->network.connect(address_, line_->mailbox, seconds);
     } catch (const InputError& error) {
+      if (assignment_)
+        return error.what();  // What it holds is worth a wait for the right scheduler.
       throw InputError("cannot join the scheduler {}: {}", environment_.describe(), error.what());
     } catch (const Error& error) {
       return *error.what() != '\0' ? error.what() : "the connection closed";

@@ -38,14 +38,17 @@ std::string read_mark(const OutputPaths& paths) {
   }
 }
 
+std::string last_job_id(const OutputPaths& paths) {
+  return split(read_mark(paths), ' ')[0];
+}
+
 // A leader that is frozen or cut off keeps its lock, though it no longer writes.
 File take_lock(const OutputPaths& paths, const cluster::Election::Outcome* elected) {
   make_folder(paths.folder);
   File lock = File::append(paths.lock());
   if (lock.try_lock()) return lock;
-  const std::string holder = split(read_mark(paths), ' ')[0];
-  if (elected != nullptr && elected->journal && !holder.empty() &&
-      elected->journal->find('"' + holder + '"') != std::string::npos) {
+  if (elected != nullptr && elected->journal &&
+      mentions_job(*elected->journal, last_job_id(paths))) {
     fs::remove(paths.lock());
     return take_lock(paths, nullptr);
   }
@@ -152,9 +155,10 @@ EarlierRun find_earlier_run(const OutputPaths& paths, Job job) {
 // Nodes that still run belong to the job only if it has not changed.
 void find_journal(const OutputPaths& paths, const Job& job,
                   const cluster::Election::Outcome* elected, EarlierRun& earlier) {
-  earlier.journal.job_id = random_hex(8);
+  earlier.journal.job_id = earlier.finished ? last_job_id(paths) : random_hex(8);
   earlier.journal.settings = settings_hash(job);
-  if (elected != nullptr ? !elected->journal : !fs::exists(paths.journal())) return;
+  if (earlier.finished || (elected != nullptr ? !elected->journal : !fs::exists(paths.journal())))
+    return;
   try {
     const Journal found =
         elected != nullptr
@@ -162,6 +166,7 @@ void find_journal(const OutputPaths& paths, const Job& job,
             : Journal::parse(read_file(paths.journal(), kMaxJournalBytes), paths.journal());
     earlier.was_cut_off = found.settings == earlier.journal.settings;
     if (earlier.was_cut_off) earlier.journal = found;
+    earlier.has_only_journal = elected != nullptr && !fs::exists(paths.job());
     if (earlier.was_cut_off && found.lanes > 0 && !earlier.lanes) earlier.lanes = found.lanes;
   } catch (const checkpoint::Damaged& damage) {
     log::warning("{}, so nodes that still run cannot be taken back", damage.what());
@@ -185,6 +190,13 @@ Path OutputPaths::log(std::string node) const {
 
 bool OutputPaths::has_mark(const std::string& mark) const {
   return read_mark(*this) == mark;
+}
+
+void OutputPaths::probe() const {
+  const Path file = folder / (".probe-" + random_hex(8));
+  File::create(file);
+  std::error_code ignored;
+  fs::remove(file, ignored);
 }
 
 std::string settings_hash(const Job& job) {

@@ -30,6 +30,8 @@ struct OutputPaths {
 
   // Whether this is the very folder that the scheduler with this mark holds.
   bool has_mark(const std::string& mark) const;
+  // Throws unless a file can be made in it.
+  void probe() const;
 
   Path folder;
 };
@@ -45,8 +47,9 @@ struct EarlierRun {
   std::optional<Path> outgrown;    // Where a model of fewer epochs is to be put aside.
   std::vector<checkpoint::Manifest> checkpoints;  // Oldest first.
   std::map<std::string, std::string> damaged;     // What is wrong with the others, by name.
-  Journal journal;           // That of a job which may still run, or a new one.
-  bool was_cut_off = false;  // Its scheduler ended with no verdict.
+  Journal journal;                // That of a job which may still run, or a new one.
+  bool has_only_journal = false;  // From etcd. It is of this run only if a node comes back.
+  bool was_cut_off = false;       // Its scheduler ended with no verdict.
 };
 
 // The scheduler's hold on the folder, which no other run can have while this object lasts.

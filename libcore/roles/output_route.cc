@@ -7,10 +7,7 @@ namespace {
 
 bool can_write(const OutputPaths& paths, const std::string& mark) try {
   if (!paths.has_mark(mark)) return false;
-  const Path probe = paths.folder / (".probe-" + random_hex(8));
-  File::create(probe);
-  std::error_code ignored;
-  std::filesystem::remove(probe, ignored);
+  paths.probe();
   return true;
 } catch (const InputError&) {
   return false;

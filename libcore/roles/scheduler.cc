@@ -55,7 +55,7 @@ class Scheduler {
   }
 
   Verdict take_turns() {
-    Candidate& candidate = candidate_.emplace(*job_, environment_, *monitor_);
+    Candidate& candidate = candidate_.emplace(*job_, arguments_.output, environment_, *monitor_);
     while (true) {
       const cluster::Election::Outcome outcome = candidate.await_lead();
       if (outcome.verdict) return Candidate::parse_verdict(*outcome.verdict);
@@ -63,7 +63,8 @@ class Scheduler {
       open_port(candidate.own_address());
       candidate.publish(port_->address());
       if (const std::optional<Verdict> verdict = lead(&outcome)) {
-        candidate.store_verdict(*verdict);
+        // A job that was finished already says nothing of one that is running.
+        if (!is_bystander_) candidate.store_verdict(*verdict);
         return *verdict;
       }
       port_.reset();
@@ -78,6 +79,9 @@ class Scheduler {
     const OutputFolder output(*paths_, *job_, elected);
     const EarlierRun& earlier = output.earlier();
     if (earlier.finished && earlier.trained) {
+      audience_.job_id = earlier.journal.job_id;
+      is_bystander_ = elected != nullptr && elected->journal &&
+                      !mentions_job(*elected->journal, audience_.job_id);
       print_result(*earlier.trained, *paths_);
       return Verdict{
           .message = fmt::format(
@@ -106,6 +110,7 @@ class Scheduler {
   std::optional<Switchboard> port_;
   std::optional<OutputPaths> paths_;
   Audience audience_;
+  bool is_bystander_ = false;
 };
 
 }  // namespace

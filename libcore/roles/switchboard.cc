@@ -22,7 +22,7 @@ void Switchboard::announce(const Verdict& verdict, Audience audience) {
   const double deadline = monotonic_seconds() + kLingerSeconds;
   const auto answer = [&](net::ConnectionId from, const cluster::Message& message) {
     if (const wire::JoinT* join = message.AsJoin()) {
-      if (!join->job_id.empty() && join->job_id != audience.job_id && !verdict.finished()) return;
+      if (!join->job_id.empty() && join->job_id != audience.job_id) return;
       send(from, cluster::message(verdict.stop()));
       --absent;
     } else if (message.AsStatusRequest() != nullptr) {

@@ -51,10 +51,10 @@ void add_job_metrics(const wire::StatusT& status, const History& history, Metric
               now - std::max(saved_at, history.started_at));
   metrics.add("flotilla_job_checkpoint_interval_seconds", "checkpoint.every_seconds.",
               history.checkpoint_interval);
+  metrics.add("flotilla_job_examples_per_second", "Over the last few seconds of training.",
+              status.examples_per_second);
   if (status.examples_per_second > 0) {
     metrics.add("flotilla_job_loss", "Over the last few seconds of training.", status.loss);
-    metrics.add("flotilla_job_examples_per_second", "Over the last few seconds of training.",
-                status.examples_per_second);
     metrics.add("flotilla_job_remaining_seconds", "Until the last step, at that rate.",
                 status.seconds_left);
   }

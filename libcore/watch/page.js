@@ -26,7 +26,7 @@ function shape(tag, attributes, ...children) {
 const whole = number => Math.round(number).toLocaleString("en-US");
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const brief = number => number.toLocaleString("en-US", {notation: "compact", maximumSignificantDigits: 4});
-const figure = number => (Math.abs(number) >= 1000 ? whole(number) : number.toFixed(4));
+const figure = number => (Math.abs(number) >= 1000 ? whole(number) : number && Math.abs(number) < 0.01 ? number.toPrecision(3) : number.toFixed(4));
 const clock = time => new Date(1000 * time).toLocaleTimeString("en-GB");
 
 function bytes(count) {
@@ -146,7 +146,9 @@ function show(job) {
   document.title = `${job.state === "training" ? `${Math.floor(100 * share)}%` : job.state} · Flotilla`;
   showState(job.state, TONES[job.state] ?? "muted");
   fill("output", history.output);
-  if (job.state === "failed") notice(history.lines.at(-1)?.text, "bad");
+  const alarm = history.lines.findLast(line => line.alarming)?.text;
+  if (job.state === "failed") notice(alarm, "bad");
+  else if (job.state === "recovering") notice(`Waiting for ${job.waiting_for || "the nodes to regroup"}${alarm ? ` (${alarm})` : ""}`, "warn");
   else notice(history.live && job.waiting_for ? `Waiting for ${job.waiting_for}` : "", "warn");
 
   fill("step", job.steps ? `Step ${whole(job.step)} of ${whole(job.steps)}` : "No step yet");

@@ -19,8 +19,11 @@ def make_certificates(folder, name="host"):
 
 def make_expired(folder):
     variables = make_certificates(folder, "expired")
-    words = "x509 -in expired.crt -CA ca.crt -CAkey ca.key -days -1 -out past.crt"
-    subprocess.run(["openssl", *words.split()], cwd=folder, check=True, capture_output=True)
+    for words in (
+        "req -new -key expired.key -subj /CN=expired -out past.csr",
+        "x509 -req -in past.csr -CA ca.crt -CAkey ca.key -days -1 -out past.crt",
+    ):
+        subprocess.run(["openssl", *words.split()], cwd=folder, check=True, capture_output=True)
     return variables | {"MS_TLS_CERT_FILE": folder / "past.crt"}
 
 

@@ -125,7 +125,7 @@ def test_the_kubernetes_example_trains(host, make_spaces):
 def test_the_slurm_example_trains_and_saves_at_the_time_limit(host):
     srun = host.folder / "bin/srun"
     srun.parent.mkdir()
-    srun.write_text('#!/bin/sh\nfor word; do :; done\n"$word" & "$word"; wait\n')
+    srun.write_text('#!/bin/sh\nwhile [ "$1" != sh ]; do shift; done\n"$@" & "$@"; wait\n')
     srun.chmod(0o755)
     slurm = {
         "SLURMD_NODENAME": "localhost",

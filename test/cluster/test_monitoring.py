@@ -95,6 +95,8 @@ def test_the_curves_of_a_model_that_stands_still_are_its_evaluation(host):
 def test_a_report_has_the_recoveries_and_the_curves_of_earlier_schedulers(host):
     run = Endless(host, workers=1, servers=1)
     run.kill("worker-0")
+    stalled = run.status_once(lambda status: status["state"] == "recovering", "the loss")
+    assert stalled["examples_per_second"] == 0
     host.daemon("worker")
     run.status_once(lambda status: status["recoveries"], "the recovery")
     run.advance(200)

@@ -180,6 +180,12 @@ def test_wrong_files_are_named_with_their_variable(host, tls):
         host.daemon("pserver", **changes).ends(2, words)
 
 
+def test_a_token_that_is_no_secret_gets_a_warning(host, tls):
+    public = tls["MS_TLS_CA_FILE"]
+    host.daemon("pserver", MS_CLUSTER_TOKEN=public).says("the token is the path of a file")
+    host.daemon("pserver", MS_CLUSTER_TOKEN_FILE=public).says("the token is a certificate")
+
+
 def test_a_flood_of_idle_connections_pushes_out_only_its_own(host, tls):
     scheduler = host.daemon("ms-sched", host.write_job(), MS_HTTP_PORT=0)
     for port in (http_port(scheduler), host.variables["MS_SCHED_PORT"]):

@@ -1,5 +1,6 @@
 """Schedulers that elect a leader through etcd."""
 
+import shutil
 import signal
 import time
 
@@ -7,7 +8,7 @@ import pytest
 from credentials import make_certificates
 from endless import Endless, finish
 from etcd import Etcd
-from harness import free_port, sets
+from harness import free_port, sets, until
 
 QUICK = "cluster.node_timeout=9"
 
@@ -29,7 +30,7 @@ def stand_by(run, output="out"):
 def test_a_standby_finishes_the_job_of_a_leader_that_is_killed(host, etcd, is_shared):
     host.size(2, 1)
     job = host.write_job(
-        trainer={"epochs": 20, "lanes": None, "thread_num": 2}, checkpoint={"every_steps": 50}
+        trainer={"epochs": 300, "lanes": None, "thread_num": 2}, checkpoint={"every_steps": 500}
     )
     output = "out" if is_shared else "elsewhere"
     leader = host.daemon("ms-sched", job, *sets(QUICK), "--output=out").says("leads the job")
@@ -55,7 +56,8 @@ def test_a_leader_that_thaws_changes_nothing_and_stands_by(host, etcd):
     run = Endless(host, "sync", "cluster.node_timeout=6", workers=1, servers=1)
     old, new = run["scheduler"], stand_by(run)
     old.popen.send_signal(signal.SIGSTOP)
-    new.says("recovered at step")
+    new.says("data:")
+    run.advance()
     old.popen.send_signal(signal.SIGCONT)
     old.says("no longer leads").says("standing by")
     assert host.summary()["status"] == "running"
@@ -90,6 +92,42 @@ def test_a_standby_with_another_job_is_refused_unless_its_prefix_is_too(host, et
     other = job, *sets("trainer.seed=5")
     host.daemon("ms-sched", *other, MS_ETCD_PREFIX="/flotilla2").says("leads the job")
     host.daemon("ms-sched", *other).ends(2, "runs another job")
+
+
+def test_a_standby_that_could_not_take_over_says_so_at_once(host, etcd):
+    job = host.write_job(cluster={"node_timeout": 2})
+    host.daemon("ms-sched", job, MS_SCHED_HOST="0.0.0.0", MS_CLUSTER_TOKEN="a").says("writing to")
+    host.variables["MS_CLUSTER_TOKEN"] = "a"
+    host.daemon("pserver").says("joined the scheduler at 127.0.0.1")
+    host.daemon("ms-sched", job, MS_CLUSTER_TOKEN="b").ends(2, "cannot stand by")
+    host.daemon("ms-sched", job, "--output=job.yaml/out").ends(2, "cannot make the folder")
+    host.daemon("ms-sched", job, MS_WORKER_NUM=2).ends(2, "or size of cluster")
+
+
+def test_a_running_job_outlasts_wrong_schedulers_and_an_empty_etcd(host, etcd):
+    finished = host.train(host.write_job(), *sets("cluster.node_timeout=1"))["model"].parent
+    run = Endless(host, "sync", "cluster.node_timeout=6", workers=1, servers=1)
+    etcd.kill()
+    shutil.rmtree(host.folder / "etcd")
+    etcd.start()
+    until(lambda: run["scheduler"].log.count("data:") == 2, "a second term")
+    run.kill("scheduler")
+    host.daemon("ms-sched", *run.arguments, MS_CLUSTER_TOKEN="wrong").says(
+        "another token"
+    ).popen.kill()
+    other = host.daemon("ms-sched", run.job, *sets("cluster.node_timeout=1"), "--output", finished)
+    other.says("holds another job").popen.wait(60)
+    run.daemons["scheduler"] = host.daemon("ms-sched", *run.arguments)
+    run.check()
+    assert "checkpoint step" not in run["scheduler"].log.partition("SIGTERM")[0]
+
+
+def test_a_journal_whose_nodes_are_gone_leaves_no_trace_in_a_new_folder(host, etcd):
+    run = Endless(host, "sync", "cluster.node_timeout=3", workers=1, servers=1)
+    for name in run.daemons:
+        run.kill(name)
+    daemons = host.cluster(*run.arguments[:-2], workers=1, servers=1, output="new")
+    assert run.advance()["recoveries"] == 0 and "warning" not in daemons["scheduler"].log
 
 
 def test_etcd_over_tls_checks_both_ends(host):

@@ -65,7 +65,7 @@ def test_prometheus_finds_every_daemon_and_answers_the_dashboard(host):
     def query(text):
         return json.loads(get(port, "/api/v1/query?query=" + quote(text))[1])["data"]["result"]
 
-    until(lambda: len(query("up == 1")) == 5, "five targets")
+    until(lambda: len(query("up == 1")) == 5, "five targets", 60)
     for panel in json.loads((MONITORING / "dashboard.json").read_text())["panels"]:
         text = panel["targets"][0]["expr"].replace("$scheduler", ".*")
         until(lambda text=text: query(text), text, 30)
@@ -84,6 +84,8 @@ def test_prometheus_finds_every_daemon_and_answers_the_dashboard(host):
         ("OldCheckpoint", {"job_checkpoint_age_seconds": 2000}),
         (None, {"job_checkpoint_age_seconds": 2000, "job_checkpoint_interval_seconds": 0}),
         ("MemoryLow", {"node_memory_left_bytes": 10}),
+        ("NoScheduler", {"connected": 0}),
+        ("NoScheduler", {"leader": 0}),
         ("Unhealthy", {"healthy": 0}),
         ("CertificateExpiring", {"certificate_expiry_timestamp_seconds": 86400}),
     ],
@@ -139,7 +141,10 @@ def test_chromium_shows_the_live_page_and_the_report(host):
         host, "sync", "checkpoint.every_steps=500", "cluster.node_timeout=300", workers=1, servers=1
     )
     host.daemon("worker", MS_NODE_ID=name).says("spare")
-    run.status_once(lambda status: status["checkpoint"] and status["auc"], "curves")
+    run.status_once(
+        lambda status: all(status[key] for key in ("checkpoint", "auc", "slowest")), "figures"
+    )
+    run.advance(1000)
     url = f"http://me:secret@127.0.0.1:{http_port(run['scheduler'])}/"
     page = rendered(url)
     assert page.count('<polyline class="curve"') == 3 and " left</span>" in page

@@ -72,6 +72,7 @@ TEST_CASE("only what is near one of our variables is doubted") {
   };
   CHECK(has(doubts("MS_TLS_CERT"), "did you mean 'MS_TLS_CERT_FILE'"));
   CHECK(has(doubts("MS_CLUSTER_TOKN"), "did you mean 'MS_CLUSTER_TOKEN'"));
+  CHECK(has(doubts("MS_TOKEN_FILE"), "did you mean 'MS_CLUSTER_TOKEN_FILE'"));
   CHECK(has(doubts("ms_http_port"), "did you mean 'MS_HTTP_PORT'"));
   CHECK(has(doubts("export MS_NODE_ID"), "did you mean 'MS_NODE_ID'"));
   CHECK(has(doubts("\xEF\xBB\xBFMS_LOG_FORMAT"), "byte order mark"));

@@ -42,8 +42,8 @@ TEST_CASE("a tunnel keeps its bytes whole across changes of key, and notices a c
   caller.write(std::as_bytes(std::span(text)));
   pass(caller, listener);
   wire[wire.size() / 2] ^= 1;
-  CHECK(
-      has(error_of([&] { listener.read(std::as_writable_bytes(std::span(text))); }), "TLS failed"));
+  CHECK(has(error_of<Error>([&] { listener.read(std::as_writable_bytes(std::span(text))); }),
+            "TLS failed"));
 }
 
 TEST_CASE("nodes may read only what is saved, and write only what is not yet committed") {
