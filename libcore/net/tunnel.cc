@@ -160,7 +160,8 @@ bool Tunnel::knows_peer() const {
 // After a failure nothing more is sent, so that the peer cannot take a gap for a whole stream.
 void Tunnel::encrypt(Bytes bytes) {
   if (bytes.empty() || is_broken_) return;
-  if ((bytes_with_key_ += bytes.size()) > bytes_per_key_ &&
+  bytes_with_key_ += bytes.size();
+  if (bytes_with_key_ > bytes_per_key_ &&
       SSL_key_update(ssl_.get(), SSL_KEY_UPDATE_NOT_REQUESTED) == 1) {
     bytes_with_key_ = 0;
   }

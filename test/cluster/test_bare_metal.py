@@ -133,7 +133,7 @@ def test_two_nodes_that_cannot_meet_are_named_at_the_start(host, pair):
     host.daemon(callee, MS_NODE_ID="far", MS_ADVERTISE_HOST="127.0.0.9")
     scheduler.says(f"warning: {caller}-0: cannot reach far at 127.0.0.9")
     if caller == "pserver":
-        scheduler.says("its link to pserver-0")
+        scheduler.says("is dismissed: its link to")
     else:
         scheduler.ends(1, "error: worker-0: cannot reach far at", within=60)
 

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+from contextlib import suppress
 
 import pytest
 import yaml
@@ -147,7 +148,8 @@ def test_the_slurm_example_trains_and_saves_at_the_time_limit(host):
         batch.ends(-signal.SIGTERM, "resumes from step")
         until(lambda: batch.log.count("stopped by SIGTERM") == 5, "the four nodes")
     finally:
-        subprocess.run(["kill", "-KILL", "--", f"-{batch.pid}"], capture_output=True)
+        with suppress(ProcessLookupError):
+            os.killpg(batch.pid, signal.SIGKILL)
 
 
 @pytest.mark.parametrize("program", ["ms-sched", "pserver", "worker"])
@@ -161,7 +163,8 @@ def test_the_manual_has_every_command_and_flag(host, program):
 
 
 def test_the_manual_has_every_variable():
-    known = set(re.findall(r"MS_[A-Z_]+", (ROOT / "libcore/cluster/variables.cc").read_text()))
+    source = (ROOT / "libcore/cluster/variables.cc").read_text()
+    known = set(re.findall(r"MS_[A-Z_]+", re.search(r"kKnown =(.*?);", source, re.S)[1]))
     read = "".join(
         file.read_text() for file in [*ROOT.glob("libcore/*/*.cc"), *ROOT.glob("daemons/*.cc")]
     )

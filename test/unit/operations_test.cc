@@ -8,7 +8,8 @@
 
 namespace flotilla::testing {
 
-TEST_CASE("a tunnel keeps its bytes whole across changes of key, and notices a changed one") {
+TEST_CASE("a tunnel keeps its bytes whole across changes of key, and notices a changed one",
+          "[checkout]") {
   const Scratch scratch;
   const std::string command = fmt::format("'{}/deploy/make-certs' '{}' host >/dev/null",
                                           FLOTILLA_SOURCE, (scratch / "").string());
