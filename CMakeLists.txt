@@ -75,3 +75,10 @@ if(FLOTILLA_TESTS)
   enable_testing()
   add_subdirectory(test)
 endif()
+
+# Under the sanitizers, optimising code that no step runs takes longer than it saves.
+if(FLOTILLA_SANITIZE)
+  foreach(part checkpoint cluster command_lines convert launch roles watch)
+    target_compile_options(flotilla_${part} PRIVATE -O0)
+  endforeach()
+endif()

@@ -1,4 +1,4 @@
-# Other builds only compile the targets, so that they are linted and cannot rot.
+# A plain build only compiles the targets, so that they are linted and cannot rot.
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(fuzz_targets OBJECT ${sources})
 target_include_directories(fuzz_targets PRIVATE ../unit)
@@ -8,4 +8,6 @@ if(FLOTILLA_SANITIZE MATCHES fuzzer)
   add_executable(fuzzer)
   target_link_libraries(fuzzer PRIVATE fuzz_targets)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+elseif(FLOTILLA_SANITIZE)
+  set_target_properties(fuzz_targets PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
