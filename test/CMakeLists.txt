@@ -10,7 +10,9 @@ add_executable(unit_tests ${sources})
 target_link_libraries(unit_tests PRIVATE flotilla_roles Catch2::Catch2WithMain hwy::hwy)
 target_compile_options(unit_tests PRIVATE -O1)
 target_compile_definitions(unit_tests PRIVATE FLOTILLA_SOURCE="${PROJECT_SOURCE_DIR}")
-set_target_properties(unit_tests PROPERTIES ${flotilla_unity})
+if(FLOTILLA_SANITIZE)  # The lint needs a command for each source.
+  set_target_properties(unit_tests PROPERTIES ${flotilla_unity})
+endif()
 add_test(NAME unit_tests COMMAND unit_tests)
 set_tests_properties(unit_tests PROPERTIES TIMEOUT 1200)
 

@@ -62,7 +62,7 @@ class Etcd {
   void revoke(int64_t lease, double seconds);
 
  private:
-  std::string post(const char* path, const std::string& json, double seconds);
+  std::string post(const char* path, const std::string& body, double seconds);
   std::string encoded(const std::string& key) const;
 
   const Options options_;

@@ -15,7 +15,7 @@ Target chosen;
 
 std::string variable(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
-  invariant(value != nullptr);
+  if (value == nullptr) throw InputError("{} is not set; use test/fuzz/run", name);
   return value;
 }
 
