@@ -31,12 +31,14 @@ if(FLOTILLA_WERROR)
   list(APPEND options -Werror)
 endif()
 if(FLOTILLA_SANITIZE)
+  # -Og compiles in half the time of -O1, which only the kernels repay.
   list(APPEND options -fsanitize=${FLOTILLA_SANITIZE} -fno-sanitize-recover=all
-       -fno-omit-frame-pointer -g1 -O1)
+       -fno-omit-frame-pointer -g1 -Og)
   add_link_options(-fsanitize=${FLOTILLA_SANITIZE})
 endif()
-# Compiling a folder's files together halves the time. Their private names must differ for that.
-set(flotilla_unity UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
+# Compiling a target's files together halves the time. Their private names must differ for that.
+option(CMAKE_UNITY_BUILD "Compile a target's files together" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${options}>")
 
 if(FLOTILLA_CUDA)
@@ -74,11 +76,4 @@ add_subdirectory(deploy)
 if(FLOTILLA_TESTS)
   enable_testing()
   add_subdirectory(test)
-endif()
-
-# Under the sanitizers, optimising code that no step runs takes longer than it saves.
-if(FLOTILLA_SANITIZE)
-  foreach(part checkpoint cluster command_lines convert launch roles watch)
-    target_compile_options(flotilla_${part} PRIVATE -O0)
-  endforeach()
 endif()

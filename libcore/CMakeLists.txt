@@ -35,9 +35,6 @@ function(flotilla_library folder)
 
   list(TRANSFORM arg_USES PREPEND flotilla_)
   add_library(flotilla_${folder} STATIC ${files})
-  if(FLOTILLA_SANITIZE AND NOT folder STREQUAL backend)  # Highway's files include themselves.
-    set_target_properties(flotilla_${folder} PROPERTIES ${flotilla_unity})
-  endif()
   target_include_directories(flotilla_${folder} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(flotilla_${folder} PUBLIC ${arg_USES} ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
@@ -50,7 +47,9 @@ flotilla_library(optim USES config tensor)
 flotilla_library(net USES tensor schemas PRIVATE Boost::headers OpenSSL::SSL)
 flotilla_library(backend USES optim tensor PRIVATE DNNL::dnnl hwy::hwy ${GOMP_LIBRARY}
                  ${CMAKE_DL_LIBS})
-target_compile_options(flotilla_backend PRIVATE -fopenmp-simd)
+target_compile_options(flotilla_backend PRIVATE -fopenmp-simd $<$<BOOL:${FLOTILLA_SANITIZE}>:-O1>)
+# Highway's files include themselves.
+set_target_properties(flotilla_backend PROPERTIES UNITY_BUILD OFF)
 flotilla_library(graph USES backend)
 flotilla_library(table USES backend)
 flotilla_library(data USES config)

@@ -8,11 +8,8 @@ find_package(Catch2 REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS unit/*.cc unit/simulator/*.cc)
 add_executable(unit_tests ${sources})
 target_link_libraries(unit_tests PRIVATE flotilla_roles Catch2::Catch2WithMain hwy::hwy)
-target_compile_options(unit_tests PRIVATE -O1)
+target_compile_options(unit_tests PRIVATE -Og)
 target_compile_definitions(unit_tests PRIVATE FLOTILLA_SOURCE="${PROJECT_SOURCE_DIR}")
-if(FLOTILLA_SANITIZE)  # The lint needs a command for each source.
-  set_target_properties(unit_tests PROPERTIES ${flotilla_unity})
-endif()
 add_test(NAME unit_tests COMMAND unit_tests)
 set_tests_properties(unit_tests PROPERTIES TIMEOUT 1200)
 

@@ -52,14 +52,19 @@ class Root:
 
     def run(self, script):
         own = with_mounts(pid=True)
-        inside = 'mount -t proc none "$0/proc" && exec chroot "$0" bash -ec "$1"'
+        for folder in (CACHE / "ccache", self.folder / "ccache"):
+            folder.mkdir(exist_ok=True)
+        inside = """mount -t proc none "$0/proc" && mount --bind "$2" "$0/ccache" &&
+            exec chroot "$0" bash -ec "$1" """
         variables = {k: v for k, v in os.environ.items() if k.lower().endswith("_proxy")}
         variables |= {
             "PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
             "HOME": "/root",
             "DEBIAN_FRONTEND": "noninteractive",
+            "CCACHE_DIR": "/ccache",
         }
-        return output_of(*own, "sh", "-c", inside, self.folder, script, env=variables)
+        command = "sh", "-c", inside, self.folder, script, CACHE / "ccache"
+        return output_of(*own, *command, env=variables)
 
     def install_flotilla(self):
         """With the very command of the Dockerfile's last stage."""

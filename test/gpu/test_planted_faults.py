@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from harness import PATIENCE, ROOT
@@ -51,7 +52,13 @@ def build_with(build, target, source, changed):
     """Links `target` again beside `changed`, which stands in for `source`."""
     lines = subprocess.check_output(["ninja", "-t", "commands", target], cwd=build, text=True)
     *compiles, link = lines.splitlines()
-    words = shlex.split(next(line for line in compiles if line.endswith(str(source))))
+    for words in map(shlex.split, compiles):
+        if words[-1] == str(source):
+            break
+        if words[-1].endswith(".cxx") and str(source) in (group := Path(words[-1]).read_text()):
+            group = group.replace(str(source), str(changed))
+            (changed := changed.with_suffix(".cxx")).write_text(group)
+            break
     old_object, new_object = words[words.index("-o") + 1], f"{changed}.o"
     words = words[: words.index("-MD")] + ["-x", "c++", "-c", changed, "-o", new_object]
     subprocess.run(words, cwd=build, check=True)

@@ -12,7 +12,7 @@ namespace {
 constexpr size_t kWorkspaceBytes = size_t{32} << 20;
 constexpr uint32_t kAlignmentBytes = 32;
 
-void check(cublasStatus_t status) {
+void check_cublas(cublasStatus_t status) {
   if (status != CUBLAS_STATUS_SUCCESS)
     throw Error("cuBLASLt failed: {}", cublasLtGetStatusName(status));
 }
@@ -20,8 +20,8 @@ void check(cublasStatus_t status) {
 // cuBLASLt is column-major, so it sees every matrix transposed.
 std::shared_ptr<cublasLtMatrixLayoutOpaque_t> describe(ConstMatrix matrix) {
   cublasLtMatrixLayout_t layout = nullptr;
-  check(cublasLtMatrixLayoutCreate(&layout, CUDA_R_32F, matrix.columns, matrix.rows,
-                                   static_cast<int64_t>(matrix.stride)));
+  check_cublas(cublasLtMatrixLayoutCreate(&layout, CUDA_R_32F, matrix.columns, matrix.rows,
+                                          static_cast<int64_t>(matrix.stride)));
   return own(layout, cublasLtMatrixLayoutDestroy);
 }
 
@@ -32,7 +32,7 @@ class Blas {
  public:
   explicit Blas(bool tf32) : tf32_(tf32) {
     cublasLtHandle_t handle = nullptr;
-    check(cublasLtCreate(&handle));
+    check_cublas(cublasLtCreate(&handle));
     handle_ = own(handle, cublasLtDestroy);
   }
 
@@ -43,9 +43,10 @@ class Blas {
     const Plan& plan = plans_[shape];
     const float alpha = 1;
     const float beta = p.accumulate ? 1 : 0;
-    check(cublasLtMatmul(handle_.get(), plan.operation.get(), &alpha, p.b.data, plan.b.get(),
-                         p.a.data, plan.a.get(), &beta, p.out.data, plan.out.get(), p.out.data,
-                         plan.out.get(), &plan.algorithm, workspace, kWorkspaceBytes, stream));
+    check_cublas(cublasLtMatmul(handle_.get(), plan.operation.get(), &alpha, p.b.data, plan.b.get(),
+                                p.a.data, plan.a.get(), &beta, p.out.data, plan.out.get(),
+                                p.out.data, plan.out.get(), &plan.algorithm, workspace,
+                                kWorkspaceBytes, stream));
   }
 
  private:
@@ -60,30 +61,31 @@ class Blas {
   Plan make_plan(const Product& p) const {
     Plan plan{describe(p.a), describe(p.b), describe(p.out)};
     cublasLtMatmulDesc_t operation = nullptr;
-    check(cublasLtMatmulDescCreate(
+    check_cublas(cublasLtMatmulDescCreate(
         &operation, tf32_ ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F));
     plan.operation = own(operation, cublasLtMatmulDescDestroy);
     for (const auto& [side, transposed] : {std::pair{CUBLASLT_MATMUL_DESC_TRANSA, p.transpose_b},
                                            std::pair{CUBLASLT_MATMUL_DESC_TRANSB, p.transpose_a}}) {
       const cublasOperation_t op = transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-      check(cublasLtMatmulDescSetAttribute(operation, side, &op, sizeof op));
+      check_cublas(cublasLtMatmulDescSetAttribute(operation, side, &op, sizeof op));
     }
 
     cublasLtMatmulPreference_t wish = nullptr;
-    check(cublasLtMatmulPreferenceCreate(&wish));
+    check_cublas(cublasLtMatmulPreferenceCreate(&wish));
     const auto owned = own(wish, cublasLtMatmulPreferenceDestroy);
-    check(cublasLtMatmulPreferenceSetAttribute(wish, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
-                                               &kWorkspaceBytes, sizeof kWorkspaceBytes));
+    check_cublas(cublasLtMatmulPreferenceSetAttribute(
+        wish, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &kWorkspaceBytes, sizeof kWorkspaceBytes));
     for (const auto side :
          {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
           CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
-      check(cublasLtMatmulPreferenceSetAttribute(wish, side, &kAlignmentBytes,
-                                                 sizeof kAlignmentBytes));
+      check_cublas(cublasLtMatmulPreferenceSetAttribute(wish, side, &kAlignmentBytes,
+                                                        sizeof kAlignmentBytes));
     }
     cublasLtMatmulHeuristicResult_t choice{};
     int found = 0;
-    check(cublasLtMatmulAlgoGetHeuristic(handle_.get(), operation, plan.b.get(), plan.a.get(),
-                                         plan.out.get(), plan.out.get(), wish, 1, &choice, &found));
+    check_cublas(cublasLtMatmulAlgoGetHeuristic(handle_.get(), operation, plan.b.get(),
+                                                plan.a.get(), plan.out.get(), plan.out.get(), wish,
+                                                1, &choice, &found));
     if (found == 0) {
       throw Error("cuBLASLt has no algorithm for a product of {} by {}", p.out.rows, p.out.columns);
     }

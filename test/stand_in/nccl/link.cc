@@ -49,7 +49,7 @@ Descriptor& Descriptor::operator=(Descriptor&& other) noexcept {
 }
 
 Descriptor::~Descriptor() {
-  if (number_ >= 0) close(number_);
+  if (number_ >= 0) ::close(number_);
 }
 
 Descriptor listen_at(const std::string& name) {

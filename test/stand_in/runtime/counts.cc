@@ -16,7 +16,7 @@ int open_file() {
   const char* folder = std::getenv("STAND_IN_COUNTS");
   if (folder == nullptr) return -1;
   const std::string path = fmt::format("{}/{}.json", folder, getpid());
-  const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
+  const int file = ::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
   if (file < 0) die(fmt::format("cannot create {}, which STAND_IN_COUNTS asks for", path));
   return file;
 }
