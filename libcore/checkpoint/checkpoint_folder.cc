@@ -26,8 +26,10 @@ auto step_order(const Path& folder) {
 }
 
 // It is hidden first, so that a crash leaves no half of a checkpoint in view.
-void hide(const Path& folder) {
-  rename_durably(folder, folder.parent_path() / unfinished_name(random_hex(8)));
+Path hide(const Path& folder) {
+  Path hidden = folder.parent_path() / unfinished_name(random_hex(8));
+  rename_durably(folder, hidden);
+  return hidden;
 }
 
 PartFile read_entry(const Json& entry) {
@@ -146,8 +148,9 @@ void commit_checkpoint(const Path& staging, const Manifest& manifest, size_t kee
                        const std::set<std::string>& damaged, Pulse& pulse) {
   const Path folder = staging.parent_path() / manifest.name();
   write_manifest(staging, manifest);
+  std::vector<Path> replaced{staging};
   if (!exchange_durably(staging, folder)) {
-    if (std::filesystem::exists(folder)) hide(folder);
+    if (std::filesystem::exists(folder)) replaced.push_back(hide(folder));
     rename_durably(staging, folder);
   }
   std::vector<Path> all = list_checkpoints(staging.parent_path());
@@ -156,17 +159,21 @@ void commit_checkpoint(const Path& staging, const Manifest& manifest, size_t kee
   for (const Path& older : all) {
     if (step_order(older) >= step_order(folder)) continue;
     if (kept == keep) {
-      hide(older);
+      replaced.push_back(hide(older));
     } else if (!damaged.contains(older.filename())) {
       ++kept;
     }
   }
-  remove_unfinished(staging.parent_path(), pulse);
+  remove_unfinished(replaced, pulse);
 }
 
-void remove_unfinished(const Path& checkpoints, Pulse& pulse) {
+std::vector<Path> list_unfinished(const Path& folder) {
+  return entries_named(folder, kUnfinishedPrefix);
+}
+
+void remove_unfinished(const std::vector<Path>& saves, Pulse& pulse) {
   std::error_code ignored;
-  for (const Path& folder : entries_named(checkpoints, kUnfinishedPrefix)) {
+  for (const Path& folder : saves) {
     // What a link points to is not the run's to remove.
     for (const Path& file :
          is_symlink(folder, ignored) ? std::vector<Path>() : entries_named(folder, "")) {

@@ -55,8 +55,9 @@ std::vector<Path> list_checkpoints(const Path& checkpoints);
 void commit_checkpoint(const Path& staging, const Manifest& manifest, size_t keep,
                        const std::set<std::string>& damaged, Pulse& pulse);
 
-// Removes what saves that failed have left.
-void remove_unfinished(const Path& checkpoints, Pulse& pulse);
+// The saves in a folder that have failed, or are under way.
+std::vector<Path> list_unfinished(const Path& folder);
+void remove_unfinished(const std::vector<Path>& saves, Pulse& pulse);
 
 // A name for a staging folder.
 std::string unfinished_name(const std::string& id);

@@ -214,9 +214,6 @@ OutputFolder::OutputFolder(OutputPaths paths, const Job& job,
   lock_.write(std::as_bytes(std::span(mark_)));
   lock_.sync();
   make_folder(paths_.folder / "logs");
-  Pulse pulse;
-  checkpoint::remove_unfinished(paths_.folder, pulse);
-  checkpoint::remove_unfinished(paths_.checkpoints(), pulse);
 }
 
 void OutputFolder::store_job(const Job& job, size_t lanes) const {

@@ -26,7 +26,18 @@ Term::Term(const Means& means, const cluster::Environment& environment)
                     output_.earlier(),
                     !environment.scheduler.is_local_socket(),
                     output_.mark()},
-                   *this, monotonic_seconds()) {}
+                   *this, monotonic_seconds()) {
+  Pulse pulse;
+  for (const Path& folder : {output_.paths().folder, output_.paths().checkpoints()})
+    checkpoint::remove_unfinished(own_unfinished(folder), pulse);
+}
+
+// What is listed while it leads cannot be a successor's, however late it is removed.
+std::vector<Path> Term::own_unfinished(const Path& folder) const {
+  std::vector<Path> saves = checkpoint::list_unfinished(folder);
+  if (!leads()) saves.clear();
+  return saves;
+}
 
 const Coordinator* Term::to_the_end() {
   for (double ticked_at = 0; !coordinator_.verdict() && leads();) {
@@ -71,8 +82,13 @@ void Term::listen() {
     end_chore(*error);
 }
 
-void Term::start_chore(std::string what, std::function<void(Pulse&)> work) {
-  if (leads()) chore_ = std::make_unique<Chore>(std::move(what), std::move(work));
+// After the work it removes the unfinished saves that `folder` has now.
+void Term::start_chore(std::string what, const Path& folder, std::function<void(Pulse&)> work) {
+  auto whole = [work = std::move(work), saves = own_unfinished(folder)](Pulse& pulse) {
+    work(pulse);
+    checkpoint::remove_unfinished(saves, pulse);
+  };
+  if (leads()) chore_ = std::make_unique<Chore>(std::move(what), std::move(whole));
 }
 
 void Term::end_chore(const std::string& error) {
@@ -133,11 +149,11 @@ void Term::forget_journal() const {
 
 void Term::commit_model(const std::string& staging, std::vector<checkpoint::Part> parts,
                         checkpoint::StoredLedger ledger) {
-  start_chore("writing the model", [=, job = job_, paths = output_.paths()](Pulse& pulse) {
+  const OutputPaths paths = output_.paths();
+  start_chore("writing the model", paths.folder, [=, job = job_](Pulse& pulse) {
     ledger.write(paths.folder / staging / kLedgerFile);
     checkpoint::commit_model(paths.folder / staging, paths.model(), job.layout, job.scoring_yaml(),
                              parts, pulse);
-    checkpoint::remove_unfinished(paths.folder, pulse);
   });
 }
 
@@ -146,15 +162,13 @@ void Term::commit_checkpoint(const std::string& staging, checkpoint::Manifest ma
   const Path folder = output_.paths().checkpoints() / staging;
   const auto keep = static_cast<size_t>(job_.checkpoint.keep_last);
   committing_ = {0, manifest.trained.ledger.step(), manifest.bytes()};
-  start_chore("writing a manifest", [=](Pulse& pulse) {
+  start_chore("writing a manifest", folder.parent_path(), [=](Pulse& pulse) {
     checkpoint::commit_checkpoint(folder, manifest, keep, damaged, pulse);
   });
 }
 
 void Term::remove_unfinished() {
-  start_chore("removing files", [folder = output_.paths().checkpoints()](Pulse& pulse) {
-    checkpoint::remove_unfinished(folder, pulse);
-  });
+  start_chore("removing files", output_.paths().checkpoints(), [](Pulse&) {});
 }
 
 }  // namespace flotilla::roles

@@ -30,7 +30,8 @@ class Term final : Effects {
   void obey_signal();
   void listen();
   void end_chore(const std::string& error);
-  void start_chore(std::string what, std::function<void(Pulse&)> work);
+  std::vector<Path> own_unfinished(const Path& folder) const;
+  void start_chore(std::string what, const Path& folder, std::function<void(Pulse&)> work);
   void forget_journal() const;
 
   void send(net::ConnectionId to, cluster::Message message) override;

@@ -1,5 +1,6 @@
 #include "checkpoint/model_folder.h"
 
+#include "checkpoint/checkpoint_folder.h"
 #include "cluster/placement.h"
 #include "small_model.h"
 #include "testing.h"
@@ -72,6 +73,18 @@ TEST_CASE("a model that is damaged, newer or of another shape is refused by name
   CHECK(has(problem(), "upgrade Flotilla"));
   scratch.write("m/manifest.json", "{");
   CHECK(has(problem(), "manifest.json is damaged"));
+}
+
+TEST_CASE("a commit removes old checkpoints, and not a save that another scheduler has begun") {
+  const Scratch scratch;
+  const Path own = scratch / checkpoint::unfinished_name("own");
+  const Path later = scratch / checkpoint::unfinished_name("later");
+  for (const Path& folder : {own, later, scratch / "step-0"}) make_folder(folder);
+  const checkpoint::Manifest manifest{{data::Ledger::empty(2), {data::Split(100), {2, 8, 16}}}};
+  Pulse pulse;
+  checkpoint::commit_checkpoint(own, manifest, 1, {}, pulse);
+  CHECK(checkpoint::list_checkpoints(scratch / "") == std::vector{scratch / manifest.name()});
+  CHECK(checkpoint::list_unfinished(scratch / "") == std::vector{later});
 }
 
 }  // namespace flotilla::testing
