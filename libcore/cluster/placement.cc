@@ -171,7 +171,7 @@ std::vector<uint64_t> pack(std::span<const ShardSet> sets) {
 }
 
 std::vector<uint64_t> pack(const ShardSet& set) {
-  return pack({&set, 1});
+  return pack(std::span(&set, 1));
 }
 
 ShardSet unpack_set(std::span<const uint64_t> words) {

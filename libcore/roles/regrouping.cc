@@ -84,7 +84,8 @@ void Agenda::regroup() {
 
 void Agenda::halt(Member& member) {
   member.tasks = 0;
-  member.shards = member.replica = std::nullopt;
+  member.shards.reset();
+  member.replica.reset();
   assign(member, wire::HaltT{.formation = journal_.formation});
 }
 
