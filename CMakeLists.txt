@@ -31,9 +31,10 @@ if(FLOTILLA_WERROR)
   list(APPEND options -Werror)
 endif()
 if(FLOTILLA_SANITIZE)
-  # -Og compiles in half the time of -O1, which only the kernels repay.
+  # -Og compiles in half the time of -O1, which only the kernels repay. At -Og GCC refuses the
+  # inlining that xxHash demands.
   list(APPEND options -fsanitize=${FLOTILLA_SANITIZE} -fno-sanitize-recover=all
-       -fno-omit-frame-pointer -g1 -Og)
+       -fno-omit-frame-pointer -g1 -Og -DXXH_NO_INLINE_HINTS=1)
   add_link_options(-fsanitize=${FLOTILLA_SANITIZE})
 endif()
 # Compiling a target's files together halves the time. Their private names must differ for that.

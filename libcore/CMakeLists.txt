@@ -47,7 +47,10 @@ flotilla_library(optim USES config tensor)
 flotilla_library(net USES tensor schemas PRIVATE Boost::headers OpenSSL::SSL)
 flotilla_library(backend USES optim tensor PRIVATE DNNL::dnnl hwy::hwy ${GOMP_LIBRARY}
                  ${CMAKE_DL_LIBS})
-target_compile_options(flotilla_backend PRIVATE -fopenmp-simd $<$<BOOL:${FLOTILLA_SANITIZE}>:-O1>)
+target_compile_options(flotilla_backend PRIVATE -fopenmp-simd)
+if(FLOTILLA_SANITIZE)
+  target_compile_options(flotilla_backend PRIVATE -O1)
+endif()
 # Highway's files include themselves.
 set_target_properties(flotilla_backend PROPERTIES UNITY_BUILD OFF)
 flotilla_library(graph USES backend)

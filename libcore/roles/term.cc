@@ -83,7 +83,7 @@ void Term::listen() {
 }
 
 // After the work it removes the unfinished saves that `folder` has now.
-void Term::start_chore(std::string what, const Path& folder, std::function<void(Pulse&)> work) {
+void Term::start_chore(std::string what, const Path& folder, auto work) {
   auto whole = [work = std::move(work), saves = own_unfinished(folder)](Pulse& pulse) {
     work(pulse);
     checkpoint::remove_unfinished(saves, pulse);

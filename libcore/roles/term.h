@@ -31,7 +31,7 @@ class Term final : Effects {
   void listen();
   void end_chore(const std::string& error);
   std::vector<Path> own_unfinished(const Path& folder) const;
-  void start_chore(std::string what, const Path& folder, std::function<void(Pulse&)> work);
+  void start_chore(std::string what, const Path& folder, auto work);
   void forget_journal() const;
 
   void send(net::ConnectionId to, cluster::Message message) override;
