@@ -53,11 +53,18 @@ class Receiver {
   virtual void closed(ConnectionId connection, const std::string& reason) = 0;
 };
 
+// FlatBuffers' verifier lets a list of 8-byte numbers start at any multiple of 4, so this follows
+// it. The schemas must have no deprecated field, which the verifier skips and this would read.
+bool lists_are_aligned(const flatbuffers::Table& table, const flatbuffers::TypeTable& type);
+
 // The header as a `Table`, once all its offsets have been checked.
 template <class Table>
 const Table& verified(std::span<const std::byte> header) {
   flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t*>(header.data()), header.size());
-  if (!verifier.VerifyBuffer<Table>(nullptr)) throw BadMessage("a message is malformed");
+  if (!verifier.VerifyBuffer<Table>(nullptr) ||
+      !lists_are_aligned(*flatbuffers::GetRoot<flatbuffers::Table>(header.data()),
+                         *Table::MiniReflectTypeTable()))
+    throw BadMessage("a message is malformed");
   return *flatbuffers::GetRoot<Table>(header.data());
 }
 

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/team.h"
+#include "cluster/control.h"
 #include "net/handshake.h"
 #include "net/mailbox.h"
 #include "schemas/parameters_generated.h"
@@ -127,6 +128,31 @@ TEST_CASE("threads that overfill one socket keep their messages whole and in ord
     CHECK(std::memcmp(letter.payload->data(), part(number).data(), part(number).size()) == 0);
   }
   CHECK(loans.are_back(std::chrono::minutes(1)));
+}
+
+TEST_CASE("A list of 8-byte numbers that starts between two of their places is refused") {
+  // The number's low half is a length of 1, so the list is still whole when it starts 4 bytes
+  // later.
+  const std::vector<uint64_t> numbers = {1, 0x1122334455667788};
+  const auto check = [&]<class Object>(const Object& object) {
+    const net::Bytes good = net::packed(object);
+    std::vector<uint32_t> words(good.size() / 4);
+    std::memcpy(words.data(), good.data(), good.size());
+    const net::Bytes header = std::as_bytes(std::span(words));
+    net::verified<typename Object::TableType>(header);
+
+    const auto length = std::ranges::find(words, 0x55667788U) - 3;
+    for (auto offset = words.begin(); offset < length; ++offset)
+      if (*offset == 4 * static_cast<size_t>(length - offset)) *offset += 4;
+    CHECK_THROWS_AS(net::verified<typename Object::TableType>(header), net::BadMessage);
+  };
+  check(wire::ReplyT{.norms = numbers});
+
+  wire::DoneT done;  // Here the list is in a table, in a list, in a union.
+  done.files.push_back(std::make_unique<wire::FileCountT>(wire::FileCountT{.marks = numbers}));
+  wire::ControlT control;
+  control.body.Set(std::move(done));
+  check(control);
 }
 
 }  // namespace flotilla::testing
