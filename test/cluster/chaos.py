@@ -164,7 +164,8 @@ def run_once(programs, folder, job, mode, expected, spaces, seed):
         assert "each row once in 2 whole epochs" in host.run("ms-sched", "inspect", "out/model")
         host.run("ms-sched", "inspect", "out")
         if MODES[mode].get("async"):
-            assert abs(summary["eval"]["auc"] - expected["eval"]["auc"]) < AUC_MARGIN
+            auc, usual = summary["eval"]["auc"], expected["eval"]["auc"]
+            assert abs(auc - usual) < AUC_MARGIN, f"AUC {auc:.4f}, and {usual:.4f} undisturbed"
         else:
             assert (summary["model_digest"], summary["eval"]) == (
                 expected["model_digest"],
@@ -174,9 +175,15 @@ def run_once(programs, folder, job, mode, expected, spaces, seed):
     return run.faults + Counter({name: log.count(words) for name, words in MOMENTS.items()})
 
 
+def undisturbed(host, job, mode):
+    """Asynchronous runs differ by about the margin with no fault, so the median of five counts."""
+    runs = [host.train(job, workers=2) for _ in range(5 if MODES[mode].get("async") else 1)]
+    return sorted(runs, key=lambda run: run["eval"]["auc"])[len(runs) // 2]
+
+
 def run_many(host, mode, seeds):
     job = write_job(host, mode)
-    expected = host.train(job, workers=2)
+    expected = undisturbed(host, job, mode)
     counts = Counter()
     with wired_spaces(MOST_DAEMONS) as spaces:
         if not spaces:
