@@ -341,7 +341,7 @@ void Agenda::start() {
 
 void Agenda::end_start() {
   for (Member* worker : roster_->ranks()) worker->has_counts = true;
-  const uint64_t step = results_.step();
+  const uint64_t step = results_.summary().steps;
   const auto outage = is_salvaging_ ? std::nullopt : outages_.end(now_);
   if (outage && outage->had_fault) {
     ++journal_.recoveries;

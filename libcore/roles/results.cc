@@ -83,8 +83,9 @@ uint64_t Results::bad_rows() const {
 }
 
 void Results::fill(wire::StatusT& status) const {
-  status.step = step();
-  status.examples = totals_.examples;
+  const Summary trained = summary();
+  status.step = trained.steps;
+  status.examples = trained.examples;
   status.auc = auc_;
   meter_.fill(status);
 }

@@ -25,6 +25,7 @@ class Results {
   std::map<std::string, double> take_figures(uint64_t steps, double now);
 
   const wire::ProgressT& totals() const { return totals_; }
+  // Of the formation's ledger, which is empty if it has loaded the model to evaluate it.
   uint64_t step() const { return totals_.batches / lanes_; }
   // With those of evaluation.
   uint64_t bad_rows() const;

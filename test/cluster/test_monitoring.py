@@ -92,6 +92,15 @@ def test_the_curves_of_a_model_that_stands_still_are_its_evaluation(host):
         assert values[len(values) // 2] == pytest.approx(result["eval"][figure], abs=0.03)
 
 
+def test_a_model_that_is_loaded_to_be_evaluated_keeps_its_progress(host):
+    """An averaged model is loaded after its training, and any model by a second run."""
+    job = host.write_job(optimizer={"average": 0.5})
+    for _ in range(2):
+        host.run("worker", job, "--output", "out")
+        shown, summary = report(host, "out"), host.summary()
+        assert (shown["step"], shown["examples"]) == (summary["steps"], summary["examples"])
+
+
 def test_a_report_has_the_recoveries_and_the_curves_of_earlier_schedulers(host):
     run = Endless(host, workers=1, servers=1)
     run.kill("worker-0")
