@@ -1,5 +1,5 @@
 add_library(flotilla_command_lines STATIC command_lines.cc)
-target_link_libraries(flotilla_command_lines PUBLIC flotilla_convert flotilla_launch PRIVATE CLI11::CLI11)
+target_link_libraries(flotilla_command_lines PUBLIC flotilla_convert flotilla_draft flotilla_launch PRIVATE CLI11::CLI11)
 
 foreach(program ms-sched pserver worker)
   string(REPLACE "-" "_" source ${program})
@@ -9,6 +9,8 @@ foreach(program ms-sched pserver worker)
 endforeach()
 
 add_custom_target(programs DEPENDS ms-sched pserver worker)
-if(TARGET flotilla_cuda)
-  add_dependencies(programs flotilla_cuda)
-endif()
+foreach(plugin flotilla_arrow flotilla_cuda)
+  if(TARGET ${plugin})
+    add_dependencies(programs ${plugin})
+  endif()
+endforeach()

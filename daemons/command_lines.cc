@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "convert/convert.h"
 #include "data/synthetic.h"
+#include "draft/draft.h"
 #include "launch/launch.h"
 #include "roles/alone.h"
 #include "roles/commands.h"
@@ -105,12 +106,21 @@ class Program {
     return *app_.add_subcommand(name, help)->callback([this, action] { action_ = action; });
   }
 
+  static void add_assignments(CLI::App& command, std::vector<std::string>& into, const char* help) {
+    command.add_option("--set", into, help)->type_name("KEY.PATH=VALUE")->allow_extra_args(false);
+  }
+
+  void add_scoring(CLI::App& command, const char* files_help) {
+    command.add_option("MODEL_DIR", scoring_.model, "The model folder of a run")->required();
+    command.add_option("FILE", scoring_.files, files_help)->required();
+    add_assignments(command, scoring_.assignments,
+                    "Override a key of data or evaluation; repeatable");
+  }
+
   void add_job(CLI::App& command) {
     command.add_option("JOB", job_.files, "YAML files, later ones overriding earlier ones")
         ->type_name("FILE");
-    command.add_option("--set", job_.assignments, "Override a key of the job; repeatable")
-        ->type_name("KEY.PATH=VALUE")
-        ->allow_extra_args(false);
+    add_assignments(command, job_.assignments, "Override a key of the job; repeatable");
     command.add_option("--output", job_.output, "The output folder; default: a new one in runs/")
         ->type_name("DIR");
   }
@@ -191,11 +201,24 @@ class Program {
     preview.add_option("--rows", rows_, "How many; default: 10")
         ->transform(whole_number(1, INT64_MAX));
 
+    CLI::App& init = add_command("init", "Look at some data, and print a job that trains on it",
+                                 [this] { print(draft::draft_job(draft_)); });
+    init.add_option("FILE", draft_.paths, "Files, folders, globs or s3:// URLs")->required();
+    init.add_option("--label", draft_.label, "The column to predict; default: a guess")
+        ->type_name("COLUMN");
+    add_assignments(init, draft_.assignments,
+                    "Say how the files are read, with a key of data; repeatable");
+
     CLI::App& predict = add_command("predict", "Print a score for each row of some files",
-                                    [this] { roles::predict(path_, inputs_); });
-    predict.add_option("MODEL_DIR", path_, "The model folder of a run")->required();
-    predict.add_option("FILE", inputs_, "Rows with or without labels; - is standard input")
-        ->required();
+                                    [this] { roles::predict(scoring_); });
+    add_scoring(predict, "Rows with or without labels; - is standard input");
+    predict.add_option("--keep", scoring_.kept, "Columns to print before the scores")
+        ->type_name("COLUMN,...")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    add_scoring(add_command("evaluate", "Print a model's metrics on some files, as JSON",
+                            [this] { roles::evaluate(scoring_); }),
+                "Rows with labels; - is standard input");
 
     CLI::App& generate = add_command("generate", "Write a synthetic click log in Criteo's layout",
                                      [this] { data::write_synthetic_log(path_, log_); });
@@ -253,7 +276,8 @@ class Program {
   uint64_t rows_ = 10;
   std::string path_;
   std::string ssh_config_;
-  std::vector<std::string> inputs_;
+  roles::ScoringArguments scoring_;
+  draft::DraftOptions draft_;
   data::SyntheticLog log_;
 };
 

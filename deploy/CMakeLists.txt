@@ -31,9 +31,13 @@ set(CPACK_DEBIAN_PROGRAMS_PACKAGE_NAME flotilla)
 set(CPACK_DEBIAN_PROGRAMS_DESCRIPTION
     "The scheduler (ms-sched), parameter server (pserver) and worker, with systemd\nunits and example jobs.")
 set(CPACK_DEBIAN_PROGRAMS_PACKAGE_DEPENDS passwd)
-set(CPACK_DEBIAN_PROGRAMS_PACKAGE_SUGGESTS "flotilla-cuda, openssh-client, openssl")
+set(CPACK_DEBIAN_PROGRAMS_PACKAGE_SUGGESTS "flotilla-arrow, flotilla-cuda, openssh-client, openssl")
 set(CPACK_DEBIAN_PROGRAMS_PACKAGE_CONFLICTS worker)  # A file manager, which has /usr/bin/worker too.
 file(GLOB CPACK_DEBIAN_PROGRAMS_PACKAGE_CONTROL_EXTRA debian/*)
+
+set(CPACK_DEBIAN_ARROW_PACKAGE_NAME flotilla-arrow)
+set(CPACK_DEBIAN_ARROW_DESCRIPTION "The plug-in with which workers read Parquet, ORC and S3.")
+set(CPACK_DEBIAN_ARROW_PACKAGE_DEPENDS "flotilla (= ${PROJECT_VERSION}), ca-certificates")
 
 if(TARGET flotilla_cuda)
   set_target_properties(flotilla_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

@@ -9,7 +9,7 @@ RUN deploy/package
 FROM debian:12-slim AS cpu
 RUN --mount=from=build-cpu,source=/source/build/package,target=/packages \
     useradd --uid 10001 --home-dir /var/lib/flotilla flotilla && apt-get update && \
-    apt-get install -y --no-install-recommends /packages/flotilla_*.deb && rm -rf /var/lib/apt/lists/*
+    apt-get install -y --no-install-recommends /packages/*.deb && rm -rf /var/lib/apt/lists/*
 USER 10001
 WORKDIR /var/lib/flotilla
 CMD ["ms-sched", "--help"]

@@ -3,8 +3,8 @@
 
 build_packages=(
   g++ cmake ninja-build ccache pkg-config catch2 flatbuffers-compiler libboost-dev libcli11-dev
-  libdnnl-dev libfast-float-dev libflatbuffers-dev libhwy-dev libspdlog-dev libssl-dev
-  libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev
+  libdnnl-dev libfast-float-dev libflatbuffers-dev libhwy-dev libisal-dev libsimdjson-dev
+  libspdlog-dev libssl-dev libxxhash-dev libyaml-cpp-dev libzstd-dev nlohmann-json3-dev
   ocl-icd-opencl-dev # oneDNN's CMake package asks for it.
 )
 
@@ -45,8 +45,21 @@ unpack_packages() (
   echo "${*:2}" >unpacked
 )
 
+# Debian has no Apache Arrow, and Apache's own wheel carries its C++ libraries and headers.
+fetch_arrow() {
+  local wheel=pyarrow==27.0.0
+  [[ $(cat build/arrow/fetched 2>/dev/null) != "$wheel" ]] && ! pkg-config --exists parquet || return 0
+  install_packages ca-certificates python3-pip
+  rm -rf build/arrow
+  echo "Fetching $wheel" >&2
+  PATH=/usr/bin:$PATH python3 -m pip install --quiet --disable-pip-version-check --no-deps \
+    --only-binary :all: --root-user-action ignore --target build/arrow "$wheel" >&2 &&
+    echo "$wheel" >build/arrow/fetched
+}
+
 install_build_packages() {
   install_packages "${build_packages[@]}"
+  fetch_arrow || echo "Going on without Apache Arrow, and so without Parquet, ORC and S3." >&2
 }
 
 # configure FOLDER [CMAKE_OPTION...]. A folder that is configured already keeps its generator.

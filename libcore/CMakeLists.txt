@@ -2,14 +2,14 @@
 set(flotilla_layers
     "base"
     "config tensor"
-    "optim net"
+    "optim net input"
     "backend"
     "graph table data"
     "cluster checkpoint"
     "ps collective watch"
     "train"
     "roles"
-    "convert launch")
+    "convert draft launch")
 
 function(flotilla_library folder)
   cmake_parse_arguments(arg "" "" "USES;PUBLIC;PRIVATE" ${ARGN})
@@ -23,7 +23,7 @@ function(flotilla_library folder)
   endforeach()
 
   file(GLOB_RECURSE files CONFIGURE_DEPENDS ${folder}/*.cc ${folder}/*.h)
-  list(FILTER files EXCLUDE REGEX "/backend/cuda/")  # The plug-in, which has its own target.
+  list(FILTER files EXCLUDE REGEX "/(backend/cuda|input/arrow)/")  # Plug-ins have their own targets.
   foreach(file IN LISTS files)
     file(STRINGS ${file} includes REGEX "^#include \"[a-z]+/")
     list(TRANSFORM includes REPLACE "^#include \"([a-z]+)/.*" "\\1")
@@ -40,11 +40,12 @@ function(flotilla_library folder)
 endfunction()
 
 flotilla_library(base PUBLIC fmt::fmt Threads::Threads
-                 PRIVATE spdlog::spdlog PkgConfig::xxhash FastFloat::fast_float)
+                 PRIVATE spdlog::spdlog PkgConfig::xxhash FastFloat::fast_float ${CMAKE_DL_LIBS})
 flotilla_library(config USES base PRIVATE yaml-cpp)
 flotilla_library(tensor USES base)
 flotilla_library(optim USES config tensor)
 flotilla_library(net USES tensor schemas PRIVATE Boost::headers OpenSSL::SSL)
+flotilla_library(input USES config PRIVATE PkgConfig::codecs simdjson::simdjson)
 flotilla_library(backend USES optim tensor PRIVATE DNNL::dnnl hwy::hwy ${GOMP_LIBRARY}
                  ${CMAKE_DL_LIBS})
 target_compile_options(flotilla_backend PRIVATE -fopenmp-simd)
@@ -55,7 +56,7 @@ endif()
 set_target_properties(flotilla_backend PROPERTIES UNITY_BUILD OFF)
 flotilla_library(graph USES backend)
 flotilla_library(table USES backend)
-flotilla_library(data USES config)
+flotilla_library(data USES input tensor)
 flotilla_library(cluster USES config net table data PRIVATE nlohmann_json::nlohmann_json)
 flotilla_library(checkpoint USES table data PRIVATE nlohmann_json::nlohmann_json)
 flotilla_library(ps USES cluster)
@@ -64,6 +65,7 @@ flotilla_library(watch USES cluster PRIVATE Boost::headers nlohmann_json::nlohma
 flotilla_library(train USES ps collective graph data)
 flotilla_library(roles USES train checkpoint watch PRIVATE nlohmann_json::nlohmann_json)
 flotilla_library(convert USES roles)
+flotilla_library(draft USES roles)
 flotilla_library(launch USES roles)
 target_compile_definitions(flotilla_base PUBLIC FLOTILLA_VERSION="${PROJECT_VERSION}")
 
@@ -78,4 +80,7 @@ target_include_directories(flotilla_watch SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_
 
 if(CUDAToolkit_FOUND)
   add_subdirectory(backend/cuda)
+endif()
+if(NOT FLOTILLA_SANITIZE)
+  add_subdirectory(input/arrow)
 endif()

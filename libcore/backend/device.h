@@ -9,6 +9,7 @@
 #include "backend/queue.h"
 #include "optim/update.h"
 #include "tensor/initializer.h"
+#include "tensor/items.h"
 #include "tensor/matrix.h"
 
 namespace flotilla::optim {
@@ -32,7 +33,7 @@ struct Product {
   bool sparse_a = false;  // A hint that half of `a` or more is zeros.
 };
 
-// A batch's sparse cells, example after example.
+// A batch's sparse cells, example after example, and then one for each of its items.
 struct Cells {
   static constexpr uint32_t kMissing = UINT32_MAX;
 
@@ -41,11 +42,15 @@ struct Cells {
   // each of those the position of the first with its place, or kMissing.
   uint32_t* order = nullptr;
   uint32_t* starts = nullptr;
+  const Item* items = nullptr;
+  size_t item_count = 0;
 };
 
 // Which table rows an embedding reads. Example r's field f starts at
 // cells.places[r * stride + fields[f].column] + fields[f].offset in the array of rows.
 struct Lookup {
+  static constexpr uint32_t kNoField = UINT32_MAX;
+
   struct Field {
     uint32_t column;
     uint32_t offset;
@@ -54,7 +59,17 @@ struct Lookup {
   size_t stride = 0;
   std::span<const Field> fields;  // On the host. No two have one column.
   size_t dim = 0;
-  bool summed = false;  // Fields are added up, not laid side by side.
+  bool summed = false;                        // Fields are added up, not laid side by side.
+  std::span<const uint32_t> field_of_column;  // On the host, with kNoField for the others.
+};
+
+// What one task's outputs are held to.
+struct Truth {
+  const float* labels = nullptr;  // A row counts for nothing if its own is NaN.
+  size_t stride = 1;
+  const float* weights = nullptr;  // For each row, if there are any.
+  float factor = 1;
+  bool adds = false;  // To the sum that is there.
 };
 
 // Two runs of floats that a kernel takes together.
@@ -131,10 +146,8 @@ class Device : public WorkQueue {
                                       Matrix dx) const = 0;
 
   // Sets the loss summed over the rows, and its gradient.
-  virtual void loss(Loss loss, ConstMatrix outputs, const float* labels, double* sum,
+  virtual void loss(Loss loss, ConstMatrix outputs, const Truth& truth, double* sum,
                     Matrix d_outputs) const = 0;
-  // Outputs as probabilities, or unchanged for regression.
-  virtual void scores(Loss loss, ConstMatrix outputs, Matrix scores) const = 0;
 
   // Sets `out` for each run of kMeasuredFloats of `update.from`, and changes nothing else.
   virtual void measure(const DenseUpdate& update, optim::Stage stage,

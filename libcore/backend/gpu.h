@@ -23,8 +23,11 @@ class GpuTables {
     float* row;
     size_t table;
   };
-  // Each array has an entry for each example and sparse column.
+  // Each array has an entry for each example and sparse column, and all but `present` for each
+  // item.
   struct Batch {
+    size_t count(size_t columns) const { return examples * columns + cells.item_count; }
+
     size_t examples = 0;
     const uint64_t* ids = nullptr;
     const uint8_t* present = nullptr;
@@ -36,8 +39,9 @@ class GpuTables {
 
   virtual ~GpuTables() = default;
 
-  // Waits for `queue`, which is the one that finds, and grows the tables to take a batch.
-  virtual void make_room(const Device& queue, size_t examples) = 0;
+  // Waits for `queue`, which is the one that finds, and grows the tables to take a batch. Its items
+  // are on the host.
+  virtual void make_room(const Device& queue, size_t examples, std::span<const Item> items) = 0;
   // Sets the batch's cells and `found`. It reads no weight, so it may run ahead of earlier updates.
   virtual void find(const Device& queue, const Batch& batch, bool creates_rows) const = 0;
   // `rows` and `d_rows` have room for the widest row, for each cell and for the row of zeros.

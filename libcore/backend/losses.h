@@ -40,7 +40,19 @@ FLOTILLA_PORTABLE inline double row_loss(Loss loss, const float* x, size_t count
   return total - x[truth];
 }
 
-FLOTILLA_PORTABLE inline void row_scores(Loss loss, const float* x, size_t count, float* out) {
+// The same for row r, with its weight.
+FLOTILLA_PORTABLE inline double weighted_loss(Loss loss, const float* x, size_t count,
+                                              const Truth& truth, size_t r, float* dx) {
+  const float label = truth.labels[r * truth.stride];
+  const float weight =
+      std::isnan(label) ? 0 : truth.factor * (truth.weights != nullptr ? truth.weights[r] : 1);
+  const double own = row_loss(loss, x, count, std::isnan(label) ? 0 : label, dx);
+  for (size_t c = 0; c < count; ++c) dx[c] *= weight;
+  return weight * own;
+}
+
+// Outputs as probabilities, or unchanged for regression.
+inline void row_scores(Loss loss, const float* x, size_t count, float* out) {
   if (loss != Loss::kMulticlass) {
     out[0] = loss == Loss::kBinary ? static_cast<float>(sigmoid(x[0])) : x[0];
     return;

@@ -1,7 +1,6 @@
 #include "base/file.h"
 
 #include <fcntl.h>
-#include <glob.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -24,19 +23,6 @@ auto uninterrupted(const Call& call) {
   auto result = call();
   while (result < 0 && errno == EINTR) result = call();
   return result;
-}
-
-void add_files(const Path& path, std::vector<Path>& files) {
-  std::error_code error;
-  if (!fs::is_directory(path, error)) {
-    files.push_back(path);
-    return;
-  }
-  for (const auto& entry : fs::directory_iterator(path, error)) {
-    const std::string name = entry.path().filename();
-    if (!name.starts_with('.') && !name.starts_with('_')) add_files(entry.path(), files);
-  }
-  if (error) throw_file_error("list", path, error.value());
 }
 
 }  // namespace
@@ -189,37 +175,6 @@ void make_folder(const Path& path) {
   std::error_code error;
   fs::create_directories(path, error);
   if (error) throw_file_error("make the folder", path, error.value());
-}
-
-std::vector<Path> list_files(const std::string& pattern) {
-  std::vector<std::string> matches;
-  std::error_code error;
-  if (fs::exists(pattern, error)) {
-    matches.push_back(pattern);
-  } else {
-    // Leading folders that exist are taken literally, even if their names hold '[' or '*'.
-    Path literal;
-    std::string escaped;
-    for (const Path& part : Path(pattern)) {
-      literal /= part;
-      const bool exists = fs::exists(literal, error);
-      if (!escaped.empty() && !escaped.ends_with('/')) escaped += '/';
-      for (const char c : part.string()) {
-        if (exists && std::string_view("*?[{\\").find(c) != std::string_view::npos) escaped += '\\';
-        escaped += c;
-      }
-    }
-    glob_t found{};
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): unsafe only with GLOB_TILDE.
-    if (::glob(escaped.c_str(), GLOB_BRACE, nullptr, &found) == 0) {
-      matches.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-    }
-    ::globfree(&found);
-  }
-  std::vector<Path> files;
-  for (const std::string& match : matches) add_files(match, files);
-  std::sort(files.begin(), files.end());
-  return files;
 }
 
 }  // namespace flotilla

@@ -70,8 +70,4 @@ void print(std::string_view text);
 
 void make_folder(const Path& path);
 
-// The files that a path, a folder or a glob stands for, sorted. In a folder, names that start
-// with '.' or '_' are skipped.
-std::vector<Path> list_files(const std::string& pattern);
-
 }  // namespace flotilla

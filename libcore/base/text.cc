@@ -15,19 +15,6 @@ char lower(char c) {
   return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
 }
 
-// The length of the UTF-8 character that starts `text`, or 0 if none does.
-size_t character_length(std::string_view text) {
-  const auto byte = [&](size_t i) { return static_cast<unsigned char>(text[i]); };
-  if (byte(0) < 0x80) return 1;
-  if (byte(0) < 0xC2 || byte(0) > 0xF4) return 0;
-  const size_t length = 2U + (byte(0) >= 0xE0 ? 1U : 0U) + (byte(0) >= 0xF0 ? 1U : 0U);
-  if (text.size() < length) return 0;
-  for (size_t i = 1; i < length; ++i) {
-    if ((byte(i) & 0xC0) != 0x80) return 0;
-  }
-  return length;
-}
-
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -81,9 +68,21 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
   return result;
 }
 
+size_t utf8_length(std::string_view text) {
+  const auto byte = [&](size_t i) { return static_cast<unsigned char>(text[i]); };
+  if (byte(0) < 0x80) return 1;
+  if (byte(0) < 0xC2 || byte(0) > 0xF4) return 0;
+  const size_t length = 2U + (byte(0) >= 0xE0 ? 1U : 0U) + (byte(0) >= 0xF0 ? 1U : 0U);
+  if (text.size() < length) return 0;
+  for (size_t i = 1; i < length; ++i) {
+    if ((byte(i) & 0xC0) != 0x80) return 0;
+  }
+  return length;
+}
+
 bool is_utf8(std::string_view text) {
   while (!text.empty()) {
-    const size_t length = character_length(text);
+    const size_t length = utf8_length(text);
     if (length == 0) return false;
     text.remove_prefix(length);
   }
@@ -97,6 +96,13 @@ std::optional<double> parse_number(std::string_view text) {
   const auto result = fast_float::from_chars(text.data(), end, number);
   if (result.ec != std::errc() || result.ptr != end || !std::isfinite(number)) return std::nullopt;
   return number;
+}
+
+bool is_infinite(std::string_view text) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  double number = 0;
+  const char* end = text.data() + text.size();
+  return fast_float::from_chars(text.data(), end, number).ptr == end && std::isinf(number);
 }
 
 std::optional<int64_t> parse_integer(std::string_view text) {
@@ -115,7 +121,7 @@ std::string printable(std::string_view text) {
   std::string result;
   while (!text.empty()) {
     const auto byte = static_cast<unsigned char>(text[0]);
-    const size_t length = byte < 0x20 || byte == 0x7F ? 0 : character_length(text);
+    const size_t length = byte < 0x20 || byte == 0x7F ? 0 : utf8_length(text);
     result += length == 0 ? fmt::format("\\x{:02x}", byte) : std::string(text.substr(0, length));
     text.remove_prefix(std::max<size_t>(length, 1));
   }
@@ -135,6 +141,15 @@ std::string double_quoted(std::string_view text) {
     result += c;
   }
   return result + '"';
+}
+
+void append_escaped(std::string_view text, std::string& line) {
+  constexpr std::string_view kSpecial = "\t\n\r\\";
+  for (const char c : text) {
+    const size_t special = kSpecial.find(c);
+    if (special != std::string_view::npos) line += '\\';
+    line += special != std::string_view::npos ? "tnr\\"[special] : c;
+  }
 }
 
 std::string suggest(std::string_view word, const std::vector<std::string>& candidates) {

@@ -15,9 +15,13 @@ bool equal_ignoring_case(std::string_view a, std::string_view b);
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");
 bool is_utf8(std::string_view text);
+// The length of the UTF-8 character that starts `text`, or 0 if none does.
+size_t utf8_length(std::string_view text);
 
 // A finite decimal number that fills all of `text`.
 std::optional<double> parse_number(std::string_view text);
+// "inf", "-Infinity", "1e999"
+bool is_infinite(std::string_view text);
 
 // A whole decimal number. "010" is ten; "1_000", "1e6" and "8.0" are accepted.
 std::optional<int64_t> parse_integer(std::string_view text);
@@ -30,6 +34,9 @@ std::string quote(std::string_view text);
 
 // All of `text`, printable, as a string of JSON or a label of Prometheus.
 std::string double_quoted(std::string_view text);
+
+// Appends `text` as a cell between tabs, with \t, \n, \r and \\ for those characters.
+void append_escaped(std::string_view text, std::string& line);
 
 // "; did you mean 'x'?" for a candidate that is close to `word`, or else the candidates.
 std::string suggest(std::string_view word, const std::vector<std::string>& candidates);

@@ -144,15 +144,18 @@ std::vector<Path> list_checkpoints(const Path& checkpoints) {
   return found;
 }
 
+Path replace_folder(const Path& staging, const Path& folder) {
+  if (exchange_durably(staging, folder)) return staging;
+  Path old = std::filesystem::exists(folder) ? hide(folder) : staging;
+  rename_durably(staging, folder);
+  return old;
+}
+
 void commit_checkpoint(const Path& staging, const Manifest& manifest, size_t keep,
                        const std::set<std::string>& damaged, Pulse& pulse) {
   const Path folder = staging.parent_path() / manifest.name();
   write_manifest(staging, manifest);
-  std::vector<Path> replaced{staging};
-  if (!exchange_durably(staging, folder)) {
-    if (std::filesystem::exists(folder)) replaced.push_back(hide(folder));
-    rename_durably(staging, folder);
-  }
+  std::vector<Path> replaced{replace_folder(staging, folder)};
   std::vector<Path> all = list_checkpoints(staging.parent_path());
   std::ranges::reverse(all);
   size_t kept = 1;

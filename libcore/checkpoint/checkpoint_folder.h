@@ -50,6 +50,10 @@ void read_part(const Path& folder, const Manifest& manifest, size_t part, Pulse&
 // The checkpoints in a run's folder of them, oldest first.
 std::vector<Path> list_checkpoints(const Path& checkpoints);
 
+// Puts an unfinished save in place of a folder, if there is one. Returns the unfinished save that
+// the old one then is.
+Path replace_folder(const Path& staging, const Path& folder);
+
 // Commits the parts in `staging`, and then removes all but the last `keep` of the checkpoints up to
 // this one. Those named in `damaged` do not count, and stay until they are older than all those.
 void commit_checkpoint(const Path& staging, const Manifest& manifest, size_t keep,

@@ -1,5 +1,6 @@
 #include "checkpoint/ledger_file.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 namespace flotilla::checkpoint {
@@ -26,13 +27,24 @@ StoredLedger StoredLedger::from_json(const Json& json) {
     ledger.lanes.push_back(
         {lane.at("batches"), {lane.at("examples"), lane.at("bad_rows"), lane.at("row_sum")}});
   }
-  const data::Split split(json.at("rows"), json.at("holdout"), json.at("seed"));
-  const data::Order::Options options{ledger.lanes.size(), json.at("batch_size"),
-                                     json.at("shuffle_rows"), json.at("seed")};
+  const uint64_t stream_epochs = json.value("stream_epochs", uint64_t{0});
+  const data::Split split(
+      stream_epochs > 0 ? data::Order::kEndless : json.at("rows").get<uint64_t>(),
+      json.at("holdout"), json.at("seed"));
+  const data::Order::Options options{.lanes = ledger.lanes.size(),
+                                     .batch_size = json.at("batch_size"),
+                                     .shuffle_rows = json.at("shuffle_rows"),
+                                     .seed = json.at("seed"),
+                                     .least_steps = json.value("local_steps", uint64_t{0}),
+                                     .stream_epochs = stream_epochs};
+  auto units = json.value("units", std::vector<uint64_t>());
+  if (!units.empty() &&
+      (units[0] != 0 || !std::ranges::is_sorted(units) || units.back() >= split.whole_rows()))
+    throw Damaged("a ledger's units are not among its rows");
   if (options.lanes == 0 || options.batch_size == 0 || split.size() == 0) {
     throw Damaged("a ledger has no lanes or no rows");
   }
-  return {std::move(ledger), {split, options}};
+  return {std::move(ledger), {split, options, std::move(units)}};
 }
 
 Json StoredLedger::to_json() const {
@@ -43,7 +55,7 @@ Json StoredLedger::to_json() const {
                      {"bad_rows", account.bad_rows},
                      {"row_sum", account.row_sum}});
   }
-  Json json{{"rows", order.split().whole_rows()},
+  Json json{{"rows", order.streams() ? 0 : order.split().whole_rows()},
             {"holdout", order.split().holdout()},
             {"seed", order.options().seed},
             {"batch_size", order.batch_size()},
@@ -51,6 +63,9 @@ Json StoredLedger::to_json() const {
             {"updates", ledger.updates},
             {"lanes", lanes}};
   if (!ledger.stats.empty()) json["stats"] = ledger.stats;
+  if (!order.units().empty()) json["units"] = order.units();
+  if (order.streams()) json["stream_epochs"] = order.options().stream_epochs;
+  if (order.options().least_steps > 0) json["local_steps"] = order.options().least_steps;
   return json;
 }
 

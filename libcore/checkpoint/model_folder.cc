@@ -248,6 +248,20 @@ void commit_model(const Path& staging, const Path& folder, const Layout& layout,
   rename_durably(staging, folder);
 }
 
+void copy_model(const Path& folder, const Path& copy, Pulse& pulse) {
+  make_folder(copy);
+  for (const auto& entry : fs::directory_iterator(folder)) {
+    const Path target = copy / entry.path().filename();
+    std::error_code error;
+    fs::create_hard_link(entry, target, error);
+    if (error && !fs::copy_file(entry, target, error))
+      throw_file_error("write", target, error.value());
+    File::open(target).sync();
+    pulse.beat();
+  }
+  File::open(copy).sync();
+}
+
 SavedModel::SavedModel(Path folder, Pulse& pulse, std::shared_ptr<const Storage> storage)
     : folder_(std::move(folder)), storage_(std::move(storage)) {
   if (!storage_->exists(folder_ / kManifest) && storage_->exists(folder_ / "model" / kManifest)) {

@@ -30,6 +30,9 @@ Part save_part(table::Store& store, const table::ShardSet& shards, const Path& s
 void commit_model(const Path& staging, const Path& folder, const Layout& layout,
                   const std::string& job, const std::vector<Part>& parts, Pulse& pulse);
 
+// Its files are linked where the file system allows.
+void copy_model(const Path& folder, const Path& copy, Pulse& pulse);
+
 // A model whose manifest has been read, and whose files have been checked against it.
 class SavedModel {
  public:

@@ -55,6 +55,7 @@ struct Member {
   std::optional<Holding> replica;
   net::Address mesh;
   std::optional<size_t> gpu;
+  size_t disk = 0;  // Which set of files it has, if data is local.
   // What it was last given.
   LaneRange lanes;
   bool has_counts = false;

@@ -12,6 +12,8 @@ struct ClusterOptions {
 
   // Silence is judged before `node_timeout` is up, to leave the others time to hear of it.
   double silence_limit() const { return 0.7 * node_timeout; }
+  // A reader that gets nothing says so before its worker is taken to be stuck.
+  double reading_limit() const { return 0.8 * progress_timeout; }
   double beat_interval() const { return std::min({node_timeout, progress_timeout, 10.0}) / 10; }
   // A wait that has not been renewed for this long no longer excuses a standstill.
   double wait_limit() const { return std::min(progress_timeout / 4, 1.0); }

@@ -51,6 +51,11 @@ void add_names(const Value& value, Names& names) {
 
 }  // namespace
 
+bool is_url(std::string_view path) {
+  const size_t end = path.find("://");
+  return end > 0 && end != std::string_view::npos && path.find('/') == end + 1;
+}
+
 void decode(const Value& value, bool& into) {
   const std::string word = lowercase(value.text);
   into = word == "true" || word == "yes" || word == "on" || word == "1";
@@ -86,6 +91,7 @@ void decode(const Value& value, Paths& into) {
   decode<std::string>(value, into);
   for (std::string& path : into) {
     if (path.empty()) expected(value, "a path");
+    if (is_url(path)) continue;
     // The system resolves "..", since a folder before it may be a symbolic link.
     std::filesystem::path whole;
     for (const auto& part : std::filesystem::path(value.folder) / path) {
@@ -102,6 +108,13 @@ void decode(const Value& value, Paths& into) {
 
 void decode(const Value& value, Value& into) {
   into = value;
+}
+
+Names names_in(const std::string& key, const Value& entry) {
+  Names names;
+  add_names({.kind = Value::Kind::kScalar, .text = key, .place = entry.place, .key = entry.key},
+            names);
+  return names;
 }
 
 Value encode(bool value) {

@@ -15,6 +15,8 @@ struct Names : std::vector<std::string> {};
 
 // Paths or globs, made absolute from the file that holds them.
 struct Paths : std::vector<std::string> {};
+// Such as "s3://bucket". It stays as it is written.
+bool is_url(std::string_view path);
 
 void decode(const Value& value, bool& into);
 void decode(const Value& value, int64_t& into);
@@ -23,6 +25,9 @@ void decode(const Value& value, std::string& into);
 void decode(const Value& value, Names& into);
 void decode(const Value& value, Paths& into);
 void decode(const Value& value, Value& into);
+
+// The names for which the key of a map's `entry` stands.
+Names names_in(const std::string& key, const Value& entry);
 
 // A lone value stands for a list of one.
 template <class T>

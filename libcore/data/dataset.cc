@@ -1,66 +1,49 @@
 #include "data/dataset.h"
 
 #include <algorithm>
-#include <atomic>
 #include <map>
 #include <mutex>
 #include <utility>
 
 namespace flotilla::data {
-namespace {
 
-[[noreturn]] void refuse_changed(const DataFile& file) {
-  throw InputError("{} changed while it was being read; train on files that are complete",
-                   file.path.string());
-}
-
-}  // namespace
-
-std::vector<DataFile> find_files(const std::vector<std::string>& patterns, const std::string& key) {
-  std::vector<DataFile> files;
-  for (const std::string& pattern : patterns) {
-    const std::vector<Path> paths = list_files(pattern);
-    if (paths.empty()) {
-      throw InputError(
-          "{}: no file matches {}; correct the path, which in a job file is relative to that file",
-          key, pattern);
-    }
-    for (const Path& path : paths) {
-      std::error_code error;
-      const auto status = std::filesystem::status(path, error);
-      if (error) throw_file_error("read", path, error.value());
-      if (!std::filesystem::is_regular_file(status)) {
-        throw InputError(
-            "{}: {} is not a regular file; rows are read more than once, so save "
-            "them to a file",
-            key, path.string());
-      }
-      files.push_back({path, File::open(path).size()});
-    }
+void Shape::add(const Extent& extent) {
+  if (extent.rows == 0) return;
+  is_random &= extent.is_random;
+  units.push_back(rows);
+  for (const Mark& mark : extent.marks) {
+    const bool is_seam = !extent.is_random || mark.row % kRowsPerPiece == 0;
+    if (is_seam && mark.row > 0 && mark.row < extent.rows) units.push_back(rows + mark.row);
   }
-  return files;
+  rows += extent.rows;
 }
 
-void count_rows(DataFile& file, const DataOptions& options, Pulse& pulse) {
-  const auto reader = open_reader(file.path, options, Labels::kRequired);
-  file.marks.clear();
-  for (file.rows = 0; reader->next(); ++file.rows) {
-    if (file.rows % kRowsPerMark != 0) continue;
-    file.marks.push_back(reader->mark());
-    pulse.beat();
+Extent count_rows(const Recipe& recipe, const input::FileInfo& file, size_t number,
+                  const Patience& patience) {
+  Extent extent = Reader(recipe, file, number, patience).count();
+  patience.beat();
+  if (file.kind == input::FileInfo::Kind::kDisk)
+    input::check_unchanged(file, recipe.options, patience);
+  return extent;
+}
+
+Dataset::Dataset(std::shared_ptr<const Recipe> recipe, std::vector<DataFile> files)
+    : recipe_(std::move(recipe)),
+      files_(std::move(files)),
+      starts_{0},
+      streamed_(std::make_shared<std::deque<std::atomic<uint64_t>>>()) {
+  for (const DataFile& file : files_) {
+    starts_.push_back(starts_.back() + file.extent.rows);
+    is_random_ &= file.extent.is_random || file.extent.rows == 0;
+    streamed_->emplace_back(kUnread);
   }
-  if (File::open(file.path).size() != file.bytes) refuse_changed(file);
-}
-
-Dataset::Dataset(std::vector<DataFile> files) : files_(std::move(files)), starts_{0} {
-  for (const DataFile& file : files_) starts_.push_back(starts_.back() + file.rows);
 }
 
 struct Dataset::Kept {
   std::atomic<bool> is_whole = false;  // And then it never changes.
   std::mutex mutex;
   std::optional<Examples> rows;  // With a blank for each bad one.
-  std::map<uint64_t, std::string> problems;
+  std::map<uint64_t, BadRow> problems;
 };
 
 void Dataset::keep_in_memory() {
@@ -72,15 +55,15 @@ const Dataset::Kept& Dataset::Cursor::kept(uint64_t row) {
   if (block.is_whole) return block;
   const std::lock_guard lock(block.mutex);
   if (block.is_whole) return block;
-  Examples& rows = block.rows.emplace(options_);
+  Examples& rows = block.rows.emplace(dataset_.recipe());
   const uint64_t first = row / kRowsPerMark * kRowsPerMark;
   for (uint64_t at = first; at < std::min(first + kRowsPerMark, dataset_.rows()); ++at) {
     try {
       parse(at, rows);
     } catch (const BadRow& bad) {
-      block.problems[at] = bad.what();
+      block.problems.emplace(at, bad);
       rows.make_room();
-      ++rows.size;
+      rows.close();
     }
   }
   block.is_whole = true;
@@ -90,39 +73,63 @@ const Dataset::Kept& Dataset::Cursor::kept(uint64_t row) {
 void Dataset::Cursor::read(uint64_t row, Examples& out) {
   if (!dataset_.kept_) return parse(row, out);
   const Kept& block = kept(row);
-  if (block.problems.contains(row)) throw BadRow("{}", block.problems.at(row));
+  if (block.problems.contains(row)) throw BadRow(block.problems.at(row));
   out.append(*block.rows, row % kRowsPerMark);
 }
 
-void Dataset::Cursor::parse(uint64_t row, Examples& out) {
+void Dataset::Cursor::move_to(uint64_t row) {
   const std::vector<uint64_t>& starts = dataset_.starts_;
-  const bool reopens = !reader_ || row < starts[file_] || row >= starts[file_ + 1];
-  if (reopens) {
+  if (!reader_ || row < starts[file_] || row >= starts[file_ + 1]) {
     invariant(row < dataset_.rows());
-    file_ =
-        static_cast<size_t>(std::upper_bound(starts.begin(), starts.end(), row) - starts.begin()) -
-        1;
-    reader_ = open_reader(dataset_.files_[file_].path, options_, Labels::kRequired);
-    next_ = 0;
+    reader_.reset();
+    file_ = static_cast<size_t>(std::ranges::upper_bound(starts, row) - starts.begin()) - 1;
   }
   const DataFile& file = dataset_.files_[file_];
+  const input::Options& options = dataset_.recipe().options;
   const uint64_t wanted = row - starts[file_];
-  const uint64_t marked = wanted / kRowsPerMark * kRowsPerMark;
-  const bool seeks = next_ > wanted || next_ < marked;
-  if (seeks) {
-    const size_t block = marked / kRowsPerMark;
-    reader_->seek(file.marks[block],
-                  block + 1 < file.marks.size() ? file.marks[block + 1].offset : file.bytes);
-    next_ = marked;
+  const std::vector<Mark>& marks = file.extent.marks;
+  const auto after = std::ranges::upper_bound(marks, wanted, {}, &Mark::row);
+  if (!reader_ || (next_ > wanted && marks.empty())) {
+    reader_.reset();
+    input::check_unchanged(file, options, patience_);
+    reader_ = std::make_unique<Reader>(dataset_.recipe(), file, file_, patience_);
+    next_ = 0;
+  } else if (file.kind == input::FileInfo::Kind::kDisk) {
+    input::check_unchanged(file, options, patience_);
   }
-  if (reopens || seeks || next_ % kRowsPerMark == 0) {
-    std::error_code error;
-    if (std::filesystem::file_size(file.path, error) != file.bytes) refuse_changed(file);
+  if (marks.empty() || (next_ <= wanted && next_ >= (after - 1)->row)) return;
+  reader_->seek(*(after - 1), after != marks.end() ? after->place.offset : 0);
+  next_ = (after - 1)->row;
+}
+
+// Only the end shows whether a checksum holds, and whether a command has succeeded.
+void Dataset::Cursor::check_end() {
+  const DataFile& file = dataset_.files_[file_];
+  if (next_ < file.extent.rows) return;
+  if (!file.extent.is_random && reader_->next())
+    input::refuse_changed(file, dataset_.recipe().options);
+  input::check_unchanged(file, dataset_.recipe().options, patience_);
+}
+
+void Dataset::Cursor::parse(uint64_t row, Examples& out) {
+  // A step over a few held rows is no reason to look at the file again.
+  constexpr uint64_t kNear = 16;
+  const uint64_t ahead = row - dataset_.starts_[file_] - next_;
+  if (!reader_ || ahead >= kNear || row >= dataset_.starts_[file_ + 1] || next_ % kRowsPerMark == 0)
+    move_to(row);
+  const DataFile& file = dataset_.files_[file_];
+  for (; next_ <= row - dataset_.starts_[file_]; ++next_) {
+    if (!reader_->next()) input::refuse_changed(file, dataset_.recipe().options);
   }
-  for (; next_ <= wanted; ++next_) {
-    if (!reader_->next()) refuse_changed(file);
+  try {
+    reader_->parse(out);
+  } catch (const BadRow&) {
+    if (file.kind == input::FileInfo::Kind::kDisk)
+      input::check_unchanged(file, dataset_.recipe().options, patience_);
+    check_end();
+    throw;
   }
-  reader_->parse(out);
+  check_end();
 }
 
 }  // namespace flotilla::data

@@ -1,63 +1,83 @@
 // Files as one sequence of numbered rows.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <deque>
 #include <memory>
-#include <string>
+#include <span>
 #include <vector>
 
-#include "base/pulse.h"
 #include "data/reader.h"
 
 namespace flotilla::data {
 
-inline constexpr uint64_t kRowsPerMark = 256;
-
-struct DataFile {
-  Path path;
-  uint64_t bytes = 0;
-  uint64_t rows = 0;
-  std::vector<Mark> marks;  // Of every kRowsPerMark-th row.
+struct DataFile : input::FileInfo {
+  Extent extent;
 };
 
-// The files that `patterns` stand for, not yet counted. `key` names the option in errors.
-std::vector<DataFile> find_files(const std::vector<std::string>& patterns, const std::string& key);
+// What the order of some files' rows depends on.
+struct Shape {
+  void add(const Extent& extent);
 
-// Sets the file's `rows` and `marks`. Bad rows count, since nothing is parsed.
-void count_rows(DataFile& file, const DataOptions& options, Pulse& pulse);
+  uint64_t rows = 0;
+  // Whether any row can be reached at once. If not, reading goes by units, which start at these
+  // rows.
+  bool is_random = true;
+  std::vector<uint64_t> units;
+};
+
+// Throws unless the file stays as it was found.
+Extent count_rows(const Recipe& recipe, const input::FileInfo& file, size_t number,
+                  const Patience& patience);
 
 class Dataset {
   struct Kept;
 
  public:
-  explicit Dataset(std::vector<DataFile> files);
+  static constexpr uint64_t kUnread = UINT64_MAX;
+  static constexpr uint64_t kBegun = UINT64_MAX - 1;
+
+  // The files have been counted, unless they are streamed.
+  Dataset(std::shared_ptr<const Recipe> recipe, std::vector<DataFile> files);
+
+  const Recipe& recipe() const { return *recipe_; }
+  const std::vector<DataFile>& files() const { return files_; }
   uint64_t rows() const { return starts_.back(); }
+  bool is_random() const { return is_random_; }
   // From now on each row is parsed once, and then kept.
   void keep_in_memory();
+  // Of a file that is streamed: its rows, once it has been read to its end.
+  std::atomic<uint64_t>& streamed_rows(size_t file) const { return (*streamed_)[file]; }
 
   // Reads rows by number, quickest when they rise. Each thread needs its own.
   class Cursor {
    public:
-    Cursor(const Dataset& dataset, const DataOptions& options)
-        : dataset_(dataset), options_(options) {}
+    Cursor(const Dataset& dataset, const Patience& patience)
+        : dataset_(dataset), patience_(patience) {}
     // Appends the row to `out`, or throws BadRow.
     void read(uint64_t row, Examples& out);
 
    private:
+    void move_to(uint64_t row);
     void parse(uint64_t row, Examples& out);
+    void check_end();
     const Kept& kept(uint64_t row);
 
     const Dataset& dataset_;
-    const DataOptions& options_;
+    const Patience& patience_;
     std::unique_ptr<Reader> reader_;
     size_t file_ = 0;
     uint64_t next_ = 0;  // The row of that file to which the reader will move.
   };
 
  private:
+  std::shared_ptr<const Recipe> recipe_;
   std::vector<DataFile> files_;
-  std::vector<uint64_t> starts_;             // Each file's first row, and the total.
+  std::vector<uint64_t> starts_;  // Each file's first row, and the total.
+  bool is_random_ = true;
   std::shared_ptr<std::vector<Kept>> kept_;  // For every kRowsPerMark rows.
+  std::shared_ptr<std::deque<std::atomic<uint64_t>>> streamed_;
 };
 
 }  // namespace flotilla::data

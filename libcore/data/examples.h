@@ -8,34 +8,29 @@
 #include <vector>
 
 #include "base/prefetch.h"
-#include "data/options.h"
+#include "tensor/items.h"
 
 namespace flotilla::data {
 
-// The cells of `data.id` and `data.content`.
-struct Tag {
-  std::string id;
-  std::string content;
-};
+struct Recipe;
 
 // Parsed rows, example after example.
 struct Examples {
-  explicit Examples(const DataOptions& options)
-      : dense_width(options.dense.size()),
-        sparse_width(options.sparse.size()),
-        has_ids(options.id),
-        has_tags(options.id || options.content) {}
+  explicit Examples(const Recipe& recipe);
 
-  // Makes room for one more example, which counts once `size` is raised.
+  // Makes room for one more example, which counts once it is closed.
   void make_room() {
-    if (size < labels.size()) return;
-    const size_t capacity = std::max<size_t>(64, 2 * size);
-    labels.resize(capacity);
-    rows.resize(capacity);
-    tags.resize(has_tags ? capacity : 0);
-    dense.resize(capacity * dense_width);
-    ids.resize(capacity * sparse_width);
-    present.resize(capacity * sparse_width);
+    if (size == rows.size()) grow();
+    items.resize(item_count());
+    item_ids.resize(items.size());
+  }
+  void close() { item_ends[size++] = static_cast<uint32_t>(items.size()); }
+
+  size_t item_count() const { return items_before(size); }
+  std::span<const Item> all_items() const { return std::span(items).first(item_count()); }
+  size_t items_before(size_t index) const { return index > 0 ? item_ends[index - 1] : 0; }
+  std::span<const std::string> tags_of(size_t index) const {
+    return std::span(tags).subspan(index * tag_width, tag_width);
   }
 
   // Starts to bring an example into the cache.
@@ -45,36 +40,33 @@ struct Examples {
       for (size_t at = 0; at < std::min<size_t>(bytes.size(), 256) + 63; at += 64)
         prefetch(bytes.data() + at);
     };
-    prefetch(labels.data() + index);
+    prefetch(labels.data() + index * label_width);
     lines(dense, dense_width);
     lines(ids, sparse_width);
     lines(present, sparse_width);
   }
 
-  void append(const Examples& from, size_t index) {
-    make_room();
-    const auto copy = [&](const auto& source, auto& target, size_t width) {
-      std::copy_n(source.data() + index * width, width, target.data() + size * width);
-    };
-    copy(from.labels, labels, 1);
-    copy(from.dense, dense, dense_width);
-    copy(from.ids, ids, sparse_width);
-    copy(from.present, present, sparse_width);
-    if (has_tags) tags[size] = from.tags[index];
-    ++size;
-  }
+  void append(const Examples& from, size_t index);
 
+  size_t label_width;
   size_t dense_width;
   size_t sparse_width;
-  bool has_ids;  // In its tags.
-  bool has_tags;
+  size_t tag_width;
+  bool has_weights;
   size_t size = 0;
   std::vector<uint64_t> rows;  // Their numbers in the data. Only a lane's batch has them.
-  std::vector<Tag> tags;
-  std::vector<float> labels;
+  std::vector<std::string> tags;
+  std::vector<float> labels;  // NaN where an optional one is missing.
+  std::vector<float> weights;
   std::vector<float> dense;
   std::vector<uint64_t> ids;
   std::vector<uint8_t> present;  // Every 64-bit value is an id, so none can stand for "missing".
+  std::vector<Item> items;
+  std::vector<uint64_t> item_ids;
+  std::vector<uint32_t> item_ends;  // For each example.
+
+ private:
+  void grow();
 };
 
 }  // namespace flotilla::data

@@ -3,8 +3,33 @@
 #include <algorithm>
 
 namespace flotilla::data {
+namespace {
 
-void LaneStream::fill_window(uint64_t step, Dataset::Cursor& cursor, const OnBadRow& on_bad_row) {
+// A lane whose rows the order deals out by their numbers.
+class DealtLane final : public LaneStream {
+ public:
+  DealtLane(const Order& order, const Recipe& recipe, uint64_t lane,
+            std::shared_ptr<Dataset::Cursor> cursor)
+      : order_(order), lane_(lane), cursor_(std::move(cursor)), window_(recipe) {}
+
+  Account read(uint64_t step, const OnBadRow& on_bad_row, Examples& batch) override;
+
+ private:
+  void fill_window(uint64_t step, const OnBadRow& on_bad_row);
+
+  static constexpr uint32_t kBad = UINT32_MAX;
+
+  const Order& order_;
+  const uint64_t lane_;
+  const std::shared_ptr<Dataset::Cursor> cursor_;
+  uint64_t window_start_ = UINT64_MAX;  // The first step of the window that is held.
+  Examples window_;
+  std::vector<uint64_t> rows_;
+  std::vector<uint32_t> places_;  // Where each of `rows_` is in the window.
+  std::vector<uint32_t> sequence_;
+};
+
+void DealtLane::fill_window(uint64_t step, const OnBadRow& on_bad_row) {
   const uint64_t epoch = step / order_.steps_per_epoch();
   const uint64_t in_epoch = step % order_.steps_per_epoch();
   const uint64_t in_window = in_epoch % order_.steps_per_window();
@@ -17,7 +42,7 @@ void LaneStream::fill_window(uint64_t step, Dataset::Cursor& cursor, const OnBad
     if (places_[i] == kBad) continue;
     places_[i] = static_cast<uint32_t>(window_.size);
     try {
-      cursor.read(rows_[i], window_);
+      cursor_->read(rows_[i], window_);
     } catch (const BadRow& bad) {
       places_[i] = kBad;
       if (epoch == 0) on_bad_row(bad);
@@ -25,11 +50,10 @@ void LaneStream::fill_window(uint64_t step, Dataset::Cursor& cursor, const OnBad
   }
 }
 
-Account LaneStream::read(uint64_t step, Dataset::Cursor& cursor, const OnBadRow& on_bad_row,
-                         Examples& batch) {
+Account DealtLane::read(uint64_t step, const OnBadRow& on_bad_row, Examples& batch) {
   const uint64_t epoch = step / order_.steps_per_epoch();
   const uint64_t in_window = step % order_.steps_per_epoch() % order_.steps_per_window();
-  if (window_start_ != step - in_window) fill_window(step, cursor, on_bad_row);
+  if (window_start_ != step - in_window) fill_window(step, on_bad_row);
   window_start_ = step - in_window;
   constexpr uint64_t kAhead = 8;
   const uint64_t end = std::min<uint64_t>((in_window + 1) * order_.batch_size(), sequence_.size());
@@ -47,6 +71,24 @@ Account LaneStream::read(uint64_t step, Dataset::Cursor& cursor, const OnBadRow&
     }
   }
   return account;
+}
+
+}  // namespace
+
+// Where going back means reading from the start, lanes share a cursor only if they move as one.
+std::vector<std::unique_ptr<LaneStream>> open_lanes(const Dataset& dataset, const Order& order,
+                                                    std::span<const size_t> lanes, bool in_step,
+                                                    const Patience& patience) {
+  const bool shares = dataset.is_random() || (in_step && order.units().empty());
+  std::vector<std::unique_ptr<LaneStream>> streams;
+  std::shared_ptr<Dataset::Cursor> cursor;
+  for (const size_t lane : lanes) {
+    if (!cursor || !shares) cursor = std::make_shared<Dataset::Cursor>(dataset, patience);
+    streams.push_back(order.streams()
+                          ? open_file_lane(dataset, order, lane, patience)
+                          : std::make_unique<DealtLane>(order, dataset.recipe(), lane, cursor));
+  }
+  return streams;
 }
 
 }  // namespace flotilla::data

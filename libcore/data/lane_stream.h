@@ -2,6 +2,9 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "data/dataset.h"
@@ -16,24 +19,21 @@ class LaneStream {
   // read. It may throw.
   using OnBadRow = std::function<void(const BadRow&)>;
 
-  LaneStream(const Order& order, const DataOptions& options, uint64_t lane)
-      : order_(order), lane_(lane), window_(options) {}
-
+  virtual ~LaneStream() = default;
   // Appends the lane's rows in `step`, which counts across epochs. Bad rows are left out.
-  Account read(uint64_t step, Dataset::Cursor& cursor, const OnBadRow& on_bad_row, Examples& batch);
-
- private:
-  void fill_window(uint64_t step, Dataset::Cursor& cursor, const OnBadRow& on_bad_row);
-
-  static constexpr uint32_t kBad = UINT32_MAX;
-
-  const Order& order_;
-  uint64_t lane_;
-  uint64_t window_start_ = UINT64_MAX;  // The first step of the window that is held.
-  Examples window_;
-  std::vector<uint64_t> rows_;
-  std::vector<uint32_t> places_;  // Where each of `rows_` is in the window.
-  std::vector<uint32_t> sequence_;
+  virtual Account read(uint64_t step, const OnBadRow& on_bad_row, Examples& batch) = 0;
+  // Of a lane that streams files: how many steps it has, once it has read its last.
+  virtual std::optional<uint64_t> steps() const { return std::nullopt; }
 };
+
+// The lanes of one thread. If they are `in_step`, each reads a step before any reads the next. The
+// dataset, the order and the patience must outlive them.
+std::vector<std::unique_ptr<LaneStream>> open_lanes(const Dataset& dataset, const Order& order,
+                                                    std::span<const size_t> lanes, bool in_step,
+                                                    const Patience& patience);
+
+// For an order that streams.
+std::unique_ptr<LaneStream> open_file_lane(const Dataset& dataset, const Order& order, size_t lane,
+                                           const Patience& patience);
 
 }  // namespace flotilla::data

@@ -2,47 +2,71 @@
 
 #include <cstdint>
 #include <memory>
-#include <string_view>
+#include <string>
+#include <vector>
 
-#include "base/error.h"
-#include "base/file.h"
-#include "data/examples.h"
+#include "data/encoder.h"
 
 namespace flotilla::data {
 
-// One row cannot be read, but those after it can.
-class BadRow : public InputError {
- public:
-  using InputError::InputError;
-};
+using input::BadRow;
+using input::Patience;
 
-// A place in a file from which reading can go on.
+inline constexpr uint64_t kRowsPerMark = 256;
+inline constexpr uint64_t kRowsPerPiece = 65536;
+
+// A row at which reading can go on.
 struct Mark {
-  uint64_t offset = 0;
-  uint64_t line = 0;
+  uint64_t row = 0;
+  uint64_t stored_row = 0;  // With the rows that are filtered out.
+  input::Place place;
 };
 
-enum class Labels { kRequired, kIgnored };
+// What counting a file finds.
+struct Extent {
+  uint64_t rows = 0;
+  std::vector<Mark> marks;
+  bool is_random = true;  // Whether going to a mark costs next to nothing.
+};
 
-// The rows of one file, in order. Moving over a row costs far less than parsing it.
+// The rows of one file that are wanted, in order. Moving over one costs far less than parsing it.
 class Reader {
  public:
-  virtual ~Reader() = default;
+  // All must outlive it. `number` is the file's among its fellows, by which rows draw their lots.
+  Reader(const Recipe& recipe, const input::FileInfo& file, size_t number,
+         const Patience& patience);
 
   // Moves to the next row. False at the end.
-  virtual bool next() = 0;
-  // Appends the current row to `out`, or throws BadRow.
-  virtual void parse(Examples& out) = 0;
-  // The text of a sparse column of the row that was just parsed.
-  virtual std::string_view sparse_text(size_t column) const = 0;
+  bool next();
+  // These three take the current row, or throw BadRow.
+  void parse(Examples& out);
+  std::string describe();
+  // Its time if it has a holdout's, and the numbers of the features that have yet to be fitted.
+  void measure(std::vector<double>& out);
 
-  // Where the current row starts. After `seek` to it, `next` moves to that row.
-  virtual Mark mark() const = 0;
-  // The next seek is likely to come at the offset `until`, so it does not read ahead past that.
-  virtual void seek(Mark mark, uint64_t until) = 0;
+  // Moves to the next row, wanted or not.
+  bool next_stored() { return table_->next() && (++stored_rows_, true); }
+  // Random bits that belong to the current row.
+  uint64_t lot(uint64_t seed) const;
+
+  // From the start to the end. Bad rows count.
+  Extent count();
+  // `next` then moves to that row. The next seek is likely to come at the offset `until`.
+  void seek(const Mark& mark, uint64_t until);
+
+ private:
+  bool is_wanted();
+  template <class Action>
+  auto with_row(const Action& action);
+
+  const Recipe& recipe_;
+  const size_t number_;
+  const Patience& patience_;
+  const std::unique_ptr<input::Table> table_;
+  Encoder encoder_;
+  const bool filters_;
+  double held_from_ = 0;
+  uint64_t stored_rows_ = 0;  // That it has moved to.
 };
-
-// `options` must outlive the reader. A pipe can be read, but not sought.
-std::unique_ptr<Reader> open_reader(const Path& path, const DataOptions& options, Labels labels);
 
 }  // namespace flotilla::data

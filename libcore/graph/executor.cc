@@ -72,14 +72,21 @@ void Executor::forward(const Feed& feed) {
   }
   if (feed.loss == nullptr) return;
   const Slot& last = slots_.back();
-  device_.loss(graph_.signature().loss, last.output, feed.labels, feed.loss, last.gradient.matrix);
+  const std::vector<Head>& heads = graph_.signature().heads;
+  for (size_t task = 0, first = 0; task < heads.size(); first += heads[task++].width) {
+    const Head& head = heads[task];
+    const float* labels = feed.examples > 0 ? feed.labels + task : nullptr;
+    device_.loss(head.loss, last.output.slice(feed.examples > 0 ? first : 0, head.width),
+                 {labels, heads.size(), feed.example_weights, head.factor, task > 0}, feed.loss,
+                 last.gradient.matrix.slice(feed.examples > 0 ? first : 0, head.width));
+  }
   if (watcher_ != nullptr) watcher_->after_loss(feed);
 }
 
-void Executor::predict(const Feed& feed, float* scores) {
+void Executor::predict(const Feed& feed, float* outputs) {
   forward(feed);
-  device_.scores(graph_.signature().loss, slots_.back().output,
-                 {scores, feed.examples, graph_.signature().outputs});
+  if (feed.examples > 0)
+    device_.copy(slots_.back().output, {outputs, feed.examples, graph_.signature().outputs()});
 }
 
 void Executor::begin(const Feed& feed) {

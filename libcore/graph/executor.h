@@ -24,8 +24,8 @@ class Executor {
   // After this, no batch of up to `examples` rows makes the activations move.
   void reserve(size_t examples);
 
-  // Sets each example's scores, and `feed.loss` unless it is null.
-  void predict(const Feed& feed, float* scores);
+  // Sets each example's outputs of the last layer, and `feed.loss` unless it is null.
+  void predict(const Feed& feed, float* outputs);
 
   // Sets `feed.loss`, whose gradient it writes to `feed.d_weights` and adds to `feed.d_rows`.
   void train(const Feed& feed);

@@ -39,6 +39,7 @@ Graph::Graph(const config::Value& layers, Signature signature) : signature_(std:
     layers.fail("expected a list of layers; `ms-sched check` prints a preset's as an example");
   }
   layout_.sparse_columns = signature_.sparse_columns.size();
+  layout_.most_items = signature_.sparse_columns.empty() ? 0 : signature_.most_items;
   nodes_.push_back({kDenseInput, nullptr, {}, {signature_.dense_width}});
   for (const config::Value& spec : layers.items) add_layer(spec);
   check_output(layers);
@@ -97,10 +98,10 @@ size_t Graph::find_input(const config::Value& spec, const std::string& name) con
 }
 
 void Graph::check_output(const config::Value& layers) const {
-  if (nodes_.back().shape.width != signature_.outputs) {
+  if (nodes_.back().shape.width != signature_.outputs()) {
     layers.items.back().fail(fmt::format(
         "the last layer is {0} wide, but the loss needs {1}; end with {{type: dense, units: {1}}}",
-        nodes_.back().shape.width, signature_.outputs));
+        nodes_.back().shape.width, signature_.outputs()));
   }
   std::vector<bool> used(nodes_.size());
   for (const Node& node : nodes_) {

@@ -3,12 +3,33 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/losses.h"
+
 namespace flotilla::graph {
 
 const std::vector<OpType>& op_types() {
   static const std::vector<OpType> types{embedding_op(), dense_op(),    fm_op(),  concat_op(),
                                          add_op(),       multiply_op(), bias_op()};
   return types;
+}
+
+size_t Signature::outputs() const {
+  size_t count = 0;
+  for (const Head& head : heads) count += head.width;
+  return count;
+}
+
+void Signature::correct(const float* outputs, float* corrected) const {
+  std::copy_n(outputs, this->outputs(), corrected);
+  corrected[0] += logit_shift;
+}
+
+void Signature::score(const float* outputs, float* scores) const {
+  correct(outputs, scores);
+  for (const Head& head : heads) {
+    backend::row_scores(head.loss, scores, head.width, scores);
+    scores += head.width;
+  }
 }
 
 size_t Binding::dense_parameter(const std::string& suffix, std::vector<size_t> shape,

@@ -12,13 +12,28 @@
 
 namespace flotilla::graph {
 
+// A task: some neighbouring outputs of the last layer, and the loss that they go into.
+struct Head {
+  backend::Loss loss = backend::Loss::kBinary;
+  size_t width = 1;
+  float factor = 1;
+  std::string name;
+};
+
 // What the data gives a model, and what the loss needs from it.
 struct Signature {
+  size_t outputs() const;
+  // One example's outputs, on the host, as they would be had no negatives been dropped.
+  void correct(const float* outputs, float* corrected) const;
+  // The same as probabilities, or unchanged for regression.
+  void score(const float* outputs, float* scores) const;
+
   size_t dense_width = 0;
-  std::vector<std::string> sparse_columns;
-  std::vector<std::string> tables;  // The name of each sparse column's table.
-  backend::Loss loss = backend::Loss::kBinary;
-  size_t outputs = 1;
+  std::vector<std::string> sparse_columns;  // A history has several of one name.
+  std::vector<std::string> tables;          // The name of each sparse column's table.
+  std::vector<Head> heads{Head()};
+  size_t most_items = 0;
+  float logit_shift = 0;  // Only with one binary task.
 };
 
 // One example's part of a value: `fields` runs of equal length, `width` floats in all.
@@ -48,12 +63,13 @@ struct Feed {
   size_t examples = 0;
   const float* dense_input = nullptr;
   backend::Cells cells;
-  const float* labels = nullptr;
+  const float* labels = nullptr;  // For each example, one for each task.
   const float* weights = nullptr;
   const float* rows = nullptr;
   float* d_weights = nullptr;
   float* d_rows = nullptr;
   double* loss = nullptr;  // Summed over the examples.
+  const float* example_weights = nullptr;
 };
 
 // The gradient of a value, to which every op that reads the value contributes.

@@ -23,6 +23,7 @@ struct ModelOptions {
   config::Value layers;
   Loss loss = Loss::kAuto;
   config::Value tables;
+  config::Value dims;
 };
 
 }  // namespace flotilla::graph

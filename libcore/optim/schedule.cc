@@ -131,6 +131,13 @@ void Schedule::check(const config::Value& source) const {
     source.fail("this type needs a decay_rate, such as 0.5, for each period");
 }
 
+bool Schedule::needs_horizon() const {
+  const bool runs_to_the_end =
+      type == Type::kLinear || type == Type::kPolynomial || type == Type::kCosine;
+  return unit == Unit::kEpochs || (runs_to_the_end && !length) ||
+         (unit == Unit::kSamples && (warmup || type == Type::kNoam));
+}
+
 double Schedule::rate(double learning_rate, const Position& position) const {
   const Clock clock = clock_of(unit, position);
   return decayed(*this, learning_rate, clock) *

@@ -44,6 +44,7 @@ struct Schedule {
   void check(const config::Value& source) const;
 
   double rate(double learning_rate, const Position& position) const;
+  bool needs_horizon() const;
   bool operator==(const Schedule&) const = default;
 
   Type type = Type::kConstant;

@@ -39,14 +39,14 @@ class Sums {
     for (size_t i = 0; i < std::min(words.size(), words_.size()); ++i) words_[i] += words[i];
   }
 
-  // The root of a sum.
-  float norm(size_t slot) const {
+  double total(size_t slot) const {
     double sum = 0;
     for (size_t i = 0; i < kWords; ++i)
       sum += std::ldexp(static_cast<double>(words_[slot * kWords + i]),
                         static_cast<int>(32 * i) - 150);
-    return static_cast<float>(std::sqrt(sum));
+    return sum;
   }
+  float norm(size_t slot) const { return static_cast<float>(std::sqrt(total(slot))); }
 
  private:
   std::vector<uint64_t> words_;

@@ -2,36 +2,54 @@
 
 #include <bit>
 
+#include "base/error.h"
+
 namespace flotilla::ps {
+
+void KeyPlan::sort_items(std::span<const Item> items) {
+  if (items_.empty()) {
+    items_.resize(layout_.tables.size());
+    table_of_column_.resize(layout_.sparse_columns);
+    for (uint32_t table = 0; table < items_.size(); ++table) {
+      for (const size_t column : layout_.tables[table].columns) table_of_column_[column] = table;
+    }
+  }
+  for (std::vector<uint32_t>& own : items_) own.clear();
+  for (uint32_t i = 0; i < items.size(); ++i)
+    items_[table_of_column_[items[i].column]].push_back(i);
+}
 
 // Appends the table's ids to `distinct_`, and sets each of its cells in `places_` to its id's
 // position there. Whether an id is new is hard to foresee, so no branch depends on that.
 void KeyPlan::find_distinct(size_t table, size_t examples, const uint64_t* ids,
-                            const uint8_t* present) {
+                            const uint8_t* present, const uint64_t* item_ids) {
   const std::vector<size_t>& columns = layout_.tables[table].columns;
   const size_t stride = layout_.sparse_columns;
-  slots_.reset_to_zeros(std::bit_ceil(4 * examples * columns.size() + 2));
+  slots_.reset_to_zeros(std::bit_ceil(4 * (examples * columns.size() + items_[table].size()) + 2));
   const size_t mask = slots_.size() - 1;
   const int shift = std::countl_zero(mask);
   uint32_t* slots = slots_.data();
   uint32_t* places = places_.data();
   uint64_t* distinct = distinct_.data();
   uint32_t next = table_starts_.back();
+  const auto place = [&](size_t cell, uint64_t id) __attribute__((always_inline)) {
+    distinct[next] = id;
+    const auto held_at = [&](size_t at) {
+      return slots[at] | (next & (0U - (slots[at] == 0 ? 1U : 0U)));
+    };
+    size_t at = id * 0x9E3779B97F4A7C15 >> shift;
+    while (distinct[held_at(at)] != id) at = (at + 1) & mask;
+    const uint32_t position = places[cell] = held_at(at);
+    slots[at] = position;
+    next += position == next ? 1 : 0;
+  };
   for (const size_t column : columns) {
     for (size_t cell = column; cell < examples * stride; cell += stride) {
       places[cell] = 0;
-      if (present[cell] == 0) continue;
-      const uint64_t id = distinct[next] = ids[cell];
-      const auto held_at = [&](size_t at) {
-        return slots[at] | (next & (0U - (slots[at] == 0 ? 1U : 0U)));
-      };
-      size_t at = id * 0x9E3779B97F4A7C15 >> shift;
-      while (distinct[held_at(at)] != id) at = (at + 1) & mask;
-      const uint32_t position = places[cell] = held_at(at);
-      slots[at] = position;
-      next += position == next ? 1 : 0;
+      if (present[cell] != 0) place(cell, ids[cell]);
     }
   }
+  for (const uint32_t item : items_[table]) place(examples * stride + item, item_ids[item]);
   table_starts_.push_back(next);
 }
 
@@ -48,13 +66,16 @@ void KeyPlan::for_distinct(const Visit& visit) const {
   }
 }
 
-void KeyPlan::build(size_t examples, const uint64_t* ids, const uint8_t* present) {
+void KeyPlan::build(size_t examples, const uint64_t* ids, const uint8_t* present,
+                    std::span<const Item> items, const uint64_t* item_ids) {
   const size_t tables = layout_.tables.size();
-  const size_t cells = examples * layout_.sparse_columns;
+  const size_t cells = examples * layout_.sparse_columns + items.size();
+  sort_items(items);
   places_.resize(cells);
   distinct_.reset(cells + 1);
   table_starts_.assign(1, 1);
-  for (size_t table = 0; table < tables; ++table) find_distinct(table, examples, ids, present);
+  for (size_t table = 0; table < tables; ++table)
+    find_distinct(table, examples, ids, present, item_ids);
   counts_.assign(shards_.groups() * tables, 0);
   for_distinct([&](size_t /*position*/, size_t bin) { ++counts_[bin]; });
 
@@ -88,6 +109,10 @@ void KeyPlan::lay_out() {
     id_starts_.push_back(id);
     row_starts_.push_back(row);
   }
+  if (row_floats() > UINT32_MAX)
+    throw InputError(
+        "a batch's ids need over 16 GiB of embeddings; lower trainer.batch_size, or cut its lists "
+        "with `length`");
 }
 
 void KeyPlan::unite(std::span<const table::Keys> sources) {

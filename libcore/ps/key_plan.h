@@ -18,8 +18,10 @@ class KeyPlan {
   KeyPlan(const Layout& layout, const cluster::ShardMap& shards)
       : layout_(layout), shards_(shards) {}
 
-  // `ids` and `present` have an entry for each example and sparse column.
-  void build(size_t examples, const uint64_t* ids, const uint8_t* present);
+  // `ids` and `present` have an entry for each example and sparse column. `places` then has those,
+  // and one for each item.
+  void build(size_t examples, const uint64_t* ids, const uint8_t* present,
+             std::span<const Item> items = {}, const uint64_t* item_ids = nullptr);
 
   // Makes it the plan of the distinct ids in some others' `all_keys`. `places` then has an entry
   // for each of their ids in turn.
@@ -41,7 +43,9 @@ class KeyPlan {
     size_t width;
   };
   void lay_out();
-  void find_distinct(size_t table, size_t examples, const uint64_t* ids, const uint8_t* present);
+  void sort_items(std::span<const Item> items);
+  void find_distinct(size_t table, size_t examples, const uint64_t* ids, const uint8_t* present,
+                     const uint64_t* item_ids);
   template <class Visit>
   void for_distinct(const Visit& visit) const;
 
@@ -53,6 +57,8 @@ class KeyPlan {
   std::vector<size_t> row_starts_;
   std::vector<uint32_t> places_;
 
+  std::vector<std::vector<uint32_t>> items_;  // The numbers of those of each table.
+  std::vector<uint32_t> table_of_column_;
   Buffer<uint64_t> distinct_;  // Table after table, from position 1.
   std::vector<uint32_t> table_starts_;
   Buffer<uint32_t> slots_;  // A hash table of positions in `distinct_`.

@@ -21,7 +21,8 @@ uint64_t max_request_payload_bytes(const Layout& layout, size_t batch_size) {
   for (const TableLayout& table : layout.tables) {
     bytes += batch_size * table.columns.size() * (sizeof(uint64_t) + table.width * sizeof(float));
   }
-  return bytes;
+  return bytes +
+         batch_size * layout.most_items * (sizeof(uint64_t) + layout.widest_row() * sizeof(float));
 }
 
 Server::Server(table::Store& store, Options options, net::BufferPool& buffers, Send send)

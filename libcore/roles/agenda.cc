@@ -24,7 +24,8 @@ bool any_is_back(const cluster::Membership& members) {
                              [](const Member& each) { return !each.join.job_id.empty(); });
 }
 
-Summary first_summary(const EarlierRun& earlier, const Inventory& inventory, bool on_gpus) {
+Summary first_summary(const Job& job, const EarlierRun& earlier, const Inventory& inventory,
+                      bool on_gpus) {
   const DataSize data = inventory.training_data();
   if (earlier.trained) data.check_same_as(earlier.trained->training_data);
   for (const checkpoint::Manifest& each : earlier.checkpoints) {
@@ -36,11 +37,15 @@ Summary first_summary(const EarlierRun& earlier, const Inventory& inventory, boo
   summary.evaluation_data = inventory.evaluation_data();
   summary.evaluation = {};
   summary.bad_evaluation_rows = 0;
+  if (earlier.summary && earlier.goes_on() && earlier.summary->training_data == data)
+    summary.trials = earlier.summary->trials;
+  summary.trials.has_stopped &= earlier.trained.has_value();
+  summary.trials.heed(job.evaluation);
   return summary;
 }
 
-std::string model_staging(uint64_t formation) {
-  return checkpoint::unfinished_name(fmt::format("model-{}", formation));
+std::string model_staging(uint64_t formation, bool is_best) {
+  return checkpoint::unfinished_name(fmt::format("{}-{}", is_best ? "best" : "model", formation));
 }
 
 }  // namespace
@@ -51,7 +56,7 @@ Agenda::Agenda(const Job& job, const EarlierRun& earlier, cluster::Membership& m
       members_(members),
       effects_(effects),
       now_(now),
-      inventory_(*members.active(wire::Role::Worker).at(0)),
+      inventory_(job, members.active(wire::Role::Worker)),
       lanes_(earlier.lanes.value_or(Roster::choose_lanes(job, members))),
       on_gpus_(any_has_gpu(members)),
       was_on_gpus_(earlier.on_gpus),
@@ -59,9 +64,23 @@ Agenda::Agenda(const Job& job, const EarlierRun& earlier, cluster::Membership& m
       journal_(earlier.journal),
       checkpointer_(job, earlier, effects, now),
       outages_(recovery_timeout),
-      results_(job, first_summary(earlier, inventory_, on_gpus_)),
+      results_(job, first_summary(job, earlier, inventory_, on_gpus_)),
       is_trained_(earlier.trained) {
-  for (const Member* worker : members.active(wire::Role::Worker)) check_worker(*worker);
+  for (Member& member : members.all()) {
+    if (member.is_worker() && member.is_ready && (member.is_active() || job.data.local))
+      check_worker(member);
+  }
+  if (job.data.local && was_running_ && journal_.disks != 0 &&
+      journal_.disks != inventory_.identity())
+    throw InputError(
+        "data.local: the workers' files are not those with which the job started; restore them, or "
+        "choose another --output");
+  if (inventory_.disks() > lanes_) {
+    throw InputError(
+        "data.local: the workers have {} of files, but the job has {}; raise trainer.lanes",
+        counted(inventory_.disks(), "set"), counted(lanes_, "lane"));
+  }
+  journal_.disks = job.data.local ? inventory_.identity() : 0;
   journal_.lanes = lanes_;
   effects_.store_job(lanes_);
   effects_.store_summary(summary());
@@ -109,7 +128,7 @@ void Agenda::hear(Member& member, const cluster::Message& message, double now) {
 void Agenda::take_done(Member& member, const wire::DoneT& done) {
   --member.tasks;
   take_progress(member, done.progress.get(), now_);
-  inventory_.take(done);
+  if (member.is_worker()) inventory_.take(member, done);
   results_.take(member, done);
   if (!done.nccl_ids.empty()) nccl_ids_ = done.nccl_ids;
   if (done.shards) member.shards = cluster::Holding::of(done.shards.get());
@@ -135,8 +154,10 @@ void Agenda::plot(bool is_last) {
 }
 
 void Agenda::chore_done(const std::string& error, double now) {
-  if (!std::exchange(is_committing_, false)) return checkpointer_.chore_done(error, now);
+  if (!committing_) return checkpointer_.chore_done(error, now);
+  const Commit done = *std::exchange(committing_, std::nullopt);
   if (!error.empty()) throw Error("{}", error);
+  if (done.is_best) return record_trial(done.digest);
   is_trained_ = true;
   effects_.note("the model is saved");
 }
@@ -145,6 +166,7 @@ void Agenda::close(Verdict verdict) {
   if (!closing_ && is_training() && !is_trained_) plot(true);
   if (!closing_) closing_ = std::move(verdict);
   if (is_trained_) return conclude();
+  if (is_on_trial_) return regroup();
   // A formation that has only loaded has nothing to save.
   if (phase_ == Phase::kPreparing && roster_ && roster_->outset().origin != wire::Origin::Kept)
     conclude();
@@ -158,10 +180,14 @@ void Agenda::conclude() {
 }
 
 void Agenda::resume() {
-  uint64_t until = is_salvaging_ ? 0 : plan_->steps();
-  if (job_.strategy.sync) until = std::min(until, checkpointer_.next_step(results_.step()));
+  const Trials& trials = results_.trials();
+  limit_ = std::min(
+      {plan_->steps(), trials.due_step(job_.evaluation), trials.stop_step(job_.evaluation)});
+  until_ = is_salvaging_ ? 0 : limit_;
+  if (job_.strategy.sync) until_ = std::min(until_, checkpointer_.next_step(results_.step()));
   checkpointer_.pass(results_.step());
-  for (Member* worker : roster_->ranks()) assign(*worker, wire::TrainT{.until = until});
+  for (Member* worker : roster_->ranks())
+    assign(*worker, wire::TrainT{.until = until_, .limit = limit_});
   when(&Agenda::wants_pause, &Agenda::pause);
 }
 
@@ -174,13 +200,14 @@ bool Agenda::wants_regrouping() const {
 
 // A synchronous job stops by itself at the steps that are due.
 bool Agenda::wants_pause() const {
-  return is_idle() || wants_regrouping() ||
+  return is_idle() || wants_regrouping() || results_.is_dry() ||
          checkpointer_.is_due(job_.strategy.sync ? 0 : results_.step(), now_);
 }
 
 void Agenda::pause() {
   paused_at_ = now_;
-  if (is_idle()) return end_pause();
+  was_held_ = !is_idle();
+  if (!was_held_) return end_pause();
   reaches_.clear();
   for (Member* worker : roster_->ranks())
     effects_.send(worker->connection, cluster::message(wire::HoldT()));
@@ -196,24 +223,19 @@ bool Agenda::are_held() const {
 void Agenda::level() {
   uint64_t until = 0;
   for (const auto& [worker, reach] : reaches_) until = std::max(until, reach);
-  for (Member* worker : roster_->ranks()) assign(*worker, wire::TrainT{.until = until});
+  for (Member* worker : roster_->ranks())
+    assign(*worker, wire::TrainT{.until = until, .limit = std::max(until, limit_)});
   when(&Agenda::is_idle, &Agenda::end_pause);
 }
 
 void Agenda::end_pause() {
   const uint64_t batches = results_.totals().batches;
   if (is_salvaging_) return when(&Agenda::is_disk_idle, &Agenda::save_last_cut);
-  if (results_.step() == plan_->steps() && !closing_) {
-    plot(true);
-    wire::StatusT status;
-    fill(status);
-    effects_.note(progress_line(status));
-    const checkpoint::Manifest* newest = checkpointer_.newest();
-    results_.end_training(newest != nullptr ? newest->examples_per_second : 0, now_);
-    phase_ = Phase::kSaving;
-    return when(&Agenda::is_disk_idle,
-                job_.checkpoint.at_end ? &Agenda::save_last_cut : &Agenda::save);
-  }
+  if (!closing_ && (results_.step() == plan_->steps() || results_.is_dry()))
+    return end_training(false);
+  if (!closing_ && has_reached(results_.trials().stop_step(job_.evaluation)))
+    return end_training(true);
+  if (!closing_ && has_reached(results_.trials().due_step(job_.evaluation))) return begin_trial();
   if (checkpointer_.is_due(results_.step(), now_) && !wants_regrouping()) {
     if (batches > 0 && !checkpointer_.has(batches)) return cut(&Agenda::resume);
     checkpointer_.skip(now_);
@@ -225,6 +247,22 @@ void Agenda::end_pause() {
       targets_[roster_->hosts()[host]] = roster_->target(host);
   }
   regroup();
+}
+
+void Agenda::end_training(bool is_early) {
+  plot(true);
+  wire::StatusT status;
+  fill(status);
+  effects_.note(progress_line(status));
+  Trials& trials = results_.trials();
+  trials.has_stopped = is_early;
+  if (is_early)
+    effects_.note(fmt::format("stopping early, as {} has not improved in {}", trials.watched,
+                              counted(trials.since_best, "evaluation")));
+  const checkpoint::Manifest* newest = checkpointer_.newest();
+  results_.end_training(newest != nullptr ? newest->examples_per_second : 0, now_);
+  phase_ = Phase::kSaving;
+  when(&Agenda::is_disk_idle, job_.checkpoint.at_end ? &Agenda::save_last_cut : &Agenda::save);
 }
 
 std::vector<Checkpointer::Writer> Agenda::writers() const {
@@ -283,47 +321,43 @@ void Agenda::end_last_cut() {
   when(&Agenda::is_disk_idle, is_salvaging_ ? &Agenda::end_salvage : &Agenda::save);
 }
 
-void Agenda::save() {
-  if (closing_ && checkpointer_.has(results_.totals().batches)) return conclude();
+void Agenda::start_saving(bool is_best, Step then) {
   const std::vector<Checkpointer::Writer> all = writers();
   results_.begin_saving(all.size());
   for (uint32_t part = 0; part < all.size(); ++part) {
-    assign(*all[part].member, wire::SaveT{.folder = model_staging(journal_.formation),
+    assign(*all[part].member, wire::SaveT{.folder = model_staging(journal_.formation, is_best),
                                           .part = part,
-                                          .shards = cluster::pack(all[part].shards)});
+                                          .shards = cluster::pack(all[part].shards),
+                                          .goes_on = is_best});
   }
-  when(&Agenda::is_idle, &Agenda::commit);
+  when(&Agenda::is_idle, then);
+}
+
+void Agenda::start_commit(bool is_best) {
+  const std::optional<data::Ledger> ledger = agreed_ledger();
+  if (!ledger || ledger->batches() != results_.totals().batches)
+    throw Error("the parts of the model do not all hold every batch");
+  if (!is_best) {
+    results_.end_saving(*ledger);
+    effects_.store_summary(
+        summary());  // First, so that a model is never there without its figures.
+  }
+  committing_ = {is_best, results_.digest()};
+  effects_.commit_model({model_staging(journal_.formation, is_best),
+                         is_best,
+                         results_.parts(),
+                         {*ledger, plan_->training()},
+                         job_.scoring_yaml(inventory_.fit().value_or(""))});
+}
+
+void Agenda::save() {
+  if (closing_ && checkpointer_.has(results_.totals().batches)) return conclude();
+  start_saving(false, &Agenda::commit);
 }
 
 void Agenda::commit() {
-  const std::optional<data::Ledger> ledger = agreed_ledger();
-  if (!ledger || ledger->batches() != plan_->steps() * lanes_) {
-    throw Error("the parts of the model do not all hold every batch");
-  }
-  const std::vector<checkpoint::Part>& parts = results_.end_saving(*ledger);
-  effects_.store_summary(summary());  // First, so that a model is never there without its figures.
-  is_committing_ = true;
-  effects_.commit_model(model_staging(journal_.formation), parts, {*ledger, plan_->training()});
+  start_commit(false);
   when(&Agenda::is_disk_idle, &Agenda::evaluate);
-}
-
-void Agenda::evaluate() {
-  if (closing_) return conclude();
-  if (job_.averages() && roster_->outset().origin != wire::Origin::Model) return regroup();
-  phase_ = Phase::kEvaluating;
-  results_.begin_evaluation();
-  for (Member* worker : roster_->ranks()) assign(*worker, wire::EvaluateT{.step = results_.step()});
-  when(&Agenda::is_idle, &Agenda::finish);
-}
-
-void Agenda::finish() {
-  results_.end_evaluation();
-  const train::Evaluation evaluation = results_.summary().evaluation;
-  if (job_.graph->signature().loss == backend::Loss::kBinary && evaluation.examples > 0 &&
-      !evaluation.auc) {
-    effects_.note("all evaluated rows have one label, so there is no AUC; check data.label");
-  }
-  conclude();
 }
 
 Summary Agenda::summary() const {
@@ -339,11 +373,11 @@ Summary Agenda::summary() const {
 void Agenda::fill(wire::StatusT& status) const {
   status.state = has_started_ ? "training" : "preparing";
   if (phase_ == Phase::kSaving) status.state = "saving";
-  if (phase_ == Phase::kEvaluating) status.state = "evaluating";
+  if (phase_ == Phase::kEvaluating || is_on_trial_) status.state = "evaluating";
   if (outages_.is_open()) status.state = "recovering";
   if (closing_) status.state = "stopping";
   status.waiting_for = missing_;
-  status.steps = plan_ ? plan_->steps() : 0;
+  status.steps = plan_ && !job_.data.stream ? plan_->steps() : 0;
   status.recoveries = journal_.recoveries;
   if (checkpointer_.newest() != nullptr) status.checkpoint = checkpointer_.newest()->name();
   status.is_copying = !targets_.empty() || (roster_ && !roster_->copiers().empty());

@@ -18,8 +18,9 @@ namespace flotilla::roles {
 // the next.
 //
 // Every start is a regrouping (regrouping.cc): all nodes halt and say what they hold, and a new
-// formation goes on from there. It then trains, saves and evaluates (agenda.cc). The model is saved
-// before it is evaluated, so that bad evaluation data cannot cost the training.
+// formation goes on from there. It then trains and saves (agenda.cc), and evaluates
+// (evaluating.cc). The model is saved before it is evaluated, so that bad evaluation data cannot
+// cost the training.
 class Agenda {
  public:
   // There must be an active worker. Throws InputError if the workers do not suit the job.
@@ -52,6 +53,10 @@ class Agenda {
 
  private:
   enum class Phase { kHalting, kPreparing, kTraining, kSaving, kEvaluating };
+  struct Commit {
+    bool is_best;
+    std::string digest;
+  };
   using Condition = bool (Agenda::*)() const;
   using Step = void (Agenda::*)();
 
@@ -67,7 +72,7 @@ class Agenda {
   void conclude();
 
   // Regrouping.
-  void check_worker(const cluster::Member& worker) const;
+  void check_worker(cluster::Member& worker) const;
   void take_failure(const cluster::Member& member, const wire::FailureT& failure);
   void recover(Verdict cause);
   void regroup();
@@ -86,7 +91,8 @@ class Agenda {
   void release_leavers(bool is_kept);
   void release(cluster::Member& member, const Verdict& verdict);
   void prepare(Outset outset);
-  void make_plan(RowCounts rows);
+  void count();
+  void make_plan(const DataLayout& data);
   void start();
   void end_start();
 
@@ -98,15 +104,29 @@ class Agenda {
   bool are_held() const;
   void level();
   void end_pause();
+  void end_training(bool is_early);
   std::vector<Checkpointer::Writer> writers() const;
   std::optional<data::Ledger> agreed_ledger() const;
   void cut(Step then);
   void end_cut();
-  bool is_disk_idle() const { return !checkpointer_.is_busy() && !is_committing_; }
+  bool is_disk_idle() const { return !checkpointer_.is_busy() && !committing_; }
   void save_last_cut();
   void end_last_cut();
+  void start_saving(bool is_best, Step then);
+  void start_commit(bool is_best);
   void save();
   void commit();
+
+  // Evaluating.
+  bool has_reached(uint64_t step) const;
+  void start_evaluation(bool goes_on, Step then);
+  train::Evaluation end_evaluation(uint64_t step);
+  void begin_trial();
+  void judge_trial();
+  void save_best();
+  void commit_best();
+  void record_trial(const std::string& digest);
+  void end_trial();
   void evaluate();
   void finish();
 
@@ -136,7 +156,12 @@ class Agenda {
   bool has_formed_ = false;
   bool has_started_ = false;
   bool is_salvaging_ = false;  // The formation is only to take a checkpoint.
-  bool is_committing_ = false;
+  std::optional<Commit> committing_;
+  uint64_t until_ = 0;     // The step that the workers were last given.
+  uint64_t limit_ = 0;     // How far they may go with no scheduler.
+  bool was_held_ = false;  // Or else they have stopped by themselves.
+  bool is_on_trial_ = false;
+  Trials::Trial trial_;
   bool is_trained_;  // The model is in the output folder.
   std::vector<std::string> nccl_ids_;
   std::map<const cluster::Member*, uint64_t> reaches_;

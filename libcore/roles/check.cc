@@ -19,36 +19,57 @@ constexpr uint64_t kRowsParsed = 1000;
 struct CheckedData {
   std::string description;
   IdCensus ids;
+  data::DataOptions fitted;
 };
 
 // Counts every file, parses the first rows to catch a wrong label or column, and samples the rest.
-CheckedData check_data(const Job& job, size_t lanes) {
-  JobFiles files(job.data);
+// A job that streams is checked as if it did not, unless its rows can be read only once.
+std::optional<CheckedData> check_data(Job job, size_t lanes) {
   Pulse pulse;
-  const data::DataOptions untagged = job.data.untagged();
-  for (size_t i = 0; i < files.all.size(); ++i)
-    data::count_rows(files.all[i], i < files.train_files ? job.data : untagged, pulse);
-  const Plan plan(job, lanes, files.rows());
+  const bool streams = job.data.stream;
+  JobFiles files(job, pulse);
+  if (std::ranges::count(files.all, input::FileInfo::Kind::kPipe, &input::FileInfo::kind) > 0)
+    return std::nullopt;
+  job.data.local |= std::exchange(job.data.stream, false);  // Which holds rows out in the same way.
+  files.count_all();
+  const Plan plan(job, lanes, {{files.rows()}});
   uint64_t bad_rows = 0;
   const auto count = [&](const data::BadRow& bad) {
     train::check_bad_rows(++bad_rows, plan.bad_row_limit(), bad.what());
   };
-  for (const data::Dataset& dataset : {files.training(), files.evaluation()}) {
-    data::Dataset::Cursor cursor(dataset, untagged);
-    data::Examples examples(untagged);
-    for (uint64_t row = 0; row < std::min(kRowsParsed, dataset.rows()); ++row) {
+  const data::Dataset training = files.training();
+  const data::Dataset evaluation = files.evaluation();
+  for (const data::Dataset* dataset : {&training, &evaluation}) {
+    data::Dataset::Cursor cursor(*dataset, files.patience);
+    data::Examples examples(dataset->recipe());
+    for (uint64_t row = 0; row < std::min(kRowsParsed, dataset->rows()); ++row) {
       try {
         cursor.read(row, examples);
       } catch (const data::BadRow& bad) {
-        count(bad);
+        if (dataset == &training || !job.data.splits_rows()) count(bad);
       }
     }
   }
   const auto count_if_new = [&](uint64_t row, const data::BadRow& bad) {
     if (row >= kRowsParsed) count(bad);
   };
-  return {plan.describe(),
-          IdCensus::of_data(job, files.training(), job.trainer.lane_batch(lanes), count_if_new)};
+  return {
+      {plan.describe() + (streams ? "; streaming takes more steps if its files are uneven" : ""),
+       IdCensus::of_data(job, training, plan.training(), files.patience, count_if_new),
+       files.training_recipe().options}};
+}
+
+// As comments, since a job that has them is another job.
+std::vector<std::string> describe_fit(const data::DataOptions& options,
+                                      const data::DataOptions& fitted) {
+  if (!data::needs_fit(options)) return {};
+  std::vector<std::string> lines{"taken from the data:"};
+  if (fitted.holdout_from) lines.push_back("  holdout_from: " + *fitted.holdout_from);
+  for (const std::string& name : fitted.features.names) {
+    if (config::first_difference(fitted.features[name], options.features[name]))
+      lines.push_back(fmt::format("  {}: {}", name, config::to_line(fitted.features[name])));
+  }
+  return lines;
 }
 
 std::vector<std::string> describe_parameters(const Job& job, const char* shards) {
@@ -96,12 +117,13 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
   IdCensus ids = IdCensus::at_worst(job.layout, job.trainer.lane_batch(lanes));
   if (job.data.train.empty()) {
     plan.emplace_back("data: not checked, as data.train is not set");
-  } else if (options.skips_data) {
-    plan.emplace_back("data: not checked");
+  } else if (auto checked = options.skips_data ? std::nullopt : check_data(job, lanes)) {
+    plan.push_back(std::move(checked->description));
+    for (std::string& line : describe_fit(job.data, checked->fitted))
+      plan.push_back(std::move(line));
+    ids = std::move(checked->ids);
   } else {
-    CheckedData checked = check_data(job, lanes);
-    plan.push_back(std::move(checked.description));
-    ids = std::move(checked.ids);
+    plan.emplace_back("data: not checked");
   }
   if (options.table_rows) ids.scale_to(static_cast<double>(*options.table_rows));
   if (!options.skips_data && !job.trainer.init_from.empty()) {

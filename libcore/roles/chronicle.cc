@@ -28,7 +28,9 @@ watch::History first_history(const Job& job, const OutputFolder& output) {
   add("Strategy", fmt::format("{}, {}", written["strategy"]["mode"].text,
                               job.strategy.sync ? "synchronous" : "asynchronous"));
   add("Data", some_of(job.data.train));
-  add("Label", job.data.label.column);
+  std::vector<std::string> labels(job.data.tasks.size());
+  std::ranges::transform(job.graph->signature().heads, labels.begin(), &graph::Head::name);
+  add("Label", some_of(labels));
   add("Dense", some_of(job.data.dense));
   add("Sparse", some_of(job.data.sparse));
   for (const checkpoint::Manifest& each : output.earlier().checkpoints)

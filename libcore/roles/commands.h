@@ -40,7 +40,18 @@ void inspect(const std::string& folder);
 
 void preview(const JobArguments& arguments, uint64_t rows);
 
-// A line for each row of the files: its score, or its classes' probabilities.
-void predict(const std::string& model_folder, const std::vector<std::string>& files);
+struct ScoringArguments {
+  std::string model;
+  std::vector<std::string> files;
+  std::vector<std::string> assignments;
+  std::vector<std::string> kept;  // Columns.
+};
+
+// A line for each row of the files: the kept cells, and then each task's score or its classes'
+// probabilities.
+void predict(const ScoringArguments& arguments);
+
+// The figures of a summary's `eval`, as JSON.
+void evaluate(const ScoringArguments& arguments);
 
 }  // namespace flotilla::roles

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "data/fit.h"
 #include "optim/program.h"
 #include "table/shards.h"
 
@@ -64,6 +65,46 @@ void check_optimizers(const Job& job, const Value& source) {
   }
 }
 
+void check_streaming(const Job& job, const Value& data) {
+  const auto refuse = [&](bool applies, const char* what, const char* fix) {
+    if (applies)
+      data["stream"].fail(
+          fmt::format("{} needs the rows to be counted or read first; {}", what, fix));
+  };
+  refuse(data::needs_fit(job.data), "fitting a feature or a holdout",
+         "give its `mean` and `deviation`, `boundaries` or `holdout_from`, which `ms-sched check` "
+         "prints without data.stream");
+  refuse(job.data.in_memory, "data.in_memory", "remove one of the two");
+  refuse(job.data.max_bad_fraction > 0, "data.max_bad_fraction", "use data.max_bad_rows");
+  for (const optim::Optimizer& optimizer : job.optimizers)
+    refuse(optimizer.schedule.needs_horizon(), "this schedule",
+           "give it a `length`, and the unit `steps`");
+}
+
+void check_data(const Job& job, const Value& source) {
+  constexpr int64_t kMostFitted = 10'000;  // They have to fit a job file.
+  if (job.data.stream) check_streaming(job, source["data"]);
+  if (job.data.local && job.strategy.elastic)
+    source["data"]["local"].fail(
+        "lanes stay with their disks, so strategy.elastic cannot move them; remove one of the two");
+  int64_t fitted = 0;
+  for (const auto& [name, feature] : job.data.described)
+    fitted += (feature.lacks_moments() ? feature.width : 0) +
+              (feature.lacks_boundaries() ? *feature.quantiles / 2 : 0);
+  if (fitted > kMostFitted)
+    source["data"].fail(
+        "its features would take over 20,000 numbers from the data; use `scale` or `log` for wide "
+        "ones");
+  const train::EvaluationOptions& evaluation = job.evaluation;
+  if (!job.data.train.empty() && !job.evaluates() &&
+      (evaluation.every_steps || evaluation.group_by || !evaluation.slices.empty()))
+    source["evaluation"].fail("there is nothing to evaluate; set data.eval or data.holdout");
+  if (evaluation.every_steps && job.averages())
+    source["evaluation"]["every_steps"].fail(
+        "this would measure the weights, and optimizer.average saves their averages; remove one of "
+        "the two");
+}
+
 }  // namespace
 
 void check_conflicts(const Job& job, const Value& source) {
@@ -75,6 +116,7 @@ void check_conflicts(const Job& job, const Value& source) {
         "every worker holds all of this model, so there are no requests; remove this");
   }
   job.strategy.allreduce.check(source["strategy"], job.layout.has_any(Home::kWorkers));
+  check_data(job, source);
   check_recovery(job, source);
   check_optimizers(job, source);
 

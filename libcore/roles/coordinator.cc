@@ -54,7 +54,8 @@ void Coordinator::act(std::string node, double now, const Action& action) {
   }
 }
 
-// A job that is running needs only one of its workers back, to learn the data from.
+// A job that is running needs only one of its workers back to learn the data from, unless it is
+// local.
 void Coordinator::settle(double now) {
   for (const Member* spare : members_.promote()) {
     effects_.note(fmt::format("{} takes a free place", spare->describe()));
@@ -63,7 +64,8 @@ void Coordinator::settle(double now) {
     return member.is_worker() && member.is_active() && !member.join.job_id.empty();
   };
   if (!agenda_ && !members_.is_patient() &&
-      ((options_.earlier.journal.formation > 0 && std::ranges::any_of(members_.all(), is_back)) ||
+      ((options_.earlier.journal.formation > 0 && !job_.data.local &&
+        std::ranges::any_of(members_.all(), is_back)) ||
        members_.missing(options_.size).empty())) {
     agenda_ =
         std::make_unique<Agenda>(job_, options_.earlier, members_, effects_,
@@ -329,6 +331,10 @@ Summary Coordinator::summary() const {
               : earlier.trained.value_or(Summary{.recoveries = earlier.journal.recoveries,
                                                  .steps_redone = earlier.journal.steps_redone,
                                                  .on_gpus = earlier.on_gpus});
+  if (!agenda_ && earlier.summary && earlier.goes_on()) {
+    summary.training_data = earlier.summary->training_data;
+    summary.trials = earlier.summary->trials;
+  }
   summary.verdict = verdict_;
   return summary;
 }

@@ -10,6 +10,15 @@
 
 namespace flotilla::roles {
 
+// A model whose parts have been written.
+struct StagedModel {
+  std::string staging;
+  bool is_best = false;  // Or else it is the final one.
+  std::vector<checkpoint::Part> parts;
+  checkpoint::StoredLedger ledger;
+  std::string job;  // As `Job::scoring_yaml`.
+};
+
 // What the scheduler's state machines do to the world.
 class Effects {
  public:
@@ -27,8 +36,8 @@ class Effects {
 
   // Each starts a chore, of which there is one at a time. `Coordinator::chore_done` is to be called
   // at its end. Folders are given by name.
-  virtual void commit_model(const std::string& staging, std::vector<checkpoint::Part> parts,
-                            checkpoint::StoredLedger ledger) = 0;
+  virtual void commit_model(StagedModel model) = 0;
+  virtual void copy_model_to_best() = 0;
   virtual void commit_checkpoint(const std::string& staging, checkpoint::Manifest manifest,
                                  std::set<std::string> damaged) = 0;
   virtual void remove_unfinished() = 0;

@@ -47,21 +47,26 @@ void append_distinct(const data::Examples& rows, const TableLayout& table,
       if (rows.present[cell] != 0) ids.push_back(rows.ids[cell]);
     }
   }
+  for (size_t i = 0; i < rows.item_count(); ++i) {
+    if (std::ranges::count(table.columns, rows.items[i].column) > 0)
+      ids.push_back(rows.item_ids[i]);
+  }
   std::sort(ids.begin() + before, ids.end());
   ids.erase(std::unique(ids.begin() + before, ids.end()), ids.end());
 }
 
-void count_batches(const Job& job, const data::Order& order, data::Dataset::Cursor& cursor,
-                   IdCensus& census) {
-  data::LaneStream lane(order, job.data, 0);
-  data::Examples batch(job.data);
+void count_batches(const Job& job, const data::Order& order, const data::Dataset& dataset,
+                   const data::Patience& patience, IdCensus& census) {
+  const auto lanes = data::open_lanes(dataset, order, std::array<size_t, 1>{0}, true, patience);
+  data::Examples batch(dataset.recipe());
   std::vector<uint64_t> ids;
   const uint64_t steps =
       std::clamp<uint64_t>(order.rows() / order.batch_size(), 1, kBatchesCounted);
   for (uint64_t step = 0; step < steps; ++step) {
     batch.size = 0;
-    lane.read(
-        step, cursor, [](const data::BadRow& /*row*/) {}, batch);
+    lanes[0]->read(
+        step, [](const data::BadRow& /*row*/) {}, batch);
+    census.items += 1.0 * batch.item_count() / std::max<size_t>(1, batch.size) / steps;
     for (size_t table = 0; table < census.tables.size(); ++table) {
       ids.clear();
       append_distinct(batch, job.layout.tables[table], ids);
@@ -71,17 +76,21 @@ void count_batches(const Job& job, const data::Order& order, data::Dataset::Curs
 }
 
 // It counts blocks and not rows, since logs are often grouped by user or session.
-void count_blocks(const Job& job, const data::Split& split, data::Dataset::Cursor& cursor,
-                  const IdCensus::OnBadRow& on_bad_row, IdCensus& census) {
+void count_blocks(const Job& job, const data::Split& split, const data::Dataset& dataset,
+                  const data::Patience& patience, const IdCensus::OnBadRow& on_bad_row,
+                  IdCensus& census) {
   constexpr uint64_t kBlock = data::kRowsPerMark;
   const uint64_t blocks = (split.size() + kBlock - 1) / kBlock;
-  const uint64_t sampled =
-      std::min<uint64_t>(blocks, 2 + kSampledCells / (kBlock * job.layout.sparse_columns));
+  const uint64_t sampled = std::min<uint64_t>(
+      blocks, 2 + kSampledCells / (kBlock * (job.layout.sparse_columns + census.items)));
   std::vector<std::vector<uint64_t>> ids(census.tables.size());
   std::vector<uint64_t> rows;
-  data::Examples block(job.data);
-  for (uint64_t i = 0; i < sampled; ++i) {
-    const uint64_t first = permute(0, blocks, i) * kBlock;
+  data::Examples block(dataset.recipe());
+  data::Dataset::Cursor cursor(dataset, patience);
+  std::vector<uint64_t> firsts(sampled);
+  for (uint64_t i = 0; i < sampled; ++i) firsts[i] = permute(0, blocks, i) * kBlock;
+  std::ranges::sort(firsts);
+  for (const uint64_t first : firsts) {
     rows.clear();
     split.append_rows(first, std::min(kBlock, split.size() - first), rows);
     block.size = 0;
@@ -103,17 +112,15 @@ void count_blocks(const Job& job, const data::Split& split, data::Dataset::Curso
 
 }  // namespace
 
-IdCensus IdCensus::of_data(const Job& job, const data::Dataset& training, size_t batch_size,
-                           const OnBadRow& on_bad_row) {
-  const auto seed = static_cast<uint64_t>(job.trainer.seed);
-  const auto window = static_cast<uint64_t>(job.trainer.shuffle ? job.trainer.shuffle_window : 0);
-  const data::Split split(training.rows(), job.data.holdout, seed);
+IdCensus IdCensus::of_data(const Job& job, const data::Dataset& training, const data::Order& order,
+                           const data::Patience& patience, const OnBadRow& on_bad_row) {
   IdCensus census{.tables = std::vector<Table>(job.layout.tables.size()),
-                  .data_rows = split.size()};
+                  .data_rows = order.rows()};
   if (census.tables.empty()) return census;
-  data::Dataset::Cursor cursor(training, job.data);
-  count_blocks(job, split, cursor, on_bad_row, census);
-  count_batches(job, data::Order(split, {1, batch_size, window, seed}), cursor, census);
+  data::Order::Options one_lane = order.options();
+  one_lane.lanes = 1;
+  count_batches(job, {order.split(), one_lane, order.units()}, training, patience, census);
+  count_blocks(job, order.split(), training, patience, on_bad_row, census);
   return census;
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "data/dataset.h"
+#include "data/order.h"
 #include "roles/job.h"
 
 namespace flotilla::roles {
@@ -19,8 +20,8 @@ struct IdCensus {
   using OnBadRow = std::function<void(uint64_t row, const data::BadRow&)>;
 
   // From a sample of the training rows.
-  static IdCensus of_data(const Job& job, const data::Dataset& training, size_t batch_size,
-                          const OnBadRow& on_bad_row);
+  static IdCensus of_data(const Job& job, const data::Dataset& training, const data::Order& order,
+                          const data::Patience& patience, const OnBadRow& on_bad_row);
   // With no data to go by: no id comes twice in a batch, and each column has as many as any other.
   static IdCensus at_worst(const Layout& layout, size_t batch_size);
 
@@ -31,6 +32,7 @@ struct IdCensus {
   std::vector<Table> tables;
   uint64_t sampled_rows = 0;
   uint64_t data_rows = 0;
+  double items = 0;  // In a row, on average.
 };
 
 }  // namespace flotilla::roles

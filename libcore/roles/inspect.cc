@@ -10,6 +10,11 @@ namespace fs = std::filesystem;
 
 std::string describe_ledger(const checkpoint::StoredLedger& stored) {
   const data::Account total = stored.ledger.total();
+  if (stored.order.streams() || stored.order.options().least_steps > 0) {
+    return fmt::format("step {}, {}; its rows were {}, and cannot be dealt out again",
+                       with_commas(stored.ledger.step()), counted(total.examples, "example"),
+                       stored.order.streams() ? "streamed" : "local");
+  }
   data::Coverage coverage;
   try {
     coverage = data::audit(stored.ledger, stored.order);
@@ -63,6 +68,7 @@ std::vector<Path> find_stored(const Path& folder) {
   for (const auto& entry : fs::directory_iterator(folder)) {
     if (entry.path().filename().string().starts_with("model-step-")) found.push_back(entry.path());
   }
+  if (fs::exists(run.best_model())) found.push_back(run.best_model());
   if (fs::exists(run.model())) found.push_back(run.model());
   return found;
 }

@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "config/yaml.h"
+#include "data/fit.h"
 #include "roles/aliases.h"
 #include "roles/conflicts.h"
 #include "roles/parameter_rules.h"
@@ -49,6 +50,8 @@ Value JobArguments::load() const {
   Value job = Value::map();
   const auto add = [&](Value part) {
     translate_aliases(part);
+    if (part["data"]["label"].is_list())
+      part.entry("data").set("labels", part.entry("data").take("label"));
     section.expand(part);
     config::merge(job, part);
   };
@@ -73,6 +76,8 @@ void JobOptions::declare(config::Section& section) {
   config::Section& inner = section.section("trainer", "Passes, batches and threads.");
   trainer.declare(inner);
   strategy.exchange.declare_in_trainer(inner);
+  evaluation.declare(section.section(
+      "evaluation", "[What is measured](evaluation.md), how often, and when to stop."));
   checkpoint.declare(
       section.section("checkpoint", "[Saving](recovery.md) a run that is under way."));
   cluster.declare(section.section("cluster", "Time-outs, copies, size and security."));
@@ -103,6 +108,7 @@ Job::Job(const Value& source) {
   optimizers = apply_rules(parameters, optimizer, layout);
   strategy.large_batch.apply(source["strategy"], layout, optimizers);
   trainer.watch.resolve(source, *graph, data.id || data.content);
+  evaluation.resolve(source["evaluation"], signature);
   check_conflicts(*this, source);
 }
 
@@ -141,15 +147,28 @@ Value Job::write_layers(Scope scope) const {
   return copy.write(scope);
 }
 
-std::string Job::scoring_yaml() const {
+std::string Job::scoring_yaml(const std::string& fit) const {
   JobOptions copy = *this;
   copy.model.layers = graph->layers();
-  copy.data = data.untagged();
-  copy.data.train.clear();
-  copy.data.eval.clear();
-  copy.data.holdout = 0;
-  const Value all = copy.write();
-  return config::to_yaml(Value::map().set("data", all["data"]).set("model", all["model"]));
+  copy.data = data::with_fit(data, fit);
+  copy.evaluation = {.group_by = evaluation.group_by,
+                     .slices = evaluation.slices,
+                     .weighted = evaluation.weighted};
+  // Files of these formats say what they are, so the model may be given any.
+  if (data.format != input::Format::kTsv &&
+      (data.format <= input::Format::kJsonLines || data.format >= input::Format::kParquet))
+    copy.data.format = input::Format::kAuto;
+  const bool has_times = std::ranges::any_of(
+      data.described, [](const auto& each) { return each.second.time != data::TimePart::kNone; });
+  if (!has_times) copy.data.time_format.reset();
+  Value all = copy.write();
+  for (const std::string& key : split(
+           "train eval holdout holdout_by holdout_from id content stream local in_memory s3", ' '))
+    all.entry("data").take(key);
+  return config::to_yaml(Value::map()
+                             .set("data", all["data"])
+                             .set("model", all["model"])
+                             .set("evaluation", all["evaluation"]));
 }
 
 std::string Job::hash() const {
@@ -183,9 +202,10 @@ std::string job_reference() {
       "Every key of the [job file](job-file.md). `ms-sched reference` prints this page from the\n"
       "declarations that read the keys.\n{}\n"
       "## `parameters`\n\nThe keys of one override. With both `name` and `kind`, both must match.\n"
-      "{}\n## Layers\n\nThe keys of one entry of `model.layers`.\n{}\n"
+      "{}\n{}\n## Layers\n\nThe keys of one entry of `model.layers`.\n{}\n"
       "## Paddle's later spellings\n\n{}",
-      section.reference(), rule_reference(), graph::layer_reference(), alias_reference());
+      section.reference(), rule_reference(), data::entry_reference(), graph::layer_reference(),
+      alias_reference());
 }
 
 }  // namespace flotilla::roles

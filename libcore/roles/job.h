@@ -12,6 +12,7 @@
 #include "graph/graph.h"
 #include "graph/presets.h"
 #include "roles/strategy.h"
+#include "train/evaluation_options.h"
 #include "train/options.h"
 
 namespace flotilla::roles {
@@ -37,6 +38,7 @@ struct JobOptions {
   optim::Optimizer optimizer;
   config::Value parameters;
   train::TrainerOptions trainer;
+  train::EvaluationOptions evaluation;
   checkpoint::CheckpointOptions checkpoint;
   cluster::ClusterOptions cluster;
 };
@@ -51,11 +53,13 @@ struct Job : JobOptions {
 
   // Whether the saved model has averages in place of some weights.
   bool averages() const;
+  bool evaluates() const { return !data.eval.empty() || data.holds_out(); }
 
   // As `write`, with the preset replaced by its layers.
   config::Value write_layers(config::Scope scope = config::Scope::kAll) const;
-  // The YAML that a saved model needs to turn rows into scores.
-  std::string scoring_yaml() const;
+  // The YAML that a saved model needs to turn rows into scores. `fit` is as `data::fit_text` has
+  // it.
+  std::string scoring_yaml(const std::string& fit) const;
   // A short hash of what affects the model.
   std::string hash() const;
   // The first thing in which two jobs differ. Two spellings of one model do not.

@@ -1,23 +1,94 @@
 #include "roles/job_files.h"
 
+#include "roles/model_parts.h"
+
 namespace flotilla::roles {
 
-JobFiles::JobFiles(const data::DataOptions& options)
-    : all(data::find_files(options.train, "data.train")), train_files(all.size()) {
-  if (options.train.empty()) {
+JobFiles::JobFiles(const Job& job, Pulse& pulse)
+    : patience{pulse, job.cluster.reading_limit()}, job_(job) {
+  const data::DataOptions& options = job.data;
+  if (options.train.empty())
     throw InputError(
         "data.train is not set; name the data in the job, or add --set data.train=PATH");
-  }
-  const std::vector<data::DataFile> eval = data::find_files(options.eval, "data.eval");
-  all.insert(all.end(), eval.begin(), eval.end());
+  const auto add = [&](const config::Paths& paths, const char* key, bool is_read_once) {
+    for (input::FileInfo& file : input::find_files(paths, key, options, patience)) {
+      if (file.kind == input::FileInfo::Kind::kPipe && !(options.stream && is_read_once)) {
+        throw InputError(
+            "{}: {} is not a regular file, and its rows would be read more than once; save them to "
+            "a file, or "
+            "set data.stream with one epoch and no holdout",
+            key, file.path);
+      }
+      all.push_back({std::move(file)});
+    }
+  };
+  add(options.train, "data.train", job.trainer.epochs == 1 && !options.holds_out());
+  train_files = all.size();
+  add(options.eval, "data.eval", !job.evaluation.every_steps);
+  for (size_t file = 0; options.filters_holdout() && file < train_files; ++file)
+    all.push_back(data::DataFile(all[file]));
+  make_recipes(options);
+  unfitted_ = training_;
+}
+
+void JobFiles::make_recipes(const data::DataOptions& options) {
+  using Rows = data::Purpose::Rows;
+  data::Purpose training{.rows = Rows::kTraining, .seed = static_cast<uint64_t>(job_.trainer.seed)};
+  if (options.id) training.tags.push_back({*options.id, "data.id"});
+  if (options.content) training.tags.push_back({*options.content, "data.content"});
+  evaluation_ = std::make_shared<data::Recipe>(
+      options,
+      job_.evaluation.purpose(options.filters_holdout() ? Rows::kHeld : Rows::kAll, training.seed));
+  training_ = std::make_shared<data::Recipe>(options, std::move(training));
+}
+
+void JobFiles::sample(size_t file, data::Sample& into) const {
+  into.add_file(*unfitted_, all.at(file), file, patience);
+}
+
+void JobFiles::adopt(const std::string& fit) {
+  if (data::needs_fit(training_->options)) make_recipes(data::with_fit(job_.data, fit));
+}
+
+void JobFiles::count(size_t file) {
+  if (job_.data.stream) return;
+  const bool trains = file < train_files;
+  all.at(file).extent = data::count_rows(trains ? *training_ : *evaluation_, all[file],
+                                         trains ? file : file - train_files, patience);
+}
+
+void JobFiles::fit_alone() {
+  if (!data::needs_fit(job_.data)) return;
+  data::Sample rows(job_.data);
+  for (size_t file = 0; file < train_files; ++file) sample(file, rows);
+  adopt(settle_fit(job_, rows, first_fit(job_, patience.pulse)));
+}
+
+void JobFiles::count_all() {
+  fit_alone();
+  for (size_t file = 0; file < all.size(); ++file) count(file);
 }
 
 data::Dataset JobFiles::training() const {
-  return data::Dataset({all.begin(), all.begin() + static_cast<ptrdiff_t>(train_files)});
+  return {training_, {all.begin(), all.begin() + static_cast<ptrdiff_t>(train_files)}};
 }
 
 data::Dataset JobFiles::evaluation() const {
-  return data::Dataset({all.begin() + static_cast<ptrdiff_t>(train_files), all.end()});
+  const auto middle = all.begin() + static_cast<ptrdiff_t>(train_files);
+  return {evaluation_, job_.data.splits_rows() ? std::vector(all.begin(), middle)
+                                               : std::vector(middle, all.end())};
+}
+
+RowCounts JobFiles::rows() const {
+  RowCounts counts;
+  for (size_t file = 0; file < all.size(); ++file)
+    (file < train_files ? counts.train : counts.eval).add(all[file].extent);
+  return counts;
+}
+
+std::string settle_fit(const Job& job, data::Sample& sample, const std::string& first_fit) {
+  return data::fit_text(
+      data::with_fit(data::with_fit(job.data, first_fit), data::fit_text(sample.fit(job.data))));
 }
 
 }  // namespace flotilla::roles

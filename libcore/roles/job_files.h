@@ -1,24 +1,49 @@
 #pragma once
 
+#include <memory>
+#include <string>
 #include <vector>
 
 #include "data/dataset.h"
+#include "data/fit.h"
 #include "roles/plan.h"
 
 namespace flotilla::roles {
 
-// The data files of a job on this host, with the training files first.
-struct JobFiles {
-  // Finds them, and counts nothing.
-  explicit JobFiles(const data::DataOptions& options);
+// The data files of a job on this host, with the training files first. They are sampled if the job
+// needs a fit, and then counted unless it streams.
+class JobFiles {
+ public:
+  // Finds them. The job and the pulse must outlive it.
+  JobFiles(const Job& job, Pulse& pulse);
 
-  // These need the files' rows to have been counted.
+  void sample(size_t file, data::Sample& into) const;
+  // As `data::fit_text` writes it.
+  void adopt(const std::string& fit);
+  void count(size_t file);
+  // The first two, or all three, for a process that works alone.
+  void fit_alone();
+  void count_all();
+
   data::Dataset training() const;
   data::Dataset evaluation() const;
-  RowCounts rows() const { return {training().rows(), evaluation().rows()}; }
+  RowCounts rows() const;
+  const data::Recipe& training_recipe() const { return *training_; }
 
+  const data::Patience patience;
   std::vector<data::DataFile> all;
   size_t train_files = 0;
+
+ private:
+  void make_recipes(const data::DataOptions& options);
+
+  const Job& job_;
+  std::shared_ptr<const data::Recipe> unfitted_;
+  std::shared_ptr<const data::Recipe> training_;
+  std::shared_ptr<const data::Recipe> evaluation_;
 };
+
+// The job's fit, from a sample and the fit of `trainer.init_from`, which may be empty.
+std::string settle_fit(const Job& job, data::Sample& sample, const std::string& first_fit);
 
 }  // namespace flotilla::roles

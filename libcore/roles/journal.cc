@@ -20,7 +20,8 @@ Journal Journal::parse(const std::string& text, const std::string& place) {
                json.at("valid_since"),
                json.at("recoveries"),
                json.at("steps_redone"),
-               json.value("lanes", uint64_t{0})};
+               json.value("lanes", uint64_t{0}),
+               json.value("disks", uint64_t{0})};
   });
   return journal;
 }
@@ -32,7 +33,8 @@ std::string Journal::text() const {
                                            {"valid_since", valid_since},
                                            {"recoveries", recoveries},
                                            {"steps_redone", steps_redone},
-                                           {"lanes", lanes}});
+                                           {"lanes", lanes},
+                                           {"disks", disks}});
 }
 
 bool mentions_job(const std::string& text, const std::string& job_id) {

@@ -18,6 +18,7 @@ struct Journal {
   uint64_t recoveries = 0;
   uint64_t steps_redone = 0;
   uint64_t lanes = 0;  // 0 until they are chosen.
+  uint64_t disks = 0;  // A hash of local data, or 0.
 };
 
 // Whether the text of a journal is that of this job.

@@ -3,32 +3,48 @@
 #include "base/resources.h"
 #include "cluster/placement.h"
 #include "config/yaml.h"
+#include "data/fit.h"
 
 namespace flotilla::roles {
-namespace {
 
-// What gives weights their meaning, and does not show in their names or shapes.
 config::Value meaning_of(const Job& job) {
   const config::Value all = job.write();
   config::Value meaning;
-  for (const char* key : {"dense", "sparse", "dense_transform"}) {
+  for (const char* key : {"dense", "sparse", "dense_transform", "features"})
     meaning.entry("data").set(key, all["data"][key]);
+  for (const data::LabelOptions& task : job.data.tasks) {
+    const std::string own =
+        job.data.tasks.size() > 1 ? "labels." + task.name.value_or(task.column) : "label";
+    meaning.entry("data").entry(own).set("classes", config::encode(task.classes));
   }
-  meaning.entry("data").entry("label").set("classes", all["data"]["label"]["classes"]);
   return meaning;
 }
 
-}  // namespace
+// A model that does not say how it spells categories took them as they were written.
+config::Value saved_job(const checkpoint::SavedModel& model) {
+  config::Value source = config::load_yaml(model.job_file());
+  if (source["data"]["verbatim"].is_null())
+    source.entry("data").set("verbatim", config::encode(true));
+  return source;
+}
 
 checkpoint::SavedModel open_first_model(const Job& job, Pulse& pulse) {
   checkpoint::SavedModel model(job.trainer.init_from.at(0), pulse);
-  const Job saved(config::load_yaml(model.job_file()));
-  if (const auto change = config::first_difference(meaning_of(job), meaning_of(saved))) {
+  const Job saved(saved_job(model));
+  Job fitted = job;
+  fitted.data = data::with_fit(job.data, data::fit_text(saved.data));
+  if (const auto change = config::first_difference(meaning_of(fitted), meaning_of(saved))) {
     throw InputError("trainer.init_from: {} is {} here, but {} in {}; give the job the same",
                      change->key, change->left, change->right, model.job_file().string());
   }
   model.check_parameters(job.layout);
   return model;
+}
+
+std::string first_fit(const Job& job, Pulse& pulse) {
+  return job.trainer.init_from.empty()
+             ? ""
+             : data::fit_text(Job(saved_job(open_first_model(job, pulse))).data);
 }
 
 void load_part(Assignment& own, table::Store& store, wire::Origin origin) {

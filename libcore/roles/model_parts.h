@@ -9,6 +9,12 @@
 
 namespace flotilla::roles {
 
+// What gives weights their meaning, and does not show in their names or shapes.
+config::Value meaning_of(const Job& job);
+config::Value saved_job(const checkpoint::SavedModel& model);
+// That of `trainer.init_from`, as `data::fit_text` has it. Empty with no such model.
+std::string first_fit(const Job& job, Pulse& pulse);
+
 // The model that `trainer.init_from` names. Throws InputError unless it has the job's parameters,
 // and its inputs and outputs mean what the job's do.
 checkpoint::SavedModel open_first_model(const Job& job, Pulse& pulse);

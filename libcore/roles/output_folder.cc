@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "config/yaml.h"
-#include "data/dataset.h"
+#include "input/files.h"
 
 namespace flotilla::roles {
 namespace {
@@ -65,15 +65,27 @@ std::optional<Job> read_stored_job(const OutputPaths& paths) {
   return Job(config::load_yaml(paths.job()));
 }
 
-// Unset where the scheduler cannot see the data, which only workers need to.
-std::optional<DataSize> visible_size(const config::Paths& patterns) {
+// Unset where the scheduler cannot see the data on its disks, which only workers need to.
+std::optional<DataSize> visible_size(const config::Paths& patterns,
+                                     const data::DataOptions& options) {
+  if (options.local || std::ranges::any_of(patterns, config::is_url)) return std::nullopt;
   std::vector<uint64_t> bytes;
+  Pulse pulse;
   try {
-    for (const data::DataFile& file : data::find_files(patterns, "")) bytes.push_back(file.bytes);
+    for (const input::FileInfo& file : input::find_files(patterns, "", options, {pulse}))
+      bytes.push_back(file.bytes);
   } catch (const InputError&) {
     return std::nullopt;
   }
   return DataSize::of(bytes);
+}
+
+bool measures_alike(const Job& one, const Job& other) {
+  const auto measured = [](const Job& job) {
+    return std::tie(job.data.eval, job.evaluation.group_by, job.evaluation.slices,
+                    job.evaluation.weighted);
+  };
+  return measured(one) == measured(other);
 }
 
 void find_checkpoints(const OutputPaths& paths, const Job& job, uint64_t epochs,
@@ -85,9 +97,9 @@ void find_checkpoints(const OutputPaths& paths, const Job& job, uint64_t epochs,
         throw checkpoint::Damaged("{} was renamed from {}", folder.string(), manifest.name());
       }
       const DataSize trained{manifest.data_files, manifest.data_bytes};
-      visible_size(job.data.train).value_or(trained).check_same_as(trained);
-      if (std::ranges::max(manifest.trained.ledger.positions()) >
-          epochs * manifest.trained.order.steps_per_epoch()) {
+      visible_size(job.data.train, job.data).value_or(trained).check_same_as(trained);
+      if (!job.data.stream && std::ranges::max(manifest.trained.ledger.positions()) >
+                                  epochs * manifest.trained.order.steps_per_epoch()) {
         throw InputError(
             "trainer.epochs is {}, but {} is past that; raise it, or choose another --output",
             epochs, folder.string());
@@ -118,7 +130,8 @@ EarlierRun find_earlier_run(const OutputPaths& paths, Job job) {
   if (!job.trainer.lanes) job.trainer.lanes = stored->trainer.lanes;
   const bool goes_on = has_model && has_checkpoints && job.trainer.epochs > stored->trainer.epochs;
   const auto epochs = static_cast<uint64_t>(job.trainer.epochs);
-  if (goes_on || !has_model) job.trainer.epochs = stored->trainer.epochs;
+  // Lanes that stream are in epochs of their own, so their number is part of such a job.
+  if ((goes_on || !has_model) && !job.data.stream) job.trainer.epochs = stored->trainer.epochs;
   // A checkpoint knows its data by size and content, wherever that has been moved.
   const config::Paths train = job.data.train;
   if (has_checkpoints && (goes_on || !has_model)) job.data.train = stored->data.train;
@@ -133,6 +146,7 @@ EarlierRun find_earlier_run(const OutputPaths& paths, Job job) {
   EarlierRun earlier{stored->trainer.choose_lanes(1), summary && summary->on_gpus};
   if (goes_on || !has_model) find_checkpoints(paths, job, epochs, earlier);
   if (!summary) return earlier;
+  earlier.summary = summary;
   if (has_model || has_checkpoints) {
     earlier.journal = {.recoveries = summary->recoveries, .steps_redone = summary->steps_redone};
   }
@@ -142,12 +156,13 @@ EarlierRun find_earlier_run(const OutputPaths& paths, Job job) {
     earlier.outgrown = aside;
   } else if (has_model) {
     earlier.trained = summary;
-    visible_size(job.data.train)
+    visible_size(job.data.train, job.data)
         .value_or(summary->training_data)
         .check_same_as(summary->training_data);
     const DataSize evaluated = summary->evaluation_data;
-    earlier.finished = earlier.was_finished() && job.data.eval == stored->data.eval &&
-                       visible_size(job.data.eval).value_or(evaluated) == evaluated;
+    earlier.finished =
+        earlier.was_finished() && measures_alike(job, *stored) &&
+        visible_size(job.data.evaluation_paths(), job.data).value_or(evaluated) == evaluated;
   }
   return earlier;
 }

@@ -19,6 +19,8 @@ struct OutputPaths {
   static OutputPaths choose(std::string pattern, const Job& job);
 
   Path model() const { return folder / "model"; }
+  Path best_model() const { return folder / "best-model"; }
+  Path rejects() const { return folder / "rejects.jsonl"; }
   Path checkpoints() const { return folder / "checkpoints"; }
   Path journal() const { return folder / "journal.json"; }
   Path report() const { return folder / "report.html"; }
@@ -39,6 +41,7 @@ struct OutputPaths {
 // What a job finds of an earlier run of itself.
 struct EarlierRun {
   bool was_finished() const { return trained && trained->verdict && trained->verdict->finished(); }
+  bool goes_on() const { return trained || !checkpoints.empty() || was_cut_off; }
 
   std::optional<size_t> lanes;
   bool on_gpus = false;
@@ -50,6 +53,7 @@ struct EarlierRun {
   Journal journal;                // That of a job which may still run, or a new one.
   bool has_only_journal = false;  // From etcd. It is of this run only if a node comes back.
   bool was_cut_off = false;       // Its scheduler ended with no verdict.
+  std::optional<Summary> summary;
 };
 
 // The scheduler's hold on the folder, which no other run can have while this object lasts.

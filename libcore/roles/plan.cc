@@ -4,23 +4,52 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "cluster/placement.h"
 
 namespace flotilla::roles {
 namespace {
 
 using data::Split;
 
-data::Order training_order(const Job& job, size_t lanes, RowCounts rows) {
-  const auto seed = static_cast<uint64_t>(job.trainer.seed);
-  const auto window = static_cast<uint64_t>(job.trainer.shuffle ? job.trainer.shuffle_window : 0);
-  return {Split(rows.train, job.data.holdout, seed),
-          {lanes, job.trainer.lane_batch(lanes), window, seed}};
+Split split_of(const Job& job, uint64_t rows, Split::Side side = Split::Side::kKept) {
+  return Split(job.data.stream ? data::Order::kEndless : rows,
+               job.data.splits_rows() ? job.data.holdout : 0,
+               static_cast<uint64_t>(job.trainer.seed), side);
 }
 
-data::Order evaluation_order(const Job& job, size_t lanes, RowCounts rows) {
-  const auto seed = static_cast<uint64_t>(job.trainer.seed);
-  const Split held(rows.train, job.data.holdout, seed, Split::Side::kHeld);
-  return {job.data.holdout > 0 ? held : Split(rows.eval), {lanes, job.trainer.lane_batch(lanes)}};
+data::Order::Options lanes_of(const Job& job, size_t lanes, size_t disks, size_t disk) {
+  const auto own = cluster::LaneRange::of_worker(disk, disks, lanes);
+  return {.lanes = own.size(),
+          .batch_size = job.trainer.lane_batch(lanes),
+          .first_lane = own.first,
+          .stream_epochs = job.data.stream ? 1U : 0U};
+}
+
+// Unshuffled, a step holds neighbouring rows whatever the files are like.
+data::Order training_order(const Job& job, size_t lanes, const DataLayout& data, size_t disk) {
+  const size_t disks = data.disks.size();
+  data::Order::Options options = lanes_of(job, lanes, disks, disk);
+  options.shuffle_rows =
+      static_cast<uint64_t>(job.trainer.shuffle ? job.trainer.shuffle_window : 0);
+  options.seed = static_cast<uint64_t>(job.trainer.seed);
+  options.stream_epochs *= static_cast<uint64_t>(job.trainer.epochs);
+  for (size_t other = 0; other < disks && disks > 1; ++other) {
+    const data::Order alone(split_of(job, data.disks[other].train.rows),
+                            lanes_of(job, lanes, disks, other));
+    options.least_steps = std::max(options.least_steps, alone.steps_per_epoch());
+  }
+  const data::Shape& own = data.disks[disk].train;
+  return {split_of(job, own.rows), options,
+          own.is_random || !job.trainer.shuffle ? std::vector<uint64_t>() : own.units};
+}
+
+data::Order evaluation_order(const Job& job, size_t lanes, const DataLayout& data, size_t disk) {
+  const bool is_split = job.data.splits_rows();
+  const data::Shape& own = is_split ? data.disks[disk].train : data.disks[disk].eval;
+  return {split_of(job, own.rows, is_split ? Split::Side::kHeld : Split::Side::kKept),
+          data.shares_evaluation ? lanes_of(job, lanes, 1, 0)
+                                 : lanes_of(job, lanes, data.disks.size(), disk),
+          own.is_random ? std::vector<uint64_t>() : own.units};
 }
 
 const char* kind_of(const Strategy& strategy) {
@@ -31,19 +60,34 @@ const char* kind_of(const Strategy& strategy) {
 
 }  // namespace
 
-Plan::Plan(const Job& job, size_t lanes, RowCounts rows)
-    : training_(training_order(job, lanes, rows)),
-      evaluation_(evaluation_order(job, lanes, rows)),
-      steps_(training_.steps_per_epoch() * static_cast<uint64_t>(job.trainer.epochs)),
-      bad_row_limit_(job.data.bad_row_limit(rows.train + rows.eval)) {
-  if (rows.train == 0) throw InputError("data.train: its files hold no rows; name some that do");
-  if (steps_ == 0) throw InputError("data.holdout leaves no rows to train on; lower it");
+Plan::Plan(const Job& job, size_t lanes, const DataLayout& data, size_t disk)
+    : training_(training_order(job, lanes, data, disk)),
+      evaluation_(evaluation_order(job, lanes, data, disk)),
+      disks_(data.disks.size()) {
+  uint64_t all_rows = 0;
+  for (const RowCounts& rows : data.disks) {
+    const uint64_t kept = split_of(job, rows.train.rows).size();
+    const uint64_t apart =
+        data.shares_evaluation && &rows != data.disks.data() ? 0 : rows.eval.rows;
+    if (kept == 0 && (job.data.filters_holdout() ? rows.eval.rows : rows.train.rows) > 0)
+      throw InputError("data.holdout leaves no rows to train on; keep fewer back");
+    if (kept == 0) throw InputError("data.train: its files hold no rows; name some that do");
+    rows_ += kept;
+    evaluated_rows_ += job.data.splits_rows() ? rows.train.rows - kept : apart;
+    all_rows += rows.train.rows + apart;
+  }
+  steps_ = training_.steps_per_epoch() *
+           (job.data.stream ? 1 : static_cast<uint64_t>(job.trainer.epochs));
+  bad_row_limit_ = job.data.bad_row_limit(all_rows);
 }
 
 std::string Plan::describe() const {
-  return fmt::format("data: {} to train on, in {} per epoch and {} in all; {} to evaluate",
-                     counted(training_.rows(), "row"), counted(training_.steps_per_epoch(), "step"),
-                     with_commas(steps_), counted(evaluation_.rows(), "row"));
+  const std::string where = disks_ > 1 ? " on " + counted(disks_, "disk") : "";
+  if (training_.streams())
+    return fmt::format("data{}: streamed, so its rows are not counted", where);
+  return fmt::format("data{}: {} to train on, in {} per epoch and {} in all; {} to evaluate", where,
+                     counted(rows_, "row"), counted(training_.steps_per_epoch(), "step"),
+                     with_commas(steps_), counted(evaluated_rows_, "row"));
 }
 
 std::vector<std::string> describe_batches_and_promises(const Job& job, size_t lanes, bool on_gpus) {

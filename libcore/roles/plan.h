@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "data/dataset.h"
 #include "data/order.h"
 #include "roles/job.h"
 
@@ -12,22 +13,29 @@ namespace flotilla::roles {
 
 // Rows in the training files and in the evaluation files, bad ones included.
 struct RowCounts {
-  uint64_t train = 0;
-  uint64_t eval = 0;
+  data::Shape train;
+  data::Shape eval;
+};
+
+// Those of each set of files that workers have. There is one, unless data is local.
+struct DataLayout {
+  std::vector<RowCounts> disks;
+  bool shares_evaluation = true;  // Whether all have the same evaluation files.
 };
 
 class Plan {
  public:
-  // Throws InputError if there is nothing to train on.
-  Plan(const Job& job, size_t lanes, RowCounts rows);
+  // The orders are those of one disk, which has an even share of the lanes. Throws InputError if
+  // there is nothing to train on.
+  Plan(const Job& job, size_t lanes, const DataLayout& data, size_t disk = 0);
 
-  size_t lanes() const { return training_.lanes(); }
   const data::Order& training() const { return training_; }
   // Over the evaluation files, or with a holdout over the training files.
   const data::Order& evaluation() const { return evaluation_; }
+  // A job that streams ends long before.
   uint64_t steps() const { return steps_; }
   optim::Horizon horizon() const {
-    return {training_.steps_per_epoch(), training_.rows(), steps_ / training_.steps_per_epoch()};
+    return {training_.steps_per_epoch(), rows_, steps_ / training_.steps_per_epoch()};
   }
   uint64_t bad_row_limit() const { return bad_row_limit_; }
 
@@ -37,8 +45,11 @@ class Plan {
  private:
   data::Order training_;
   data::Order evaluation_;
-  uint64_t steps_;
-  uint64_t bad_row_limit_;
+  size_t disks_;
+  uint64_t steps_ = 0;
+  uint64_t rows_ = 0;  // Both of all disks.
+  uint64_t evaluated_rows_ = 0;
+  uint64_t bad_row_limit_ = 0;
 };
 
 // A line on the lanes and batches, and one for each promise that says whether it holds.

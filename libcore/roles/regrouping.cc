@@ -11,8 +11,8 @@ using cluster::Member;
 using wire::Outcome;
 using wire::Role;
 
-void Agenda::check_worker(const Member& worker) const {
-  inventory_.check(worker);
+void Agenda::check_worker(Member& worker) const {
+  worker.disk = inventory_.disk_of(worker);
   if (!was_on_gpus_ || worker.ready.why_no_gpu.empty()) return;
   throw InputError(
       "this run was on GPUs, and {} would now use its CPUs, as {}; mend that, or set "
@@ -52,9 +52,10 @@ void Agenda::take_failure(const Member& member, const wire::FailureT& failure) {
     recover(cause);
     if (const Member* other = members_.find(failure.culprit))
       outages_.add_broken_link(member.number, other->number, formation);
-  } else if (closing_ || cause.outcome == Outcome::BadInput) {
+  } else if (closing_ || (cause.outcome == Outcome::BadInput && !is_on_trial_)) {
     verdict_ = closing_.value_or(cause);
   } else {
+    is_on_trial_ = false;
     close(cause);
     if (!verdict_) regroup();
   }
@@ -71,7 +72,7 @@ void Agenda::recover(Verdict cause) {
 void Agenda::regroup() {
   phase_ = Phase::kHalting;
   roster_.reset();
-  is_salvaging_ = false;
+  is_salvaging_ = is_on_trial_ = false;
   caught_up_.clear();
   checkpointer_.interrupt();
   ++journal_.formation;
@@ -90,7 +91,7 @@ void Agenda::halt(Member& member) {
 }
 
 bool Agenda::has_halted() const {
-  return now_ >= decide_at_ && !members_.is_patient() && !is_committing_ &&
+  return now_ >= decide_at_ && !members_.is_patient() && !committing_ &&
          std::ranges::all_of(members_.all(), [](const Member& each) { return each.tasks == 0; });
 }
 
@@ -167,7 +168,8 @@ void Agenda::decide() {
   // Two nodes that have never met are set up wrongly, and no wait will mend that.
   if (!closing_ && !has_started_ && !was_running_) closing_ = outages_.lasting_breach();
   std::optional<cluster::Standing> standing = survey(false);
-  const std::string missing = members_.missing(least_size(standing.has_value()));
+  std::string missing = inventory_.missing(members_.active(Role::Worker));
+  if (missing.empty()) missing = members_.missing(least_size(standing.has_value()));
   // To go back to a checkpoint would throw away what a node that is only late still holds.
   if (!standing && !is_trained_ && members_.awaits_returns(now_) &&
       !outages_.overdue(missing, now_)) {
@@ -287,6 +289,7 @@ void Agenda::prepare(Outset outset) {
   phase_ = Phase::kPreparing;
   targets_.clear();
   outset.is_first = !has_started_ && !was_running_ && !is_salvaging_;
+  outset.disks = inventory_.disks();
   roster_ = std::make_unique<Roster>(job_, members_, std::move(outset), is_salvaging_);
   if (!std::exchange(has_formed_, true)) {
     for (const std::string& line : roster_->describe_devices()) effects_.note(line);
@@ -297,22 +300,34 @@ void Agenda::prepare(Outset outset) {
   }
   for (size_t host = 0; host < roster_->hosts().size(); ++host)
     assign(*roster_->hosts()[host], roster_->serve_task(host));
+  std::vector<wire::SampleT> tasks = inventory_.sampling(roster_->ranks());
+  if (tasks.empty()) return count();
+  for (size_t rank = 0; rank < tasks.size(); ++rank)
+    assign(*roster_->ranks()[rank], std::move(tasks[rank]));
+  when(&Agenda::is_idle, &Agenda::count);
+}
+
+void Agenda::count() {
   std::vector<wire::CountT> tasks;
   for (size_t rank = 0; rank < roster_->ranks().size(); ++rank)
     tasks.push_back(roster_->count_task(rank));
-  inventory_.share_out(tasks);
+  inventory_.share_out(roster_->ranks(), tasks);
   for (size_t rank = 0; rank < tasks.size(); ++rank)
     assign(*roster_->ranks()[rank], std::move(tasks[rank]));
   when(&Agenda::is_idle, &Agenda::start);
 }
 
-void Agenda::make_plan(RowCounts rows) {
-  plan_ = std::make_unique<Plan>(job_, lanes_, rows);
+void Agenda::make_plan(const DataLayout& data) {
+  plan_ = std::make_unique<Plan>(job_, lanes_, data);
   effects_.note(plan_->describe());
+  if (const uint64_t files = inventory_.training_data().files; job_.data.stream && files < lanes_)
+    effects_.note(fmt::format("unused: {}, as lanes that stream take whole files",
+                              counted(lanes_ - files, "lane")));
   if (is_trained_) return effects_.note("the model is trained already, so it is only evaluated");
   const checkpoint::Manifest* newest = checkpointer_.newest();
-  if (newest == nullptr || (newest->trained.order.split().whole_rows() == rows.train &&
-                            newest->data_sample == inventory_.sample()))
+  if (newest == nullptr ||
+      (newest->trained.order.split().whole_rows() == plan_->training().split().whole_rows() &&
+       newest->data_sample == inventory_.sample()))
     return;
   throw InputError(
       "data.train has changed since checkpoint {} was taken; restore it, or choose another "
@@ -321,7 +336,7 @@ void Agenda::make_plan(RowCounts rows) {
 }
 
 void Agenda::start() {
-  if (const std::optional<RowCounts> rows = inventory_.rows(); rows && !plan_) make_plan(*rows);
+  if (const auto data = plan_ ? std::nullopt : inventory_.layout()) make_plan(*data);
   const cluster::Standing& standing = roster_->outset().standing;
   results_.rebase(journal_.formation, standing.ledger);
   const bool is_even = standing.furthest == standing.ledger.positions();
@@ -333,7 +348,7 @@ void Agenda::start() {
   for (size_t rank = 0; rank < roster_->ranks().size(); ++rank) {
     wire::StartT task = roster_->start_task(rank);
     task.nccl_ids = nccl_ids_;
-    if (!roster_->ranks()[rank]->has_counts) inventory_.fill(task);
+    if (!roster_->ranks()[rank]->has_counts) inventory_.fill(*roster_->ranks()[rank], task);
     assign(*roster_->ranks()[rank], std::move(task));
   }
   when(&Agenda::is_idle, &Agenda::end_start);

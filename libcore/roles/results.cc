@@ -32,12 +32,18 @@ void Results::take(const cluster::Member& member, double now) {
   totals_.examples += own.examples - before.examples;
   totals_.loss += own.loss - before.loss;
   totals_.bad_rows += own.bad_rows - before.bad_rows;
+  totals_.ended_lanes += own.ended_lanes - before.ended_lanes;
+  totals_.last_step = std::max(totals_.last_step, own.last_step);
   if (own.batches != before.batches) meter_.record(totals_, now);
   before = own;
 }
 
 void Results::take(const cluster::Member& member, const wire::DoneT& done) {
-  if (done.metrics && metrics_) metrics_->merge(*done.metrics);
+  if (done.metrics && metrics_) {
+    metrics_->merge(*done.metrics);
+    summary_.bad_evaluation_rows += done.metrics->bad_rows;
+    if (done.metrics->bad_rows > 0) last_bad_row_ = done.metrics->last_bad_row;
+  }
   for (const auto& counter : done.counters)
     summary_.counters[member.name][counter->name] = counter->value;
   for (const auto& saved : done.saved) {
@@ -69,7 +75,8 @@ std::map<std::string, double> Results::take_figures(uint64_t steps, double now) 
   std::map<std::string, double> figures{{"loss", (totals_.loss - plotted_.loss) / examples}};
   if (seconds >= kLeastSeconds) figures["examples_per_second"] = examples / seconds;
   if (score_count_ >= kLeastScores) {
-    if (const auto auc = std::exchange(scores_, {}).auc()) figures["auc"] = auc_ = *auc;
+    if (const auto auc = std::exchange(scores_, train::ScoreCounts()).auc())
+      figures["auc"] = auc_ = *auc;
     score_count_ = 0;
   }
   plotted_ = totals_;
@@ -77,28 +84,32 @@ std::map<std::string, double> Results::take_figures(uint64_t steps, double now) 
   return figures;
 }
 
-uint64_t Results::bad_rows() const {
-  if (!metrics_) return totals_.bad_rows;
-  return summary_.bad_training_rows + totals_.bad_rows - bad_rows_at_evaluation_;
-}
-
 void Results::fill(wire::StatusT& status) const {
-  const Summary trained = summary();
-  status.step = trained.steps;
-  status.examples = trained.examples;
+  const bool is_saved = !summary_.model_digest.empty();
+  status.step = is_saved ? summary_.steps : step();
+  status.examples = is_saved ? summary_.examples : totals_.examples;
   status.auc = auc_;
   meter_.fill(status);
 }
 
 void Results::end_training(double rate, double now) {
+  if (totals_.examples + totals_.bad_rows == 0)
+    throw InputError("data.train: its files hold no rows; name some that do");
   if (totals_.examples == 0) throw InputError("every training row is bad; see `worker preview`");
   const auto examples = static_cast<double>(totals_.examples - first_examples_);
   summary_.examples_per_second =
       examples > 0 ? examples / std::max(1e-6, now - began_at_.value_or(now)) : rate;
 }
 
-const std::vector<checkpoint::Part>& Results::end_saving(const data::Ledger& ledger) {
-  summary_.steps = ledger.step();
+std::string Results::digest() const {
+  Digest digest;
+  for (const checkpoint::Part& part : parts_) digest.add(part.digest);
+  return digest.hex();
+}
+
+// Lanes that stream take empty steps until the scheduler has heard that all have ended.
+void Results::end_saving(const data::Ledger& ledger) {
+  summary_.steps = is_dry() ? totals_.last_step : ledger.step();
   summary_.examples = ledger.total().examples;
   summary_.bad_training_rows = ledger.total().bad_rows;
   std::vector<uint64_t> sums(job_.trainer.watch.stat_width());
@@ -111,23 +122,19 @@ const std::vector<checkpoint::Part>& Results::end_saving(const data::Ledger& led
       value = static_cast<double>(static_cast<int64_t>(*sum++)) * train::WatchOptions::kStatUnit;
   }
   summary_.table_rows = 0;
-  Digest digest;
-  for (const checkpoint::Part& part : parts_) {
-    digest.add(part.digest);
-    summary_.table_rows += part.table_rows;
-  }
-  summary_.model_digest = digest.hex();
-  return parts_;
+  for (const checkpoint::Part& part : parts_) summary_.table_rows += part.table_rows;
+  summary_.model_digest = digest();
 }
 
 void Results::begin_evaluation() {
-  bad_rows_at_evaluation_ = totals_.bad_rows;
-  metrics_.emplace(job_.graph->signature().loss, lanes_);
+  summary_.bad_evaluation_rows = 0;
+  metrics_.emplace(job_.graph->signature(), job_.evaluation);
 }
 
-void Results::end_evaluation() {
-  if (metrics_) summary_.evaluation = metrics_->evaluation();
-  summary_.bad_evaluation_rows = totals_.bad_rows - bad_rows_at_evaluation_;
+train::Evaluation Results::end_evaluation() {
+  train::Evaluation evaluation = metrics_->evaluation();
+  metrics_.reset();
+  return evaluation;
 }
 
 Summary Results::summary() const {

@@ -27,16 +27,27 @@ class Results {
   const wire::ProgressT& totals() const { return totals_; }
   // Of the formation's ledger, which is empty if it has loaded the model to evaluate it.
   uint64_t step() const { return totals_.batches / lanes_; }
-  // With those of evaluation.
-  uint64_t bad_rows() const;
+  // With those of the last evaluation.
+  uint64_t bad_rows() const {
+    return summary_.bad_evaluation_rows +
+           (summary_.model_digest.empty() ? totals_.bad_rows : summary_.bad_training_rows);
+  }
+  const std::string& last_bad_row() const { return last_bad_row_; }
+  // Whether every lane has streamed all its files.
+  bool is_dry() const { return totals_.ended_lanes == lanes_; }
+  Trials& trials() { return summary_.trials; }
   void fill(wire::StatusT& status) const;
 
   // `rate` stands in for its own if this scheduler saw no step.
   void end_training(double rate, double now);
   void begin_saving(size_t parts) { parts_.assign(parts, {}); }
-  const std::vector<checkpoint::Part>& end_saving(const data::Ledger& ledger);
+  const std::vector<checkpoint::Part>& parts() const { return parts_; }
+  std::string digest() const;
+  // The parts are those of the final model.
+  void end_saving(const data::Ledger& ledger);
   void begin_evaluation();
-  void end_evaluation();
+  train::Evaluation end_evaluation();
+  void keep(train::Evaluation evaluation) { summary_.evaluation = std::move(evaluation); }
 
   // With no verdict.
   Summary summary() const;
@@ -58,7 +69,7 @@ class Results {
   uint64_t first_examples_ = 0;
   std::vector<checkpoint::Part> parts_;
   std::optional<train::Metrics> metrics_;
-  uint64_t bad_rows_at_evaluation_ = 0;
+  std::string last_bad_row_;
 };
 
 }  // namespace flotilla::roles

@@ -94,21 +94,38 @@ Roster::Roster(const Job& job, cluster::Membership& members, Outset outset, bool
   if (allreduces() && !is_final) check_allreduce();
 }
 
+// False if no worker has that disk.
+bool Roster::share_lanes(Members takers, size_t disk, cluster::LaneRange lanes) {
+  const Members& holders = outset_.standing.replicas;
+  std::erase_if(takers, [&](const Member* worker) { return worker->disk != disk; });
+  std::vector<cluster::LaneRange> before;
+  for (const Member* worker : takers) {
+    const cluster::LaneRange had =
+        holders.empty() || is_among(worker, holders) ? worker->lanes : cluster::LaneRange();
+    before.push_back(had.size() > 0
+                         ? cluster::LaneRange{had.first - lanes.first, had.end - lanes.first}
+                         : cluster::LaneRange());
+  }
+  const auto after = cluster::place_lanes(before, lanes.size());
+  for (size_t i = 0; i < takers.size(); ++i) {
+    takers[i]->lanes = {lanes.first + after[i].first, lanes.first + after[i].end};
+    if (after[i].size() > 0) ranks_.push_back(takers[i]);
+  }
+  return !takers.empty();
+}
+
 // Where there are more workers than lanes, those that have the replica come first.
 void Roster::share_lanes() {
   const Members& holders = outset_.standing.replicas;
   Members takers = workers_;
   std::ranges::stable_partition(takers,
                                 [&](const Member* each) { return is_among(each, holders); });
-  std::vector<cluster::LaneRange> before;
-  for (const Member* worker : takers) {
-    before.push_back(holders.empty() || is_among(worker, holders) ? worker->lanes
-                                                                  : cluster::LaneRange());
-  }
-  const auto after = cluster::place_lanes(before, outset_.standing.ledger.lanes.size());
-  for (size_t i = 0; i < takers.size(); ++i) {
-    takers[i]->lanes = after[i];
-    if (after[i].size() > 0) ranks_.push_back(takers[i]);
+  for (size_t disk = 0; disk < outset_.disks; ++disk) {
+    const auto own =
+        cluster::LaneRange::of_worker(disk, outset_.disks, outset_.standing.ledger.lanes.size());
+    if (share_lanes(takers, disk, own)) continue;
+    ranks_.clear();  // Which only a formation that saves can do without.
+    break;
   }
   std::ranges::sort(ranks_, {}, [](const Member* worker) { return worker->lanes.first; });
   const auto first = std::ranges::find_first_of(ranks_, holders);

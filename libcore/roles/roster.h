@@ -17,6 +17,7 @@ struct Outset {
   wire::Origin origin = wire::Origin::Kept;
   std::string checkpoint;
   bool is_first = false;  // These nodes have yet to train together.
+  size_t disks = 1;
 };
 
 // Who does what in one formation: its lanes, shards, ranks, threads and GPUs.
@@ -65,6 +66,7 @@ class Roster {
  private:
   const cluster::ShardMap& map() const { return map_.at(0); }
   void share_lanes();
+  bool share_lanes(Members takers, size_t disk, cluster::LaneRange lanes);
   void share_shards(bool is_final);
   void share_gpus();
   void check_allreduce() const;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/text.h"
 
@@ -40,29 +41,46 @@ std::vector<std::string> table_of_each_column(const std::vector<std::string>& co
   return names;
 }
 
+// Settles the kind of the task's label too.
+graph::Head head_of(data::LabelOptions& task, graph::ModelOptions::Loss common,
+                    const config::Value& source) {
+  using Kind = data::LabelOptions::Kind;
+  const bool has_classes = !task.classes.empty();
+  if (task.kind == Kind::kAuto) task.kind = static_cast<Kind>(common);
+  if (task.kind == Kind::kAuto) task.kind = has_classes ? Kind::kClass : Kind::kBinary;
+  if (has_classes != (task.kind == Kind::kClass))
+    source.fail(has_classes ? "data.label has classes, so make this multiclass"
+                            : "list the classes in data.label.classes");
+  const backend::Loss loss =
+      task.kind == Kind::kNumber ? backend::Loss::kRegression : backend::Loss::kBinary;
+  return {has_classes ? backend::Loss::kMulticlass : loss, std::max<size_t>(1, task.classes.size()),
+          static_cast<float>(task.weight), task.name.value_or(task.column)};
+}
+
 }  // namespace
 
 graph::Signature resolve_signature(data::DataOptions& data, graph::ModelOptions& model,
                                    const config::Value& source) {
-  using Loss = graph::ModelOptions::Loss;
-  data::LabelOptions& label = data.label;
-  const bool has_classes = !label.classes.empty();
-  if (model.loss == Loss::kAuto) model.loss = has_classes ? Loss::kMulticlass : Loss::kBinary;
-  if (has_classes != (model.loss == Loss::kMulticlass)) {
-    source["model"]["loss"].fail(has_classes ? "data.label has classes, so make this multiclass"
-                                             : "list the classes in data.label.classes");
-  }
-
-  graph::Signature signature{data.dense.size(), data.sparse,
-                             table_of_each_column(data.sparse, model.tables)};
-  if (model.loss == Loss::kMulticlass) {
-    label.kind = data::LabelOptions::Kind::kClass;
-    signature.loss = backend::Loss::kMulticlass;
-    signature.outputs = label.classes.size();
-  } else if (model.loss == Loss::kRegression) {
-    label.kind = data::LabelOptions::Kind::kNumber;
-    signature.loss = backend::Loss::kRegression;
-  }
+  graph::Signature signature{data.dense_width(),
+                             data.sparse_cells(),
+                             {},
+                             {},
+                             static_cast<size_t>(data.max_ids),
+                             static_cast<float>(std::log(data.keep_negatives))};
+  const std::vector<std::string> tables = table_of_each_column(data.sparse, model.tables);
+  for (size_t i = 0; i < tables.size(); ++i)
+    signature.tables.insert(signature.tables.end(), data.feature(data.sparse[i]).cells(),
+                            tables[i]);
+  for (data::LabelOptions& task : data.tasks)
+    signature.heads.push_back(
+        head_of(task, model.loss,
+                data.labels.is_null() ? source["model"]["loss"] : source["data"]["labels"]));
+  if (data.labels.is_null())
+    model.loss = static_cast<graph::ModelOptions::Loss>(data.tasks[0].kind);
+  if (data.keep_negatives < 1 &&
+      (data.tasks.size() > 1 || signature.heads[0].loss != backend::Loss::kBinary))
+    source["data"]["keep_negatives"].fail(
+        "this needs one binary label; remove it, and weigh rows with data.weight");
   return signature;
 }
 
@@ -84,7 +102,7 @@ void check_model(const graph::Graph& graph, const config::Value& source) {
       std::none_of(graph.nodes().begin(), graph.nodes().end(), reads_dense)) {
     source["data"]["dense"].fail("no layer has dense_input as an input; add it, or remove this");
   }
-  if (signature.loss != backend::Loss::kRegression &&
+  if (signature.heads[0].loss != backend::Loss::kRegression &&
       graph.layers().items.back()["activation"].text == "sigmoid") {
     source["model"]["layers"].items.back()["activation"].fail(
         "the last layer gives logits, to which the loss applies its own sigmoid; remove this");

@@ -152,9 +152,9 @@ class Estimate {
   }
 
   double data_bytes() const {
-    const double cells = job_.data.sparse.size();
-    const double row =
-        (1 + job_.data.dense.size()) * sizeof(float) + cells * (1 + sizeof(uint64_t));
+    const double cells = job_.layout.sparse_columns + ids_.items;
+    const double row = (job_.data.tasks.size() + job_.data.dense_width()) * sizeof(float) +
+                       cells * (1 + sizeof(uint64_t)) + ids_.items * sizeof(Item);
     double window =
         std::max<double>(batch_, job_.trainer.shuffle ? job_.trainer.shuffle_window : 0);
     if (ids_.data_rows > 0) window = std::min(window, 1.0 * ids_.data_rows / size_.lanes);

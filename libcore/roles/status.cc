@@ -53,7 +53,7 @@ std::string describe_work(const wire::NodeStatusT& node) {
 std::string as_table(const wire::StatusT& status) {
   std::string text = status.state;
   if (!status.waiting_for.empty()) text += ": waiting for " + status.waiting_for;
-  if (status.steps > 0) text += ": " + progress_line(status);
+  if (status.steps > 0 || status.step > 0) text += ": " + progress_line(status);
   if (status.is_copying) text += "; shards are being copied";
   if (!status.checkpoint.empty()) text += "; last checkpoint " + status.checkpoint;
   text = printable(text) + "\n";

@@ -1,27 +1,49 @@
 #include "roles/summary.h"
 
-#include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "roles/figures.h"
 
 namespace flotilla::roles {
 namespace {
 
 using Json = nlohmann::ordered_json;
-using train::Evaluation;
 
 constexpr size_t kMaxSummaryBytes = 64 << 20;
-constexpr std::array<std::pair<const char*, std::optional<double> Evaluation::*>, 5> kFigures{{
-    {"auc", &Evaluation::auc},
-    {"logloss", &Evaluation::logloss},
-    {"accuracy", &Evaluation::accuracy},
-    {"rmse", &Evaluation::rmse},
-    {"mae", &Evaluation::mae},
-}};
+
+Json trial_json(const Trials::Trial& trial) {
+  Json json{{"step", trial.step}};
+  write_figures(trial.figures, json, true);
+  return json;
+}
+
+Json trials_json(const Trials& trials) {
+  Json json{{"metric", printable(trials.watched)},
+            {"stopped_early", trials.has_stopped},
+            {"since_best", trials.since_best},
+            {"best", nullptr}};
+  if (trials.best) json["best"] = trial_json(*trials.best);
+  if (!trials.best_digest.empty()) json["best"]["model_digest"] = trials.best_digest;
+  for (const Trials::Trial& trial : trials.history) json["history"].push_back(trial_json(trial));
+  return json;
+}
+
+Trials trials_of(const Json& json) {
+  Trials trials{.watched = json.at("metric"),
+                .since_best = json.at("since_best"),
+                .has_stopped = json.at("stopped_early")};
+  for (const Json& trial : json.at("history"))
+    trials.history.push_back({trial.at("step"), read_figures(trial)});
+  if (const Json& best = json.at("best"); !best.is_null()) {
+    trials.best = {best.at("step"), read_figures(best)};
+    trials.best_digest = best.value("model_digest", "");
+  }
+  return trials;
+}
 
 // A whole sum is written as an integer, and a field of one column as a number.
 Json stat_json(const std::vector<double>& sums) {
@@ -40,14 +62,12 @@ Summary from_json(const Json& json) {
                   .bad_training_rows = json.at("bad_rows"),
                   .bad_evaluation_rows = eval.at("bad_rows"),
                   .examples_per_second = json.at("examples_per_second"),
-                  .evaluation = {eval.at("examples")},
+                  .evaluation = read_evaluation(eval),
                   .table_rows = json.at("table_rows"),
                   .recoveries = json.at("recoveries"),
                   .steps_redone = json.at("steps_redone")};
   summary.bad_training_rows -= summary.bad_evaluation_rows;
-  for (const auto& [name, figure] : kFigures) {
-    if (!eval.at(name).is_null()) summary.evaluation.*figure = eval.at(name).get<double>();
-  }
+  if (json.contains("evaluations")) summary.trials = trials_of(json["evaluations"]);
   if (!json.at("model_digest").is_null()) summary.model_digest = json.at("model_digest");
   summary.on_gpus = json.value("device", "cpu") == "cuda";
   summary.counters = json.value("counters", summary.counters);
@@ -105,12 +125,9 @@ void Summary::write(const Path& file) const {
   }
   Json eval{{"files", evaluation_data.files},
             {"bytes", evaluation_data.bytes},
-            {"examples", evaluation.examples},
+            {"examples", 0},
             {"bad_rows", bad_evaluation_rows}};
-  for (const auto& [name, figure] : kFigures) {
-    const std::optional<double>& value = evaluation.*figure;
-    eval[name] = value ? Json(*value) : Json();
-  }
+  write_evaluation(evaluation, eval);
   json.update({{"files", training_data.files},
                {"bytes", training_data.bytes},
                {"steps", steps},
@@ -124,14 +141,17 @@ void Summary::write(const Path& file) const {
                {"model_digest", model_digest.empty() ? Json() : Json(model_digest)},
                {"device", on_gpus ? "cuda" : "cpu"},
                {"counters", counters}});
+  if (!trials.history.empty()) json["evaluations"] = trials_json(trials);
   for (const auto& [name, sums] : stats) json["stats"][name] = stat_json(sums);
   write_file_atomically(file, json.dump(2) + "\n");
 }
 
 std::vector<std::pair<std::string, double>> Summary::figures() const {
   std::vector<std::pair<std::string, double>> found;
-  for (const auto& [name, figure] : kFigures) {
-    if (const auto& value = evaluation.*figure) found.emplace_back(name, *value);
+  for (const train::TaskFigures& task : evaluation) {
+    for (const auto& [name, value] : task.whole.values)
+      found.emplace_back(&task == evaluation.data() ? name : printable(task.name) + "." + name,
+                         value);
   }
   return found;
 }
@@ -141,17 +161,24 @@ std::string Summary::text() const {
       fmt::format("trained    {} in {}, {} a second\n", counted(examples, "example"),
                   counted(steps, "step"), with_commas(static_cast<uint64_t>(examples_per_second)));
   if (const uint64_t bad = bad_training_rows + bad_evaluation_rows; bad > 0) {
-    text += fmt::format("skipped    {}; the logs in the output folder name the first\n",
+    text += fmt::format("skipped    {}; rejects.jsonl in the output folder has them\n",
                         counted(bad, "bad row"));
   }
   if (recoveries > 0) {
     text += fmt::format("recovered  {}, with {} redone\n", counted(recoveries, "time"),
                         counted(steps_redone, "step"));
   }
-  if (evaluation.examples > 0) {
-    text += "evaluated  " + counted(evaluation.examples, "example");
-    for (const auto& [name, value] : figures()) text += fmt::format(", {} {:.4f}", name, value);
-    text += '\n';
+  for (const train::TaskFigures& task : evaluation) {
+    if (task.whole.examples > 0)
+      text +=
+          fmt::format("evaluated  {}{}\n", evaluation.size() > 1 ? printable(task.name) + ": " : "",
+                      describe(task.whole));
+  }
+  if (trials.best) {
+    text += fmt::format("best       at step {}{}: {}{}\n", with_commas(trials.best->step),
+                        trials.has_stopped ? ", and so it stopped early" : "",
+                        describe(trials.best->figures),
+                        trials.best_digest.empty() ? "" : "; kept in best-model");
   }
   return text +
          fmt::format("model      {}, digest {}\n", counted(table_rows, "table row"), model_digest);

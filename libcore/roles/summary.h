@@ -10,8 +10,8 @@
 
 #include "base/counters.h"
 #include "base/file.h"
+#include "roles/trials.h"
 #include "roles/verdict.h"
-#include "train/metrics.h"
 
 namespace flotilla::roles {
 
@@ -49,6 +49,7 @@ struct Summary {
   uint64_t bad_evaluation_rows = 0;
   double examples_per_second = 0;
   train::Evaluation evaluation;
+  Trials trials;
   uint64_t table_rows = 0;
   uint64_t recoveries = 0;
   uint64_t steps_redone = 0;

@@ -20,6 +20,7 @@ Term::Term(const Means& means, const cluster::Environment& environment)
              [&port = port_](net::ConnectionId to, cluster::Message reply) {
                port.send(to, std::move(reply));
              }),
+      rejects_(output_.paths().rejects(), output_.earlier().goes_on()),
       coordinator_(job_,
                    {{environment.workers, environment.servers},
                     absolute(output_.paths().folder),
@@ -72,6 +73,8 @@ void Term::listen() {
         if (!leads()) return;
         if (wire::FileRequestT* request = message.AsFileRequest())
           return files_.take(from, std::move(*request));
+        if (const wire::RejectsT* rejects = message.AsRejects())
+          return rejects_.add(rejects->lines);
         coordinator_.receive(from, message, monotonic_seconds());
       },
       [&](net::ConnectionId from, const std::string& why) {
@@ -147,13 +150,26 @@ void Term::forget_journal() const {
   std::filesystem::remove(output_.paths().journal(), ignored);
 }
 
-void Term::commit_model(const std::string& staging, std::vector<checkpoint::Part> parts,
-                        checkpoint::StoredLedger ledger) {
+void Term::commit_model(StagedModel model) {
   const OutputPaths paths = output_.paths();
-  start_chore("writing the model", paths.folder, [=, job = job_](Pulse& pulse) {
-    ledger.write(paths.folder / staging / kLedgerFile);
-    checkpoint::commit_model(paths.folder / staging, paths.model(), job.layout, job.scoring_yaml(),
-                             parts, pulse);
+  start_chore("writing the model", paths.folder,
+              [paths, model = std::move(model), layout = job_.layout](Pulse& pulse) {
+                const Path staging = paths.folder / model.staging;
+                const Path whole =
+                    model.is_best ? Path(staging.string() + "-whole") : paths.model();
+                model.ledger.write(staging / kLedgerFile);
+                checkpoint::commit_model(staging, whole, layout, model.job, model.parts, pulse);
+                if (model.is_best)
+                  checkpoint::remove_unfinished(
+                      {checkpoint::replace_folder(whole, paths.best_model())}, pulse);
+              });
+}
+
+void Term::copy_model_to_best() {
+  start_chore("copying the model", output_.paths().folder, [paths = output_.paths()](Pulse& pulse) {
+    const Path copy = paths.folder / checkpoint::unfinished_name(random_hex(8));
+    checkpoint::copy_model(paths.model(), copy, pulse);
+    checkpoint::remove_unfinished({checkpoint::replace_folder(copy, paths.best_model())}, pulse);
   });
 }
 

@@ -4,6 +4,7 @@
 #include "roles/chronicle.h"
 #include "roles/coordinator.h"
 #include "roles/file_service.h"
+#include "roles/rejects.h"
 #include "roles/switchboard.h"
 
 namespace flotilla::roles {
@@ -42,8 +43,8 @@ class Term final : Effects {
   void store_job(size_t lanes) override;
   void store_summary(const Summary& summary) override;
   void store_journal(const Journal& journal) override;
-  void commit_model(const std::string& staging, std::vector<checkpoint::Part> parts,
-                    checkpoint::StoredLedger ledger) override;
+  void commit_model(StagedModel model) override;
+  void copy_model_to_best() override;
   void commit_checkpoint(const std::string& staging, checkpoint::Manifest manifest,
                          std::set<std::string> damaged) override;
   void remove_unfinished() override;
@@ -54,6 +55,7 @@ class Term final : Effects {
   cluster::Election* const election_;
   Chronicle chronicle_;
   FileService files_;
+  RejectFile rejects_;
   std::unique_ptr<Chore> chore_;
   std::optional<watch::History::Mark> committing_;  // The checkpoint of that chore.
   bool is_stopping_ = false;

@@ -93,7 +93,10 @@ void WorkThread::take(cluster::Message message) {
     own.pulse.interrupt();
     own.gate.reset();
   }
-  if (const wire::TrainT* train = message.AsTrain()) own.gate.open(train->until);
+  if (const wire::TrainT* train = message.AsTrain()) {
+    own.gate.open(train->until);
+    limit_ = train->limit;
+  }
   if (message.AsSnapshot() == nullptr) is_training_ = message.AsTrain() != nullptr;
   shared_->tasks.push(std::move(message));
 }
@@ -103,7 +106,7 @@ bool WorkThread::has_task() const {
 }
 
 void WorkThread::go_on_alone() {
-  if (is_training_) take(cluster::message(wire::TrainT{.until = UINT64_MAX}));
+  if (is_training_) take(cluster::message(wire::TrainT{.until = limit_, .limit = limit_}));
 }
 
 void WorkThread::stop(double patience_seconds) {

@@ -31,6 +31,7 @@ class WorkThread {
   std::shared_ptr<Shared> shared_;
   std::thread thread_;
   uint64_t formation_ = 0;
+  uint64_t limit_ = 0;
   bool is_training_ = false;
 };
 

@@ -1,7 +1,10 @@
 // A worker: it counts rows, trains its lanes and evaluates them. With no pservers it hosts shards.
 #include "base/log.h"
 #include "base/text.h"
+#include "roles/inventory.h"
 #include "roles/job_files.h"
+#include "roles/model_parts.h"
+#include "roles/rejects.h"
 #include "roles/shard_host.h"
 #include "roles/trainer.h"
 #include "train/loop.h"
@@ -9,29 +12,13 @@
 namespace flotilla::roles {
 namespace {
 
-constexpr uint64_t kBadRowsLogged = 10;
-
-// A hash of a few pages, spread from the file's start to its end.
-uint64_t sample_of(const data::DataFile& data) {
-  constexpr uint64_t kPages = 16;
-  const File file = File::open(data.path);
-  std::string page(std::min<uint64_t>(4096, data.bytes), '\0');
-  uint64_t hash = 0;
-  for (uint64_t i = 0; i < kPages; ++i) {
-    file.read_at((data.bytes - page.size()) * i / (kPages - 1),
-                 std::as_writable_bytes(std::span(page)));
-    hash = draw(hash, hash_text(page));
-  }
-  return hash;
-}
-
 class WorkerWork final : public Work {
  public:
   explicit WorkerWork(Assignment& assignment)
       : own_(assignment),
         job_(assignment.job),
-        untagged_(job_.data.untagged()),
-        files_(job_.data),
+        files_(job_, own_.pulse),
+        rejects_(own_),
         device_(job_.trainer, true) {}
 
   wire::ReadyT prepare() override {
@@ -39,11 +26,15 @@ class WorkerWork final : public Work {
                        .gpus = device_.gpus(),
                        .gpu_name = device_.gpu_name(),
                        .why_no_gpu = device_.why_no_gpu()};
+    ready.evaluation_sample = 1;  // Or with a holdout the two would cancel.
     for (const data::DataFile& file : files_.all) {
+      uint64_t& sample =
+          ready.file_bytes.size() < files_.train_files ? ready.sample : ready.evaluation_sample;
+      sample = draw(sample, file.sample());
       ready.file_bytes.push_back(file.bytes);
-      ready.sample = draw(ready.sample, sample_of(file));
       own_.pulse.tick();
     }
+    ready.sample ^= ready.evaluation_sample;
     const cluster::Environment& environment = own_.environment;
     if (environment.servers == 0 && job_.layout.has_any(Home::kShards) &&
         !keeps_all_on_gpu(own_, device_)) {
@@ -57,7 +48,10 @@ class WorkerWork final : public Work {
     wire::DoneT done;
     if (task.AsHalt() != nullptr) halt(done);
     if ((shards_ && shards_->perform(task, done)) || task.AsHalt() != nullptr) return done;
-    if (const wire::CountT* count = task.AsCount()) {
+    if (const wire::SampleT* sampling = task.AsSample()) {
+      sample(*sampling, done);
+    } else if (const wire::CountT* count = task.AsCount()) {
+      files_.adopt(fit_ = count->fit);
       if (count->uses_nccl) configure_nccl(own_, count->shares_gpus);
       while (done.nccl_ids.size() < count->nccl_ids)
         done.nccl_ids.push_back(device_.plugin().make_nccl_id());
@@ -72,11 +66,11 @@ class WorkerWork final : public Work {
       trainer_->snapshot(*cut);
       done.replica = trainer_->holding();
     } else if (const wire::SaveT* save = task.AsSave(); save != nullptr && has_replica()) {
-      loop_.reset();
+      if (!save->goes_on) loop_.reset();
       done.saved.push_back(trainer_->save(*save));
       done.replica = trainer_->holding();
     } else if (const wire::EvaluateT* last = task.AsEvaluate(); last != nullptr && pass_) {
-      done.metrics = std::make_unique<wire::MetricsT>(evaluate(last->step).pack());
+      done.metrics = std::make_unique<wire::MetricsT>(evaluate(*last));
     } else {
       throw Error("the scheduler sent a task that is not for this worker");
     }
@@ -89,6 +83,8 @@ class WorkerWork final : public Work {
   void halt(wire::DoneT& done) {
     loop_.reset();
     pass_.reset();
+    done.fit = fit_;
+    rejects_.repeat();
     if (trainer_) {
       trainer_->halt();
       done.replica = trainer_->holding();
@@ -121,37 +117,39 @@ class WorkerWork final : public Work {
     mesh_failure_ = std::current_exception();
   }
 
-  std::unique_ptr<wire::FileCountT> count_file(uint32_t number) {
-    data::DataFile& file = files_.all.at(number);
-    if (!plan_)
-      data::count_rows(file, number < files_.train_files ? job_.data : untagged_, own_.pulse);
-    wire::FileCountT count{.file = number, .rows = file.rows};
-    count.sample = sample_of(file);
-    for (const data::Mark mark : file.marks)
-      count.marks.insert(count.marks.end(), {mark.offset, mark.line});
-    return std::make_unique<wire::FileCountT>(std::move(count));
+  void sample(const wire::SampleT& task, wire::DoneT& done) {
+    data::Sample rows(job_.data);
+    for (const uint32_t file : task.files) files_.sample(file, rows);
+    rows.trim();
+    done.sampled_files = task.files;
+    done.lots = rows.lots();
+    done.values = rows.values();
+    if (task.wants_first_fit) done.first_fit = first_fit(job_, own_.pulse);
   }
 
-  void take_counts(const wire::StartT& start) {
-    for (const auto& count : start.files) {
-      data::DataFile& file = files_.all.at(count->file);
-      file.rows = count->rows;
-      file.marks.clear();
-      for (size_t i = 0; i + 1 < count->marks.size(); i += 2) {
-        file.marks.push_back({count->marks[i], count->marks[i + 1]});
-      }
-    }
+  std::unique_ptr<wire::FileCountT> count_file(uint32_t number) {
+    if (!plan_) files_.count(number);
+    auto count =
+        std::make_unique<wire::FileCountT>(pack_count(number, files_.all.at(number).extent));
+    count->sample = files_.all[number].sample();
+    return count;
+  }
+
+  void make_plan(const wire::StartT& start, size_t lanes) {
+    for (const auto& count : start.files) files_.all.at(count->file).extent = unpack_count(*count);
+    DataLayout data{.shares_evaluation = start.shares_evaluation};
+    for (size_t i = 0; i + 1 < start.disk_rows.size(); i += 2)
+      data.disks.push_back({{start.disk_rows[i]}, {start.disk_rows[i + 1]}});
+    data.disks.at(start.disk) = files_.rows();
+    plan_ = std::make_unique<Plan>(job_, lanes, data, start.disk);
+    rows_ = std::make_unique<data::Dataset>(files_.training());
+    if (job_.data.in_memory) rows_->keep_in_memory();
   }
 
   void start(const wire::StartT& task) {
     if (mesh_failure_) std::rethrow_exception(mesh_failure_);
     const data::Ledger ledger = data::Ledger::unpack(task.ledger);
-    if (!plan_) {
-      take_counts(task);
-      plan_ = std::make_unique<Plan>(job_, ledger.lanes.size(), files_.rows());
-      rows_ = std::make_unique<data::Dataset>(files_.training());
-      if (job_.data.in_memory) rows_->keep_in_memory();
-    }
+    if (!plan_) make_plan(task, ledger.lanes.size());
     own_.tally.update([&](wire::ProgressT& progress) {
       progress = {.formation = own_.formation,
                   .table_rows = progress.table_rows,
@@ -159,8 +157,8 @@ class WorkerWork final : public Work {
     });
     if (!trainer_) trainer_ = std::make_unique<Trainer>(own_, device_, task.gpu);
     trainer_->start(task, plan_->horizon(), mesh_.get());
-    pass_ =
-        std::make_unique<train::Pass>(pass(*rows_, job_.data, plan_->training(), plan_->steps()));
+    pass_ = std::make_unique<train::Pass>(pass(*rows_, plan_->training(), plan_->steps(),
+                                               [this](const data::BadRow& row) { skip(row); }));
     pass_->from = ledger.positions();
     pass_->furthest = task.furthest;
     pass_->gate = &own_.gate;
@@ -171,21 +169,33 @@ class WorkerWork final : public Work {
                                      : "the GPU at " + device_.gpus().at(task.gpu));
   }
 
-  train::Metrics evaluate(uint64_t step) {
-    loop_.reset();
-    const data::Dataset rows = job_.data.holdout > 0 ? files_.training() : files_.evaluation();
+  wire::MetricsT evaluate(const wire::EvaluateT& task) {
+    if (!task.goes_on) loop_.reset();
+    std::mutex mutex;
+    uint64_t bad_rows = 0;
+    std::string last_bad_row;
+    const data::Dataset rows = files_.evaluation();
     const data::Order& order = plan_->evaluation();
-    const train::Pass whole = pass(rows, untagged_, order, order.steps_per_epoch());
-    train::Loop loop(trainer_->workplace(), whole, step);
+    const train::Pass whole =
+        pass(rows, order, order.steps_per_epoch(), [&](const data::BadRow& row) {
+          const std::lock_guard lock(mutex);
+          train::check_bad_rows(++bad_rows, plan_->bad_row_limit(), last_bad_row = row.what());
+          rejects_.add(row);
+        });
+    train::Loop loop(trainer_->workplace(), whole, task.step);
     loop.run();
-    return loop.metrics();
+    wire::MetricsT metrics = loop.metrics().pack();
+    const std::lock_guard lock(mutex);
+    metrics.bad_rows = bad_rows;
+    metrics.last_bad_row = last_bad_row;
+    return metrics;
   }
 
-  train::Pass pass(const data::Dataset& dataset, const data::DataOptions& options,
-                   const data::Order& order, uint64_t steps) {
-    const std::vector<uint64_t> zeros(order.lanes());
-    return {dataset, options, order, steps, [this](const data::BadRow& row) { skip(row); },
-            zeros,   zeros};
+  train::Pass pass(const data::Dataset& dataset, const data::Order& order, uint64_t steps,
+                   data::LaneStream::OnBadRow on_bad_row) {
+    const std::vector<uint64_t> zeros(trainer_->workplace().lanes);
+    return {dataset, order, steps,   std::move(on_bad_row),
+            zeros,   zeros, nullptr, files_.patience.seconds};
   }
 
   void skip(const data::BadRow& row) {
@@ -195,15 +205,14 @@ class WorkerWork final : public Work {
       progress.last_bad_row = row.what();
     });
     train::check_bad_rows(count, plan_->bad_row_limit(), row.what());
-    if (count > kBadRowsLogged) return;
-    log::warning("skipped {}{}", row.what(),
-                 count == kBadRowsLogged ? "; further ones are only counted" : "");
+    rejects_.add(row);
   }
 
   Assignment& own_;
   const Job& job_;
-  const data::DataOptions untagged_;
   JobFiles files_;
+  std::string fit_;
+  RejectSender rejects_;
   const WorkerDevice device_;
   std::unique_ptr<ShardHost> shards_;
   std::unique_ptr<Plan> plan_;  // Null until the rows have been counted.

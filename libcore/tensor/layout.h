@@ -64,6 +64,7 @@ struct Layout {
   std::vector<Parameter> parameters;
   std::vector<TableLayout> tables;
   size_t sparse_columns = 0;
+  size_t most_items = 0;  // That an example may have beyond those.
   size_t dense_size = 0;  // With the gaps.
 };
 

@@ -1,43 +1,62 @@
 #include "train/batch.h"
 
+#include <bit>
 #include <cstring>
 
 namespace flotilla::train {
 
-Packing::Packing(const Workplace& work, size_t capacity) {
+Packing::Packing(const Workplace& work, size_t capacity, size_t item_count) {
   const auto take = [&](size_t size) {
     constexpr size_t kAlignment = 256;
     return std::exchange(bytes, bytes + (size + kAlignment - 1) / kAlignment * kAlignment);
   };
+  const graph::Signature& signature = work.graph.signature();
   const size_t count = capacity * work.layout.sparse_columns;
   const bool has_ids = work.gpu_tables() != nullptr;
-  labels = take(capacity * sizeof(float));
-  dense = take(capacity * work.graph.signature().dense_width * sizeof(float));
-  cells = take(count * (has_ids ? sizeof(uint64_t) : sizeof(uint32_t)));
+  labels = take(capacity * signature.heads.size() * sizeof(float));
+  weights = take(capacity * sizeof(float));
+  dense = take(capacity * signature.dense_width * sizeof(float));
   present = take(has_ids ? count : 0);
+  cells = take((count + item_count) * (has_ids ? sizeof(uint64_t) : sizeof(uint32_t)));
+  items = take(item_count * sizeof(Item));
 }
 
-Batch::Batch(const Workplace& work, const data::DataOptions& options, size_t capacity)
-    : examples(options), packing(work, capacity), packs_ids(work.gpu_tables() != nullptr) {
+Batch::Batch(const Workplace& work, const data::Recipe& recipe, size_t capacity)
+    : examples(recipe), packing(work, capacity), packs_ids(work.gpu_tables() != nullptr) {
   if (work.client != nullptr) keys.emplace(work.layout, work.client->shards());
   if (work.device.is_host()) return;
   packed.reserve(work.device, packing.bytes, "a batch", backend::Side::kHost);
 }
 
 void Batch::finish() {
-  if (keys) keys->build(examples.size, examples.ids.data(), examples.present.data());
-  if (packed.data() == nullptr) return;
-  const auto pack = [&](size_t at, const auto* values, size_t width) {
-    const size_t bytes = examples.size * width * sizeof *values;
-    if (bytes > 0) std::memcpy(packed.data() + at, values, bytes);
+  if (keys) {
+    keys->build(examples.size, examples.ids.data(), examples.present.data(), examples.all_items(),
+                examples.item_ids.data());
+  }
+  if (packed.data() != nullptr && examples.item_count() == 0) pack();
+}
+
+void Batch::pack_with_items(const Workplace& work, size_t capacity) {
+  packing = Packing(work, capacity, examples.item_count());
+  packed.reserve(work.device, std::bit_ceil(packing.bytes), "a batch", backend::Side::kHost);
+  pack();
+}
+
+void Batch::pack() {
+  const auto put = [&](size_t at, const auto* values, size_t count) {
+    if (count > 0) std::memcpy(packed.data() + at, values, count * sizeof *values);
   };
-  pack(packing.labels, examples.labels.data(), 1);
-  pack(packing.dense, examples.dense.data(), examples.dense_width);
+  const size_t cells = examples.size * examples.sparse_width;
+  put(packing.labels, examples.labels.data(), examples.size * examples.label_width);
+  put(packing.weights, examples.weights.data(), examples.has_weights ? examples.size : 0);
+  put(packing.dense, examples.dense.data(), examples.size * examples.dense_width);
+  put(packing.items, examples.items.data(), examples.item_count());
   if (packs_ids) {
-    pack(packing.cells, examples.ids.data(), examples.sparse_width);
-    pack(packing.present, examples.present.data(), examples.sparse_width);
+    put(packing.present, examples.present.data(), cells);
+    put(packing.cells, examples.ids.data(), cells);
+    put(packing.cells + cells * sizeof(uint64_t), examples.item_ids.data(), examples.item_count());
   } else if (keys) {
-    pack(packing.cells, keys->places(), examples.sparse_width);
+    put(packing.cells, keys->places(), cells + examples.item_count());
   }
 }
 

@@ -41,7 +41,7 @@ Crew::Crew(const Workplace& work, const Pass& pass, const Options& options,
       norms_(work),
       veto_(device_, 1, "a flag"),
       reduced_([this](const backend::Device& queue, size_t bucket) { on_reduced(queue, bucket); }),
-      metrics_(work.graph.signature().loss, work.lanes) {
+      metrics_(work.graph.signature(), work.evaluation) {
   const bool fuses = options.lockstep && !device_.is_host();
   const size_t tasks = options.lockstep && !fuses ? options.lanes.size() : 1;
   const size_t capacity = std::clamp<uint64_t>(
@@ -67,6 +67,7 @@ Crew::Crew(const Workplace& work, const Pass& pass, const Options& options,
       feeder.held = std::min(feeder.window, pass.steps);
     }
     feeder.laggards_first = work.exchange.max_staleness.has_value();
+    feeder.stops_when_dry = !trains() || !(options.lockstep || feeder.laggards_first);
     executors_.emplace_back(work.graph, device_);
     if (trains()) inspectors_.emplace_back(work, pass, executors_.back(), options.number + member);
     if (!device_.is_host()) {
@@ -207,7 +208,7 @@ void Crew::compute(Round& round, Task& task, size_t member) {
     const auto work = [&] {
       if (part == 0) {
         begin_pass(task);
-        trains() ? executor.begin(feed) : executor.predict(feed, task.scores.device());
+        trains() ? executor.begin(feed) : executor.predict(feed, task.outputs.device());
       }
       for (size_t n = first; n > node; --n) executor.backward(feed, n);
     };
@@ -335,7 +336,8 @@ void Crew::report(Round& round) {
   for (const Task& task : round.tasks) {
     task.loss.download(device_, 0, 1);
     if (trains()) continue;
-    task.scores.download(device_, 0, task.batch().examples.size * work_.graph.signature().outputs);
+    task.outputs.download(device_, 0,
+                          task.batch().examples.size * work_.graph.signature().outputs());
   }
   device_.transfer(round.veto.data(), veto_.data(), sizeof(uint32_t));
   device_.set(round.done);
@@ -365,17 +367,17 @@ void Crew::retire(Round& round) {
       progress.batches += task.batch().lanes;
       progress.examples += task.batch().examples.size;
       progress.loss += *task.loss.host();
+      progress.ended_lanes += task.batch().endings;
+      progress.last_step = std::max(progress.last_step, task.batch().last_step);
     }
     if (work_.gpu_tables() != nullptr) progress.table_rows = work_.gpu_tables()->row_count();
   });
   for (size_t i = 0; i < round.tasks.size(); ++i) {
     const Task& task = round.tasks[i];
     const data::Examples& examples = task.batch().examples;
-    if (!trains()) {
-      metrics_.add(task.batch().lane,
-                   {task.scores.host(), examples.size, work_.graph.signature().outputs},
-                   examples.labels.data(), *task.loss.host());
-    }
+    if (!trains())
+      metrics_.add(examples,
+                   {task.outputs.host(), examples.size, work_.graph.signature().outputs()});
     feeders_[i % feeders_.size()].give_back(round.tasks[i].unload());
   }
 }

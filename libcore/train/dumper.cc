@@ -3,18 +3,10 @@
 #include <fmt/format.h>
 
 #include "base/host.h"
+#include "base/text.h"
 
 namespace flotilla::train {
 namespace {
-
-void append_escaped(std::string_view text, std::string& line) {
-  constexpr std::string_view kSpecial = "\t\n\r\\";
-  for (const char c : text) {
-    const size_t special = kSpecial.find(c);
-    if (special != std::string_view::npos) line += '\\';
-    line += special != std::string_view::npos ? "tnr\\"[special] : c;
-  }
-}
 
 void append_values(std::span<const float> values, std::string& line) {
   for (const float value : values) fmt::format_to(std::back_inserter(line), ":{:g}", value);

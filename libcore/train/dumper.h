@@ -9,7 +9,6 @@
 #include "base/file.h"
 #include "base/pulse.h"
 #include "base/queue.h"
-#include "data/examples.h"
 #include "train/watch_options.h"
 
 namespace flotilla::train {
@@ -18,10 +17,15 @@ namespace flotilla::train {
 // the format. Any thread may call it.
 class Dumper {
  public:
+  // The cells of `data.id` and `data.content`.
+  struct Tag {
+    std::string id;
+    std::string content;
+  };
   // What one batch adds.
   struct Entry {
     uint64_t step = 0;
-    std::vector<data::Tag> tags;                 // Of the rows that were chosen.
+    std::vector<Tag> tags;                       // Of the rows that were chosen.
     std::vector<std::vector<float>> fields;      // For each, row after row.
     std::vector<std::vector<float>> parameters;  // Empty but for lane 0.
   };

@@ -38,7 +38,8 @@ Feeder::Feeder(const Workplace& work, const Pass& pass, Options options)
   }
   next_ = skip_missed(0);
   // A short pass gets no more readers and batches than it can use.
-  options_.readers = std::clamp<uint64_t>(pass.steps / turn_steps_, 1, options_.readers);
+  options_.readers = std::clamp<uint64_t>(pass.order.streams() ? 1 : pass.steps / turn_steps_, 1,
+                                          options_.readers);
   // To work side by side, readers need room for much of a turn.
   const uint64_t ahead =
       options_.readers == 1 ? kLeastStepsAhead : std::min(turn_steps_, kMostStepsAhead);
@@ -46,7 +47,7 @@ Feeder::Feeder(const Workplace& work, const Pass& pass, Options options)
   for (size_t number = 0; number < options_.readers; ++number) {
     Reader& reader = readers_.emplace_back(batches);
     for (size_t i = 0; i < batches; ++i) {
-      reader.empty.push(std::make_unique<Batch>(work, pass.options, options_.capacity));
+      reader.empty.push(std::make_unique<Batch>(work, pass.dataset.recipe(), options_.capacity));
     }
     pulse_.beat();
   }
@@ -64,6 +65,7 @@ Feeder::Feeder(const Workplace& work, const Pass& pass, Options options)
 }
 
 Feeder::~Feeder() {
+  is_dropped_ = true;
   for (Reader& reader : readers_) {
     reader.empty.close();
     reader.full.close();
@@ -90,10 +92,14 @@ size_t Feeder::reader_of(uint64_t step) const {
 }
 
 void Feeder::read_all(size_t reader) {
-  data::Dataset::Cursor cursor(pass_.dataset, pass_.options);
-  std::vector<data::LaneStream> streams;
-  streams.reserve(options_.lanes.size());
-  for (const size_t lane : options_.lanes) streams.emplace_back(pass_.order, pass_.options, lane);
+  const data::Patience patience{pulse_, pass_.patience_seconds, &is_dropped_};
+  const auto is_level = [&](size_t lane) {
+    return pass_.from[lane] == pass_.from[options_.lanes[0]];
+  };
+  const bool in_step = options_.window == 1 && std::ranges::all_of(options_.lanes, is_level);
+  const auto streams =
+      data::open_lanes(pass_.dataset, pass_.order, options_.lanes, in_step, patience);
+  std::vector<bool> has_ended(streams.size());
   const size_t lanes = streams.size() / batches_per_step();
   for (uint64_t place = skip_missed(0); place < end_; place = skip_missed(place + 1)) {
     const uint64_t step = step_at(place);
@@ -107,8 +113,14 @@ void Feeder::read_all(size_t reader) {
     batch->step = step;
     batch->account = {};
     batch->examples.size = 0;
-    for (data::LaneStream& stream : std::span(streams).subspan(first, lanes)) {
-      batch->account += stream.read(step, cursor, pass_.on_bad_row, batch->examples);
+    batch->endings = 0;
+    batch->last_step = 0;
+    for (size_t i = first; i < first + lanes; ++i) {
+      batch->account += streams[i]->read(step, pass_.on_bad_row, batch->examples);
+      if (has_ended[i] || step + 1 < streams[i]->steps().value_or(UINT64_MAX)) continue;
+      has_ended[i] = true;
+      ++batch->endings;
+      batch->last_step = std::max(batch->last_step, *streams[i]->steps());
     }
     batch->finish();
     pulse_.beat();
@@ -118,6 +130,7 @@ void Feeder::read_all(size_t reader) {
 
 bool Feeder::admits_next(uint64_t until) {
   if (next_ == end_ || next_ < unsettled_end_) return next_ < end_;
+  if (options_.stops_when_dry && endings_ == options_.lanes.size()) return false;
   return step_at(next_) < until && (pass_.gate == nullptr || pass_.gate->admits(step_at(next_)));
 }
 
@@ -127,6 +140,7 @@ std::unique_ptr<Batch> Feeder::take() {
   next_ = skip_missed(next_ + 1);
   std::unique_ptr<Batch> batch = reader.full.pop().value_or(nullptr);
   if (!batch) std::rethrow_exception(reader.error);
+  endings_ += batch->endings;
   return batch;
 }
 

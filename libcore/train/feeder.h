@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <exception>
 #include <memory>
@@ -24,6 +25,7 @@ class Feeder {
     uint64_t window = 1;  // A lane's turn lasts until its step is a multiple of this.
     bool laggards_first =
         false;  // Whether a lane that is ahead misses turns until the others are level.
+    bool stops_when_dry = false;  // Whether it ends once all its lanes have streamed their files.
   };
 
   Feeder(const Workplace& work, const Pass& pass, Options options);
@@ -62,6 +64,8 @@ class Feeder {
   uint64_t next_ = 0;  // All three are places.
   uint64_t unsettled_end_ = 0;
   uint64_t end_ = 0;
+  size_t endings_ = 0;
+  std::atomic<bool> is_dropped_ = false;
 };
 
 }  // namespace flotilla::train

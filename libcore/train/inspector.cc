@@ -13,7 +13,11 @@ namespace flotilla::train {
 
 Inspector::Inspector(const Workplace& work, const Pass& pass, graph::Executor& executor,
                      size_t thread)
-    : work_(work), seed_(pass.order.options().seed), executor_(executor), thread_(thread) {
+    : work_(work),
+      data_(pass.dataset.recipe().options),
+      seed_(pass.order.options().seed),
+      executor_(executor),
+      thread_(thread) {
   if (watches_ops()) executor.set_watcher(this);
 }
 
@@ -30,11 +34,13 @@ ConstMatrix Inspector::fetch(const Field& field, const Batch& batch) {
   if (field.kind == Field::Kind::kLayer) return fetch(executor_.output(field.node));
   if (field.kind == Field::Kind::kDenseInput)
     return {examples.dense.data(), examples.size, field.width};
-  if (field.kind == Field::Kind::kLabel) return {examples.labels.data(), examples.size, 1};
-  scores_.reserve(work_.device, examples.size * field.width, "a batch's scores");
-  const Matrix scores{scores_.data(), examples.size, field.width};
-  work_.device.scores(work_.graph.signature().loss, executor_.output(field.node), scores);
-  return fetch(scores);
+  if (field.kind == Field::Kind::kLabel)
+    return {examples.labels.data(), examples.size, field.width};
+  const ConstMatrix outputs = fetch(executor_.output(field.node));
+  scores_.resize(examples.size * field.width);
+  for (size_t r = 0; r < examples.size; ++r)
+    work_.graph.signature().score(outputs.row(r), &scores_[r * field.width]);
+  return {scores_.data(), examples.size, field.width};
 }
 
 void Inspector::check(ConstMatrix values, const char* what, const std::string& name) {
@@ -101,7 +107,8 @@ void Inspector::add_stats(Task& task) {
     const ConstMatrix values = fetch(field, task.batch());
     for (size_t r = 0; r < values.rows; ++r) {
       for (size_t i = 0; i < field.width; ++i) {
-        const double units = values.row(r)[i] / WatchOptions::kStatUnit;
+        const double units =
+            std::isnan(values.row(r)[i]) ? 0 : values.row(r)[i] / WatchOptions::kStatUnit;
         sums[i] +=
             static_cast<uint64_t>(std::llround(std::fmin(std::fmax(units, -kLargest), kLargest)));
       }
@@ -113,14 +120,17 @@ void Inspector::add_stats(Task& task) {
 // A GPU has to stop for it, and so is asked seldom.
 void Inspector::sample_scores(const Batch& batch) {
   constexpr double kGpuSeconds = 1;
-  if (!work_.tally.wants_scores() || work_.graph.signature().loss != backend::Loss::kBinary) return;
+  if (!work_.tally.wants_scores() ||
+      work_.graph.signature().heads[0].loss != backend::Loss::kBinary)
+    return;
   if (!work_.device.is_host()) {
     if (monotonic_seconds() - sampled_at_ < kGpuSeconds) return;
     sampled_at_ = monotonic_seconds();
   }
   ConstMatrix logits = executor_.output(work_.graph.nodes().size() - 1);
   logits.rows = batch.examples.size;
-  work_.tally.add_scores(fetch(logits), batch.examples.labels.data());
+  work_.tally.add_scores(fetch(logits),
+                         {batch.examples.labels.data(), logits.rows, batch.examples.label_width});
 }
 
 void Inspector::dump(const Batch& batch, const float* weights) {
@@ -129,8 +139,8 @@ void Inspector::dump(const Batch& batch, const float* weights) {
   Dumper::Entry entry{batch.step};
   std::vector<size_t> chosen;
   for (size_t r = 0; r < examples.size && !options.dumped_fields.empty(); ++r) {
-    data::Tag tag = examples.has_tags ? examples.tags[r] : data::Tag();
-    if (!examples.has_ids) tag.id = std::to_string(examples.rows[r] + 1);
+    Dumper::Tag tag{data_.id ? examples.tags_of(r).front() : std::to_string(examples.rows[r] + 1),
+                    data_.content ? examples.tags_of(r).back() : ""};
     const uint64_t luck =
         options.samples_by_id ? xxh64(tag.id) : draw(draw(seed_, batch.step), examples.rows[r]);
     if (options.samples && luck % static_cast<uint64_t>(options.dump_interval) != 0) continue;

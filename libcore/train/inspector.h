@@ -34,6 +34,7 @@ class Inspector final : graph::Watcher {
   void dump(const Batch& batch, const float* weights);
 
   const Workplace& work_;
+  const data::DataOptions& data_;
   const uint64_t seed_;
   graph::Executor& executor_;
   const size_t thread_;
@@ -41,7 +42,7 @@ class Inspector final : graph::Watcher {
   double op_began_at_ = 0;
   double sampled_at_ = monotonic_seconds();
   std::vector<float> fetched_;
-  backend::Array<float> scores_;
+  std::vector<float> scores_;
 };
 
 }  // namespace flotilla::train

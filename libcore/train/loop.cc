@@ -74,7 +74,7 @@ void Loop::commit_last_step() {
 }
 
 Metrics Loop::metrics() {
-  Metrics metrics(work_.graph.signature().loss, work_.lanes);
+  Metrics metrics(work_.graph.signature(), work_.evaluation);
   for (Crew& crew : crews_) metrics.merge(crew.metrics().pack());
   return metrics;
 }

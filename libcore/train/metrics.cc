@@ -1,69 +1,201 @@
 #include "train/metrics.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
-#include <numeric>
 
+#include "backend/losses.h"
+#include "base/text.h"
 #include "net/message.h"
 #include "schemas/control_generated.h"
 
 namespace flotilla::train {
+namespace {
 
-void Metrics::add(size_t lane, ConstMatrix scores, const float* labels, double loss) {
-  examples_ += scores.rows;
-  losses_[lane] += loss;
-  for (size_t r = 0; r < scores.rows; ++r) {
-    const float* row = scores.row(r);
-    if (loss_ == backend::Loss::kBinary) {
-      scores_.add(*row, labels[r] == 1);
-      correct_ += (*row > 0.5F) == (labels[r] == 1) ? 1 : 0;
-    } else if (loss_ == backend::Loss::kMulticlass) {
-      const auto likeliest = std::max_element(row, row + scores.columns) - row;
-      correct_ += static_cast<float>(likeliest) == labels[r] ? 1 : 0;
-    } else {
-      errors_[lane] += std::abs(static_cast<double>(*row) - labels[r]);
+using backend::Loss;
+
+// The sums, each weighted. A score or a label may be below 0, and then goes to the slot after its
+// own.
+enum Sum : size_t {
+  kWeightSum,
+  kLossSum,
+  kRightSum,
+  kErrorSum,
+  kSquareSum,
+  kScoreSum,
+  kLabelSum = kScoreSum + 2,
+  kSums = kLabelSum + 2
+};
+
+// The buckets for all groups, and for all slices together. They bound a worker's message.
+constexpr size_t kGroupBuckets = size_t{1} << 21;
+constexpr size_t kSliceBuckets = size_t{1} << 20;
+
+}  // namespace
+
+Metrics::Metrics(const graph::Signature& signature, const EvaluationOptions& options)
+    : signature_(signature),
+      options_(options),
+      outputs_(signature.outputs()),
+      scores_(signature.outputs()) {
+  part({});
+}
+
+Metrics::Part& Metrics::part(const Slice& slice) {
+  if (const auto found = parts_.find(slice); found != parts_.end()) return found->second;
+  if (parts_.size() > kMostSlices) {
+    throw InputError(
+        "evaluation.slices: with {} they have over {} values; choose columns with fewer, or use "
+        "evaluation.group_by",
+        quote(options_.slices.at(slice.first - 1)), with_commas(kMostSlices));
+  }
+  const size_t tasks = signature_.heads.size();
+  const size_t share =
+      std::min(ScoreCounts::kMaxBuckets, kSliceBuckets / std::bit_ceil(parts_.size()) / tasks);
+  const bool is_whole = slice.first == 0;
+  Counts empty{.scores = ScoreCounts(false, is_whole ? ScoreCounts::kMaxBuckets : share),
+               .groups = ScoreCounts(true, is_whole ? kGroupBuckets / tasks : share)};
+  empty.sums.reset(kSums);
+  for (auto& [other, all] : parts_) {
+    for (Counts& counts : std::span(all).first(
+             other.first > 0 && std::has_single_bit(parts_.size() - 1) ? tasks : 0)) {
+      counts.scores.limit(share);
+      counts.groups.limit(share);
+    }
+  }
+  return parts_[slice] = Part(tasks, empty);
+}
+
+void Metrics::add_task(const graph::Head& head, const float* outputs, float label, double weight,
+                       size_t task) {
+  float* scores = scores_.data();
+  const double loss = backend::row_loss(head.loss, outputs, head.width, label, scores);
+  backend::row_scores(head.loss, outputs, head.width, scores);
+  const float guess =
+      head.loss == Loss::kBinary
+          ? static_cast<float>(*scores > 0.5F)
+          : static_cast<float>(std::max_element(scores, scores + head.width) - scores);
+  const double error = static_cast<double>(*scores) - label;
+  for (Part* own : own_parts_) {
+    Counts& counts = (*own)[task];
+    const auto add = [&](size_t slot, double term) {
+      counts.sums.add(slot, static_cast<float>(std::min(std::abs(weight * term), 1e38)));
+    };
+    ++counts.examples;
+    add(kWeightSum, 1);
+    add(kLossSum, loss);
+    add(kRightSum, guess == label ? 1 : 0);
+    add(kErrorSum, error);
+    add(kSquareSum, error * error);
+    add(kScoreSum + (*scores < 0 ? 1 : 0), *scores);
+    add(kLabelSum + (label < 0 ? 1 : 0), label);
+    if (head.loss != Loss::kBinary) continue;
+    counts.scores.add(*scores, label == 1, weight);
+    if (group_) counts.groups.add(*scores, label == 1, weight, *group_);
+  }
+}
+
+void Metrics::add(const data::Examples& examples, ConstMatrix outputs) {
+  for (size_t r = 0; r < examples.size; ++r) {
+    std::span<const std::string> tags = examples.tags_of(r);
+    group_ =
+        options_.group_by && !tags[0].empty() ? std::optional(hash_text(tags[0])) : std::nullopt;
+    tags = tags.last(options_.slices.size());
+    own_parts_.assign(1, &parts_.begin()->second);
+    for (uint32_t i = 0; i < tags.size(); ++i) own_parts_.push_back(&part({i + 1, tags[i]}));
+    signature_.correct(outputs.row(r), outputs_.data());
+    const float* own = outputs_.data();
+    for (size_t task = 0; task < signature_.heads.size(); own += signature_.heads[task++].width) {
+      const float label = examples.labels[r * examples.label_width + task];
+      if (!std::isnan(label))
+        add_task(signature_.heads[task], own, label, examples.has_weights ? examples.weights[r] : 1,
+                 task);
     }
   }
 }
 
 void Metrics::merge(const wire::MetricsT& other) {
-  if (other.loss_by_lane.size() != losses_.size() ||
-      other.absolute_error_by_lane.size() != errors_.size()) {
-    throw net::BadMessage("metrics are for another number of lanes");
+  for (const auto& theirs : other.counts) {
+    if (theirs->slice > options_.slices.size() || theirs->task >= signature_.heads.size() ||
+        (theirs->slice == 0 && !theirs->value.empty()))
+      throw net::BadMessage("metrics are of another job");
+    Counts& counts = part({theirs->slice, theirs->value})[theirs->task];
+    counts.examples += theirs->examples;
+    counts.sums.add(theirs->sums);
+    counts.scores.merge(theirs->score_buckets, theirs->score_level);
+    counts.groups.merge(theirs->group_buckets, theirs->group_level);
   }
-  examples_ += other.examples;
-  correct_ += other.correct;
-  for (size_t lane = 0; lane < losses_.size(); ++lane) {
-    losses_[lane] += other.loss_by_lane[lane];
-    errors_[lane] += other.absolute_error_by_lane[lane];
-  }
-  scores_.merge({other.score_shift, other.score_buckets});
 }
 
 wire::MetricsT Metrics::pack() {
-  wire::MetricsT packed{.examples = examples_,
-                        .correct = correct_,
-                        .loss_by_lane = losses_,
-                        .absolute_error_by_lane = errors_,
-                        .score_buckets = scores_.words()};
-  packed.score_shift = scores_.shift();
+  wire::MetricsT packed;
+  for (auto& [slice, all] : parts_) {
+    for (uint32_t task = 0; task < all.size(); ++task) {
+      Counts& counts = all[task];
+      wire::TaskCountsT own{.slice = slice.first,
+                            .value = slice.second,
+                            .task = task,
+                            .examples = counts.examples,
+                            .sums = counts.sums.words(),
+                            .score_buckets = counts.scores.words(),
+                            .group_buckets = counts.groups.words()};
+      own.score_level = counts.scores.level();
+      own.group_level = counts.groups.level();
+      packed.counts.push_back(std::make_unique<wire::TaskCountsT>(std::move(own)));
+    }
+  }
   return packed;
 }
 
-Evaluation Metrics::evaluation() {
-  Evaluation result{examples_};
-  if (examples_ == 0) return result;
-  const auto count = static_cast<double>(examples_);
-  const double mean_loss = std::accumulate(losses_.begin(), losses_.end(), 0.0) / count;
-  if (loss_ == backend::Loss::kRegression) {
-    result.rmse = std::sqrt(mean_loss);
-    result.mae = std::accumulate(errors_.begin(), errors_.end(), 0.0) / count;
-  } else {
-    result.auc = scores_.auc();
-    result.logloss = mean_loss;
-    result.accuracy = static_cast<double>(correct_) / count;
+Figures Metrics::figures(const graph::Head& head, Counts& counts) const {
+  Figures result{counts.examples};
+  const double weight = counts.sums.total(kWeightSum);
+  if (weight == 0) {
+    if (head.loss == Loss::kBinary)
+      result.why_no_auc =
+          counts.examples == 0 ? "no row was evaluated" : "every row has the weight 0";
+    return result;
   }
+  const auto mean = [&](size_t slot) { return counts.sums.total(slot) / weight; };
+  const auto set = [&](const char* name, std::optional<double> value) {
+    if (value) result.values[name] = *value;
+  };
+  const double label = mean(kLabelSum) - mean(kLabelSum + 1);
+  if (head.loss != Loss::kRegression) {
+    set("logloss", mean(kLossSum));
+    set("accuracy", mean(kRightSum));
+  }
+  if (head.loss != Loss::kMulticlass) {
+    set("rmse", std::sqrt(mean(kSquareSum)));
+    set("mae", mean(kErrorSum));
+    if (label != 0) set("calibration", (mean(kScoreSum) - mean(kScoreSum + 1)) / label);
+  }
+  if (head.loss != Loss::kBinary) return result;
+  set("auc", counts.scores.auc());
+  if (!result["auc"]) {
+    result.why_no_auc = fmt::format("all evaluated rows have one label, {}", label > 0 ? 1 : 0);
+    return result;
+  }
+  set("pr_auc", counts.scores.average_precision());
+  set("normalized_entropy",
+      mean(kLossSum) / -(label * std::log(label) + (1 - label) * std::log1p(-label)));
+  const ScoreCounts::GroupAuc grouped = counts.groups.group_auc();
+  set("group_auc", grouped.auc);
+  result.groups = grouped.groups;
+  result.group_share = counts.groups.share_kept();
   return result;
+}
+
+Evaluation Metrics::evaluation() {
+  Evaluation tasks;
+  for (size_t task = 0; task < signature_.heads.size(); ++task) {
+    TaskFigures& own = tasks.emplace_back(TaskFigures{signature_.heads[task].name});
+    for (auto& [slice, all] : parts_) {
+      (slice.first == 0 ? own.whole : own.slices[options_.slices[slice.first - 1]][slice.second]) =
+          figures(signature_.heads[task], all[task]);
+    }
+  }
+  return tasks;
 }
 
 }  // namespace flotilla::train

@@ -213,7 +213,7 @@ void Replica::measure_tables(const backend::GpuTables::Batch& batch, const float
   if (first == optimizers.end()) return;
   const size_t slot =
       *program_.slot(optim::Stage::kGradient, static_cast<size_t>(first - optimizers.begin()));
-  const size_t cells = batch.examples * layout_.sparse_columns;
+  const size_t cells = batch.count(layout_.sparse_columns);
   row_squares_.reserve(device_, cells, "norms");
   tables()->measure(device_, batch, d_rows, updates(), row_squares_.device());
   row_squares_.download(device_, 0, cells);

@@ -1,5 +1,6 @@
 #include "train/tally.h"
 
+#include <cmath>
 #include <span>
 
 #include "base/error.h"
@@ -7,10 +8,12 @@
 
 namespace flotilla::train {
 
-void Tally::add_scores(ConstMatrix logits, const float* labels) {
+void Tally::add_scores(ConstMatrix logits, ConstMatrix labels) {
   const std::lock_guard lock(mutex_);
-  for (size_t r = 0; r < logits.rows && score_count_ < kMostScores; ++r)
-    scores_[score_count_++] = {*logits.row(r), labels[r] == 1};
+  for (size_t r = 0; r < logits.rows && score_count_ < kMostScores; ++r) {
+    if (!std::isnan(*labels.row(r)))
+      scores_[score_count_++] = {*logits.row(r), *labels.row(r) == 1};
+  }
   wants_scores_ = score_count_ < kMostScores;
 }
 

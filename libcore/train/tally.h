@@ -27,7 +27,7 @@ class Tally {
 
   // A sample of the logits between two heartbeats, for the curve of AUC.
   bool wants_scores() const { return wants_scores_; }
-  void add_scores(ConstMatrix logits, const float* labels);
+  void add_scores(ConstMatrix logits, ConstMatrix labels);
   void move_scores_to(wire::BeatT& beat);
 
  private:

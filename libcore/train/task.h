@@ -18,7 +18,8 @@ class Task {
   bool is_loaded() const { return batch_ != nullptr; }
   const Batch& batch() const { return *batch_; }
 
-  // As `Device::replay`, but only full batches are alike.
+  // As `Device::replay`, but only full batches are alike, and only until lists make the memory
+  // move.
   void replay(const backend::Device& queue, backend::Recording& recording,
               const std::function<void()>& work) const;
 
@@ -30,7 +31,7 @@ class Task {
   backend::Mirror<float> rows;
   backend::Mirror<float> d_rows;
   backend::Mirror<float> d_weights;
-  backend::Mirror<float> scores;
+  backend::Mirror<float> outputs;
   backend::Mirror<double> loss;
   std::vector<uint64_t> stats;  // The batch's sums of `trainer.stat_vars`.
 
@@ -39,7 +40,9 @@ class Task {
   T* packed(size_t at) const {
     return reinterpret_cast<T*>(packed_.data() + at);
   }
-  void reserve_rows();
+  void reserve_cells(size_t items);
+  void reserve_rows(size_t floats);
+  size_t gpu_row_floats(size_t items) const;
   backend::Cells cells() const;
 
   const Workplace& work_;
@@ -54,6 +57,7 @@ class Task {
   backend::Array<uint32_t> places_;
   backend::Array<backend::GpuTables::Found> found_;
   backend::Recording loading_;
+  bool has_had_items_ = false;
 };
 
 }  // namespace flotilla::train

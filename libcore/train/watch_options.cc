@@ -32,9 +32,9 @@ std::vector<Field> find_fields(const std::vector<std::string>& names, const grap
       all.push_back({own.name, node > 0 ? Field::Kind::kLayer : Field::Kind::kDenseInput, node,
                      own.shape.width});
   }
-  all.push_back({"label", Field::Kind::kLabel});
+  all.push_back({"label", Field::Kind::kLabel, 0, graph.signature().heads.size()});
   all.push_back(
-      {"score", Field::Kind::kScore, graph.nodes().size() - 1, graph.signature().outputs});
+      {"score", Field::Kind::kScore, graph.nodes().size() - 1, graph.signature().outputs()});
   std::vector<std::string> known(all.size());
   std::ranges::transform(all, known.begin(), &Field::name);
   std::vector<Field> fields;

@@ -5,6 +5,7 @@
 #include "data/lane_stream.h"
 #include "graph/graph.h"
 #include "ps/client.h"
+#include "train/evaluation_options.h"
 #include "train/exchange_options.h"
 #include "train/gate.h"
 #include "train/replica.h"
@@ -26,6 +27,7 @@ struct Workplace {
   const optim::Program& program;
   const ExchangeOptions& exchange;
   const WatchOptions& watch;
+  const EvaluationOptions& evaluation;
   Counters& counters;  // Whoever writes to it keeps its own threads apart.
   optim::Horizon horizon;
   ps::Client* client = nullptr;            // Null if no parameter lives in shards.
@@ -49,7 +51,6 @@ struct Workplace {
 // One pass over some data: which rows, in what order, and for how many steps.
 struct Pass {
   const data::Dataset& dataset;
-  const data::DataOptions& options;
   data::Order order;
   uint64_t steps = 0;
   data::LaneStream::OnBadRow on_bad_row;
@@ -57,6 +58,7 @@ struct Pass {
   // Each lane's batches up to here are half applied, and so pass even a closed gate.
   std::vector<uint64_t> furthest;
   Gate* gate = nullptr;  // Null if nothing holds the pass up.
+  double patience_seconds = 0;
 };
 
 }  // namespace flotilla::train

@@ -4,6 +4,7 @@
 #include <boost/crc.hpp>
 #include <cstring>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -105,7 +106,13 @@ std::vector<Scalar> EventFile::read_all(const Path& folder) {
   constexpr size_t kHead = 12;
   constexpr size_t kTail = 4;
   std::vector<Scalar> scalars;
-  for (const Path& file : list_files(folder / (std::string(kFilePrefix) + "*.flotilla"))) {
+  std::set<Path> files;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    if (entry.path().filename().string().starts_with(kFilePrefix) && entry.path().extension() == ".flotilla")
+      files.insert(entry.path());
+  }
+  for (const Path& file : files) {
     const std::string contents = read_file(file, kMaxEventFileBytes);
     for (std::string_view rest = contents; rest.size() >= kHead + kTail;) {
       const auto size = fixed_at<uint64_t>(rest, 0);

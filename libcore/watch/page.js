@@ -151,7 +151,7 @@ function show(job) {
   else if (job.state === "recovering") notice(`Waiting for ${job.waiting_for || "the nodes to regroup"}${alarm ? ` (${alarm})` : ""}`, "warn");
   else notice(history.live && job.waiting_for ? `Waiting for ${job.waiting_for}` : "", "warn");
 
-  fill("step", job.steps ? `Step ${whole(job.step)} of ${whole(job.steps)}` : "No step yet");
+  fill("step", job.steps || job.step ? `Step ${whole(job.step)}${job.steps ? ` of ${whole(job.steps)}` : ""}` : "No step yet");
   const spent = duration(history.now - history.started_at);
   const isMoving = job.state === "training" && job.examples_per_second && !job.waiting_for;
   fill("left", !history.live ? `Ended after ${spent}` : `${spent} so far${isMoving ? `, ${duration(job.seconds_left)} left` : ""}`);

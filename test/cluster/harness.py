@@ -122,6 +122,19 @@ class Host:
             pytest.skip(f"{plugin} is built only with the CUDA toolkit and NCCL")
         self.everywhere = {"FLOTILLA_CUDA_PLUGIN": plugin, **variables}
 
+    def needs_arrow(self):
+        if not (self.programs.parent / "lib/libflotilla_arrow.so").exists():
+            pytest.skip("the Arrow plug-in is not built")
+
+    def write(self, name, contents):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(contents.encode() if isinstance(contents, str) else contents)
+        return name
+
+    def write_yaml(self, name="job.yaml", **sections):
+        return self.write(name, yaml.safe_dump(sections, sort_keys=False))
+
     def write_rows(self, name, rows, header=("label", "price", "user", "item")):
         path = self.folder / name
         path.parent.mkdir(exist_ok=True)

@@ -75,8 +75,9 @@ std::map<Path, std::string> write_originals() {
   std::filesystem::rename(folder / manifest.name(), folder / "step");
 
   std::map<Path, std::string> files;
-  for (const Path& file : list_files(folder))
-    files[file.lexically_relative(folder)] = read_file(file, 1 << 20);
+  for (const Path& file : std::filesystem::recursive_directory_iterator(folder)) {
+    if (is_regular_file(file)) files[file.lexically_relative(folder)] = read_file(file, 1 << 20);
+  }
   std::filesystem::remove_all(folder);
   return files;
 }

@@ -43,17 +43,6 @@ TEST_CASE("users' text cannot forge a line or steer a terminal") {
   CHECK(printable("a\nb\x1b[2J\xff é") == "a\\x0ab\\x1b[2J\\xff é");
 }
 
-TEST_CASE("a folder or a glob lists its files in order") {
-  const Scratch scratch;
-  for (const char* name : {"d[1]/b.csv", "d[1]/a.csv", "d[1]/_SUCCESS", "d[1]/.a.crc"}) {
-    scratch.write(name, "x");
-  }
-  const std::vector<Path> expected{scratch / "d[1]/a.csv", scratch / "d[1]/b.csv"};
-  CHECK(list_files(scratch / "d[1]") == expected);
-  CHECK(list_files(scratch / "d[1]/*.csv") == expected);
-  CHECK(list_files(scratch / "d[1]/*.tsv").empty());
-}
-
 TEST_CASE("a full disk is an error that may pass") {
   const auto fill = [] { File::append("/dev/full").write(std::as_bytes(std::span("x"))); };
   CHECK(has(error_of<Error>(fill), "/dev/full: No space left"));

@@ -125,8 +125,8 @@ class Simulation final : roles::Effects {
   void store_summary(const roles::Summary& summary) override { stored = summary; }
   void warn(const std::string& /*line*/) override {}
   void store_journal(const roles::Journal& /*journal*/) override {}
-  void commit_model(const std::string&, std::vector<checkpoint::Part>,
-                    checkpoint::StoredLedger) override {}
+  void commit_model(roles::StagedModel) override {}
+  void copy_model_to_best() override {}
   void commit_checkpoint(const std::string&, checkpoint::Manifest, std::set<std::string>) override {
   }
   void remove_unfinished() override {}

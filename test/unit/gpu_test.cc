@@ -69,12 +69,20 @@ Results run_case(const Device& device, const OpCase& c) {
   const Array places = put(device, c.places), order = put(device, c.places),
               starts = put(device, c.places);
   const Array d_weights = put(device, Floats(c.weights.size())), d_rows = put(device, c.rows);
-  const Array<float> scores(device, c.examples * c.graph.signature().outputs, "a test");
+  const Array<float> scores(device, c.examples * c.graph.signature().outputs(), "a test");
+  const Array items = put(device, c.items);
+  const Array example_weights = put(device, c.example_weights);
   const Array<double> loss(device, 1, "a test");
-  const graph::Feed feed{
-      c.examples,       dense.data(),   {places.data(), order.data(), starts.data()},
-      labels.data(),    weights.data(), rows.data(),
-      d_weights.data(), d_rows.data(),  loss.data()};
+  const graph::Feed feed{c.examples,
+                         dense.data(),
+                         {places.data(), order.data(), starts.data(), items.data(), c.items.size()},
+                         labels.data(),
+                         weights.data(),
+                         rows.data(),
+                         d_weights.data(),
+                         d_rows.data(),
+                         loss.data(),
+                         example_weights.data()};
   graph::Executor executor(c.graph, device);
   backend::Recording recording;
   for (int pass = 0; pass < 2; ++pass) {
@@ -240,7 +248,7 @@ TEST_CASE("tables on the GPU grow, learn and move as a store does", "[gpu]") {
           words.data(),
           {words.data(), words.data() + kCells, words.data() + 2 * kCells},
           found.data()};
-      tables->make_room(*gpu, kCells);
+      tables->make_room(*gpu, kCells, {});
       tables->find(*gpu, batch, true);
       tables->read(*gpu, batch, rows.data());
       tables->update(*gpu, batch, rows.data(), updates.data(), words.data() + 3 * kCells);

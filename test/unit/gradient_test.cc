@@ -26,19 +26,22 @@ class Checker {
   graph::Feed feed(float* d_weights, float* d_rows) {
     return {case_.examples,
             case_.dense.data(),
-            {case_.places.data()},
+            {.places = case_.places.data(),
+             .items = case_.items.data(),
+             .item_count = case_.items.size()},
             case_.labels.data(),
             case_.weights.data(),
             case_.rows.data(),
             d_weights,
             d_rows,
-            &loss_};
+            &loss_,
+            case_.example_weights.data()};
   }
 
   double slope(float& value, float step) {
     const float kept = value;
     std::array<double, 2> losses{};
-    std::vector<float> scores(3 * case_.examples);
+    std::vector<float> scores(4 * case_.examples);
     for (size_t side = 0; side < 2; ++side) {
       value = side == 0 ? kept - step : kept + step;
       executor_.predict(feed(nullptr, nullptr), scores.data());

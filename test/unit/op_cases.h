@@ -1,6 +1,8 @@
 // Small graphs that between them hold every op, and a batch for them.
 #pragma once
 
+#include <map>
+
 #include "config/yaml.h"
 #include "graph/graph.h"
 #include "testing.h"
@@ -36,29 +38,44 @@ struct OpCase {
                               "- {{name: d, type: dense, input: dense_input, units: 15}}\n"
                               "- {}\n- {{type: concat, input: [{}3, e, d]}}\n"
                               "- {{type: dense, units: {}}}",
-                              layer, type_of(layer), loss == backend::Loss::kMulticlass ? 3 : 1),
+                              layer, type_of(layer), loss == backend::Loss::kMulticlass ? 4 : 2),
                   "test"),
               {2,
                {"a", "b", "c"},
                {"shared", "shared", "c"},
-               loss,
-               loss == backend::Loss::kMulticlass ? 3U : 1U}),
+               {{loss, loss == backend::Loss::kMulticlass ? 3U : 1U},
+                {backend::Loss::kBinary, 1, 0.5F}}}),
         examples(count),
         weights(random_floats(1, graph.layout().dense_size)),
         dense(random_floats(3, count * 2)),
         places(count * 3) {
+    std::multimap<uint32_t, uint32_t> listed;
     size_t start = graph.layout().widest_row();
     for (const TableLayout& table : graph.layout().tables) {
       for (size_t cell = 0; cell < places.size(); ++cell) {
         if (std::ranges::count(table.columns, cell % 3) == 0 || cell % 11 == 10) continue;
         places[cell] = static_cast<uint32_t>(start + draw(7, cell) % rows_per_table * table.width);
       }
+      for (uint32_t cell = 0; cell < count * 3; ++cell) {
+        if (std::ranges::count(table.columns, cell % 3) == 0) continue;
+        for (size_t i = 0; i < draw(8, cell) % 5 / 2; ++i)
+          listed.emplace(cell, start + draw(9 + i, cell) % rows_per_table * table.width);
+      }
       start += rows_per_table * table.width;
+    }
+    for (const auto& [cell, place] : listed) {
+      items.push_back(
+          {cell / 3, cell % 3, static_cast<float>(unit_interval(draw(4, items.size())) - 0.3)});
+      places.push_back(place);
     }
     rows = random_floats(2, start);
     std::fill_n(rows.begin(), graph.layout().widest_row(), 0.0F);
     for (float& weight : weights) weight /= 2;
-    for (size_t i = 0; i < count; ++i) labels.push_back(i % 3 == 0 ? 0 : 1);
+    for (size_t i = 0; i < count; ++i) {
+      labels.insert(labels.end(),
+                    {i % 3 == 0 ? 0.0F : 1.0F, i % 4 == 1 ? NAN : static_cast<float>(i / 2 % 2)});
+      example_weights.push_back(0.5F + 0.25F * static_cast<float>(i % 3));
+    }
   }
 
   graph::Graph graph;
@@ -67,7 +84,9 @@ struct OpCase {
   std::vector<float> dense;
   std::vector<uint32_t> places;  // Some cells are missing.
   std::vector<float> rows;
-  std::vector<float> labels;
+  std::vector<Item> items;
+  std::vector<float> labels;  // Of two tasks. Some of the second are missing.
+  std::vector<float> example_weights;
 };
 
 }  // namespace flotilla::testing

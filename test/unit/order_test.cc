@@ -36,8 +36,11 @@ TEST_CASE("an epoch and its holdout cover every row exactly once") {
     const Order::Options options{1 + draw(seed, 2) % 7, 1 + draw(seed, 3) % 100,
                                  seed % 3 == 0 ? 0 : draw(seed, 4) % 1000, seed};
     CAPTURE(seed);
-    std::vector<uint64_t> all = epoch_of({Split(rows, holdout, seed), options}, 1);
-    const auto held = epoch_of({Split(rows, holdout, seed, Split::Side::kHeld), options}, 0);
+    std::vector<uint64_t> units;
+    for (uint64_t row = 0; seed % 5 < 2 && row < rows; row += 1 + draw(seed, row) % 700)
+      units.push_back(row);
+    std::vector<uint64_t> all = epoch_of({Split(rows, holdout, seed), options, units}, 1);
+    const auto held = epoch_of({Split(rows, holdout, seed, Split::Side::kHeld), options, units}, 0);
     CHECK(std::abs(static_cast<double>(held.size()) - holdout * static_cast<double>(rows)) <= 0.5);
     all.insert(all.end(), held.begin(), held.end());
     std::sort(all.begin(), all.end());

@@ -31,7 +31,7 @@ double merged_auc(const std::vector<Scored>& rows, size_t parts) {
   train::ScoreCounts total;
   for (train::ScoreCounts& part : counts) {
     const std::vector<uint64_t> words = part.words();
-    total.merge({part.shift(), words});
+    total.merge(words, part.level());
   }
   return total.auc().value_or(-1);
 }
@@ -60,6 +60,28 @@ TEST_CASE("merged AUC is within 1e-4 of exact for an overconfident model") {
                       positive);
   }
   CHECK(near(merged_auc(rows, 2), exact_auc(rows), 1e-5));
+}
+
+TEST_CASE("too many groups are sampled, alike however they were divided") {
+  const auto merged = [](size_t parts, size_t most_buckets) {
+    std::vector counts(parts, train::ScoreCounts(true, most_buckets));
+    for (uint64_t i = 0; i < 40'000; ++i) {
+      const double u = unit_interval(draw(1, i));
+      counts[i % parts].add(static_cast<float>(u), unit_interval(draw(2, i)) < u, 1,
+                            draw(3, i / 10));
+    }
+    train::ScoreCounts total(true, most_buckets);
+    for (train::ScoreCounts& part : counts) {
+      const std::vector<uint64_t> words = part.words();
+      total.merge(words, part.level());
+    }
+    return total.group_auc();
+  };
+  const auto all = merged(1, 1 << 16);
+  const auto some = merged(1, 1 << 13);
+  CHECK((some.groups < all.groups / 4 && some.groups > all.groups / 16));
+  CHECK(near(some.auc.value_or(0), all.auc.value_or(1), 0.02));
+  CHECK(merged(3, 1 << 13).auc == some.auc);
 }
 
 TEST_CASE("there is no AUC with one class") {

@@ -30,7 +30,7 @@ void check_result(World& world, const Settings& mode) {
   const checkpoint::StoredLedger stored = world.disk.model.value_or(checkpoint::StoredLedger());
   REQUIRE(data::audit(stored.ledger, stored.order).whole_epochs == 2);
 
-  World calm(0, {1, 1}, world.plan.lanes(), world.plan.steps(), mode);
+  World calm(0, {1, 1}, world.plan.training().lanes(), world.plan.steps(), mode);
   calm.run(300);
   REQUIRE(calm.is_finished());
   REQUIRE(world.disk.summary.model_digest == calm.disk.summary.model_digest);

@@ -99,12 +99,9 @@ class CpuDevice final : public HostDevice {
                               Matrix dx) const override {
     flushed(cpu::pair_products_backward, x, dim, d_out, dx);
   }
-  void loss(Loss loss, ConstMatrix outputs, const float* labels, double* sum,
+  void loss(Loss loss, ConstMatrix outputs, const Truth& truth, double* sum,
             Matrix d_outputs) const override {
-    *sum = flushed(cpu::loss, loss, outputs, labels, d_outputs);
-  }
-  void scores(Loss loss, ConstMatrix outputs, Matrix scores) const override {
-    flushed(cpu::scores, loss, outputs, scores);
+    *sum = (truth.adds ? *sum : 0) + flushed(cpu::loss, loss, outputs, truth, d_outputs);
   }
   void initialize(const Initializer& initializer, uint64_t seed, uint64_t id,
                   std::span<float> values) const override {

@@ -25,8 +25,7 @@ void pair_products(ConstMatrix x, size_t dim, Matrix out);
 void pair_products_backward(ConstMatrix x, size_t dim, ConstMatrix d_out, Matrix dx);
 
 // loss.cc
-double loss(Loss loss, ConstMatrix outputs, const float* labels, Matrix d_outputs);
-void scores(Loss loss, ConstMatrix outputs, Matrix scores);
+double loss(Loss loss, ConstMatrix outputs, const Truth& truth, Matrix d_outputs);
 
 // update.cc
 void initialize(const Initializer& initializer, uint64_t seed, uint64_t id,

@@ -87,6 +87,25 @@ HWY_FLATTEN void activate_backward(Activation activation, ConstMatrix y, Matrix 
   }
 }
 
+// Calls `visit(item, where its row's part starts, the column of its field)` for the lookup's items.
+template <class Visit>
+HWY_INLINE void for_items(const Lookup& lookup, size_t examples, const Visit& visit) {
+  const uint32_t* places = lookup.cells.places + examples * lookup.stride;
+  for (size_t i = 0; i < lookup.cells.item_count; ++i) {
+    const Item item = lookup.cells.items[i];
+    const uint32_t field = lookup.field_of_column[item.column];
+    if (field != Lookup::kNoField)
+      visit(item, size_t{places[i]} + lookup.fields[field].offset,
+            lookup.summed ? 0 : field * lookup.dim);
+  }
+}
+
+HWY_INLINE void add_scaled(const float* from, float factor, float* out, size_t count) {
+  for_vectors(count, [&](auto d, size_t i) HWY_ATTR {
+    hn::StoreU(hn::LoadU(d, out + i) + hn::Set(d, factor) * hn::LoadU(d, from + i), d, out + i);
+  });
+}
+
 HWY_FLATTEN void gather(const Lookup& shared, const float* rows, Matrix out) {
   const Lookup lookup = shared;
   for (size_t r = 0; r < out.rows; ++r) {
@@ -103,6 +122,9 @@ HWY_FLATTEN void gather(const Lookup& shared, const float* rows, Matrix out) {
       if (lookup.summed) hn::StoreU(sum, d, to + i);
     });
   }
+  for_items(lookup, out.rows, [&](Item item, size_t place, size_t column) HWY_ATTR {
+    add_scaled(rows + place, item.weight, out.row(item.example) + column, lookup.dim);
+  });
 }
 
 HWY_FLATTEN void scatter(const Lookup& shared, ConstMatrix d_out, float* d_rows) {
@@ -118,6 +140,9 @@ HWY_FLATTEN void scatter(const Lookup& shared, ConstMatrix d_out, float* d_rows)
       }
     });
   }
+  for_items(lookup, d_out.rows, [&](Item item, size_t place, size_t column) HWY_ATTR {
+    add_scaled(d_out.row(item.example) + column, item.weight, d_rows + place, lookup.dim);
+  });
 }
 
 // Each field is multiplied by the sum of the fields before it. Unlike the textbook's difference of

@@ -70,9 +70,8 @@ class CudaDevice final : public Device {
   void scatter(const Lookup& lookup, ConstMatrix d_out, float* d_rows) const override;
 
   // step.cu
-  void loss(Loss loss, ConstMatrix outputs, const float* labels, double* sum,
+  void loss(Loss loss, ConstMatrix outputs, const Truth& truth, double* sum,
             Matrix d_outputs) const override;
-  void scores(Loss loss, ConstMatrix outputs, Matrix scores) const override;
   void check_finite(std::span<const float> values, uint32_t* veto) const override;
   void measure(const DenseUpdate& update, optim::Stage stage, optim::Squares* out) const override;
   void update(const DenseUpdate& update) const override;

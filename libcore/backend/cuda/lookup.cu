@@ -11,8 +11,9 @@ constexpr uint32_t kNone = UINT32_MAX;
 
 // A Lookup, with its fields on the device.
 struct Fields {
-  Fields(const CudaDevice& device, const Lookup& lookup)
+  Fields(const CudaDevice& device, const Lookup& lookup, size_t examples)
       : cells(lookup.cells),
+        grid(examples * lookup.stride),
         stride(lookup.stride),
         count(lookup.fields.size()),
         dim(lookup.dim),
@@ -28,11 +29,32 @@ struct Fields {
     field_of_column = offsets + count;
   }
 
-  __device__ size_t place(size_t example, size_t field) const {
-    return size_t{cells.places[example * stride + columns[field]]} + offsets[field];
+  __device__ Item item_of(size_t cell) const {
+    return cell < grid
+               ? Item{static_cast<uint32_t>(cell / stride), static_cast<uint32_t>(cell % stride), 1}
+               : cells.items[cell - grid];
+  }
+
+  // Value i of a field, with the items of its cell added in their order.
+  __device__ float value(const float* rows, size_t example, size_t field, size_t i) const {
+    const size_t cell = example * stride + columns[field];
+    const auto cell_of = [&](size_t item) {
+      return cells.items[item].example * stride + cells.items[item].column;
+    };
+    size_t first = 0;
+    for (size_t last = cells.item_count; first < last;) {
+      const size_t middle = (first + last) / 2;
+      cell_of(middle) < cell ? first = middle + 1 : last = middle;
+    }
+    float sum = rows[size_t{cells.places[cell]} + offsets[field] + i];
+    for (; first < cells.item_count && cell_of(first) == cell; ++first)
+      sum +=
+          cells.items[first].weight * rows[size_t{cells.places[grid + first]} + offsets[field] + i];
+    return sum;
   }
 
   Cells cells;
+  size_t grid;  // The cells before the items'.
   size_t stride;
   size_t count;
   size_t dim;
@@ -66,24 +88,24 @@ __device__ size_t tile_number(size_t position, uint32_t start) {
 }  // namespace
 
 void CudaDevice::gather(const Lookup& lookup, const float* rows, Matrix out) const {
-  const Fields fields(*this, lookup);
+  const Fields fields(*this, lookup, out.rows);
   if (lookup.summed) {
     return for_each(*this, out.rows, fields.dim, [=] __device__(size_t r, size_t i) {
       float sum = 0;
-      for (size_t f = 0; f < fields.count; ++f) sum += rows[fields.place(r, f) + i];
+      for (size_t f = 0; f < fields.count; ++f) sum += fields.value(rows, r, f, i);
       out.row(r)[i] = sum;
     });
   }
   for_each(*this, out.rows, out.columns, [=] __device__(size_t r, size_t c) {
-    out.row(r)[c] = rows[fields.place(r, c / fields.dim) + c % fields.dim];
+    out.row(r)[c] = fields.value(rows, r, c / fields.dim, c % fields.dim);
   });
 }
 
 // A run of cells with one row may hold columns that this lookup does not read, or only such.
 void CudaDevice::scatter(const Lookup& lookup, ConstMatrix d_out, float* d_rows) const {
-  const Fields fields(*this, lookup);
+  const Fields fields(*this, lookup, d_out.rows);
   const Cells cells = lookup.cells;
-  const size_t count = d_out.rows * lookup.stride;
+  const size_t count = fields.grid + cells.item_count;
   const size_t windows = (count + kTileCells - 1) / kTileCells;
   const Matrix tile_sums{scratch<float>(Scratch::kFirst, 2 * windows * fields.dim), 2 * windows,
                          fields.dim};
@@ -97,9 +119,10 @@ void CudaDevice::scatter(const Lookup& lookup, ConstMatrix d_out, float* d_rows)
     const size_t end =
         run_end(cells, position, position + kTileCells < count ? position + kTileCells : count);
     for (size_t at = position; at < end; ++at) {
-      const uint32_t field = fields.field_of_column[cells.order[at] % fields.stride];
+      const Item item = fields.item_of(cells.order[at]);
+      const uint32_t field = fields.field_of_column[item.column];
       if (field == kNone) continue;
-      sum += d_out.row(cells.order[at] / fields.stride)[field * fields.step + i];
+      sum += item.weight * d_out.row(item.example)[field * fields.step + i];
       offset = fields.offsets[field];
     }
     if (is_in_run(cells, count, start + kTileCells, start)) {

@@ -20,11 +20,11 @@ __device__ double block_sum(double part) {
 }
 
 // For one block.
-__global__ void add_up(const double* values, size_t count, double* sum) {
+__global__ void add_up(const double* values, size_t count, bool adds, double* sum) {
   double part = 0;
   for (size_t i = threadIdx.x; i < count; i += kBlockThreads) part += values[i];
   part = block_sum(part);
-  if (threadIdx.x == 0) *sum = part;
+  if (threadIdx.x == 0) *sum = adds ? *sum + part : part;
 }
 
 // A block takes a run at a time.
@@ -44,19 +44,13 @@ __global__ void measure_runs(DenseUpdate dense, optim::Stage stage, optim::Squar
 
 }  // namespace
 
-void CudaDevice::loss(Loss loss, ConstMatrix outputs, const float* labels, double* sum,
+void CudaDevice::loss(Loss loss, ConstMatrix outputs, const Truth& truth, double* sum,
                       Matrix d_outputs) const {
   auto* losses = scratch<double>(Scratch::kFirst, outputs.rows);
   for_each(*this, outputs.rows, 1, [=] __device__(size_t r, size_t /*column*/) {
-    losses[r] = row_loss(loss, outputs.row(r), outputs.columns, labels[r], d_outputs.row(r));
+    losses[r] = weighted_loss(loss, outputs.row(r), outputs.columns, truth, r, d_outputs.row(r));
   });
-  launch(*this, add_up, 1, losses, outputs.rows, sum);
-}
-
-void CudaDevice::scores(Loss loss, ConstMatrix outputs, Matrix scores) const {
-  for_each(*this, outputs.rows, 1, [=] __device__(size_t r, size_t /*column*/) {
-    row_scores(loss, outputs.row(r), outputs.columns, scores.row(r));
-  });
+  launch(*this, add_up, 1, losses, outputs.rows, truth.adds, sum);
 }
 
 void CudaDevice::check_finite(std::span<const float> values, uint32_t* veto) const {

@@ -40,7 +40,7 @@ class CudaTables final : public GpuTables {
       : columns_(layout.sparse_columns), widest_(layout.widest_row()) {
     counts_.reserve(device, layout.tables.size(), "the tables' sizes");
     indexes_.reserve(device, layout.tables.size(), "the description of the tables");
-    std::vector<uint32_t> table_of_column(columns_);
+    column_tables_.resize(columns_);
     std::vector<Shape> shapes;
     for (const TableLayout& table : layout.tables) {
       std::vector<Element> elements;
@@ -54,18 +54,21 @@ class CudaTables final : public GpuTables {
         floats += state_sizes[p];
       }
       for (const size_t column : table.columns)
-        table_of_column[column] = static_cast<uint32_t>(tables_.size());
+        column_tables_[column] = static_cast<uint32_t>(tables_.size());
       shapes.push_back({elements_.emplace_back(upload(device, elements)).data(), table.width});
       tables_.emplace_back(table, floats, counts_.device() + tables_.size());
     }
     shapes_ = upload(device, shapes);
-    table_of_column_ = upload(device, table_of_column);
-    make_room(device, 1);
+    table_of_column_ = upload(device, column_tables_);
+    make_room(device, 1, {});
     device.finish();
   }
 
-  void make_room(const Device& queue, size_t examples) override {
-    grow(CudaDevice::of(queue), [&](size_t table) { return examples * tables_[table].columns(); });
+  void make_room(const Device& queue, size_t examples, std::span<const Item> items) override {
+    arrivals_.assign(tables_.size(), 0);
+    for (const Item& item : items) ++arrivals_[column_tables_[item.column]];
+    grow(CudaDevice::of(queue),
+         [&](size_t table) { return examples * tables_[table].columns() + arrivals_[table]; });
   }
 
   // The cells are sorted by slot. A row's place then follows from where its first cell stands.
@@ -76,12 +79,14 @@ class CudaTables final : public GpuTables {
     const TableIndex* indexes = indexes_.data();
     const Shape* shapes = shapes_.data();
     const uint32_t* table_of_column = table_of_column_.data();
-    for_each(queue, batch.examples, columns, [=] __device__(size_t example, size_t column) {
-      const size_t cell = example * columns + column;
+    const size_t grid = batch.examples * columns;
+    for_each(queue, batch.count(columns), 1, [=] __device__(size_t cell, size_t /*column*/) {
+      const size_t column = cell < grid ? cell % columns : batch.cells.items[cell - grid].column;
       const TableIndex& index = indexes[table_of_column[column]];
       bool is_new = false;
-      const uint32_t slot =
-          batch.present[cell] != 0 ? index.probe(batch.ids[cell], creates_rows, is_new) : kNoSlot;
+      const uint32_t slot = cell >= grid || batch.present[cell] != 0
+                                ? index.probe(batch.ids[cell], creates_rows, is_new)
+                                : kNoSlot;
       batch.places[cell] = slot == kNoSlot ? 0 : static_cast<uint32_t>(index.first_slot + slot);
       if (!is_new) return;
       index.give_row(slot);
@@ -92,24 +97,24 @@ class CudaTables final : public GpuTables {
         row[i] = element.initializer.value(element.seed, batch.ids[cell], element.index);
       }
     });
-    queue.sort_cells(batch.cells, batch.examples * columns);
-    for_each(
-        queue, batch.examples * columns, 1, [=] __device__(size_t position, size_t /*column*/) {
-          const uint32_t cell = batch.cells.order[position];
-          const uint32_t start = batch.cells.starts[position];
-          const uint32_t table = table_of_column[cell % columns];
-          const auto slot = static_cast<uint32_t>(batch.places[cell] - indexes[table].first_slot);
-          batch.found[position] = {start == position ? indexes[table].row(slot) : nullptr, table};
-          if (start != Cells::kMissing)
-            batch.places[cell] = static_cast<uint32_t>((start + size_t{1}) * widest);
-        });
+    queue.sort_cells(batch.cells, batch.count(columns));
+    for_each(queue, batch.count(columns), 1, [=] __device__(size_t position, size_t /*column*/) {
+      const uint32_t cell = batch.cells.order[position];
+      const uint32_t start = batch.cells.starts[position];
+      const uint32_t table =
+          table_of_column[cell < grid ? cell % columns : batch.cells.items[cell - grid].column];
+      const auto slot = static_cast<uint32_t>(batch.places[cell] - indexes[table].first_slot);
+      batch.found[position] = {start == position ? indexes[table].row(slot) : nullptr, table};
+      if (start != Cells::kMissing)
+        batch.places[cell] = static_cast<uint32_t>((start + size_t{1}) * widest);
+    });
     counts_.download(queue, 0, tables_.size());
   }
 
   void read(const Device& queue, const Batch& batch, float* rows) const override {
     const size_t widest = widest_;
     const Shape* shapes = shapes_.data();
-    for_each(CudaDevice::of(queue), batch.examples * columns_, widest,
+    for_each(CudaDevice::of(queue), batch.count(columns_), widest,
              [=] __device__(size_t position, size_t i) {
                const Found found = batch.found[position];
                if (found.row != nullptr && i < shapes[found.table].width)
@@ -121,7 +126,7 @@ class CudaTables final : public GpuTables {
               const optim::Update* updates, const uint32_t* veto) const override {
     const size_t widest = widest_;
     const Shape* shapes = shapes_.data();
-    for_each(CudaDevice::of(queue), batch.examples * columns_, widest,
+    for_each(CudaDevice::of(queue), batch.count(columns_), widest,
              [=] __device__(size_t position, size_t i) {
                const Found found = batch.found[position];
                if (found.row == nullptr || i >= shapes[found.table].width || *veto != 0) return;
@@ -144,7 +149,7 @@ class CudaTables final : public GpuTables {
                const optim::Update* updates, float* squares) const override {
     const size_t widest = widest_;
     const Shape* shapes = shapes_.data();
-    for_each(CudaDevice::of(queue), batch.examples * columns_, 1,
+    for_each(CudaDevice::of(queue), batch.count(columns_), 1,
              [=] __device__(size_t position, size_t /*column*/) {
                const Found found = batch.found[position];
                float sum = 0;
@@ -207,7 +212,9 @@ class CudaTables final : public GpuTables {
   Array<TableIndex> indexes_;
   std::vector<Array<Element>> elements_;
   Array<Shape> shapes_;
-  Array<uint32_t> table_of_column_;
+  std::vector<uint32_t> column_tables_;
+  Array<uint32_t> table_of_column_;  // The same on the device.
+  std::vector<size_t> arrivals_;
 };
 
 }  // namespace

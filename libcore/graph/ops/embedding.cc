@@ -1,7 +1,5 @@
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "base/text.h"
 #include "graph/op.h"
 
@@ -21,21 +19,24 @@ class Embedding final : public Op {
     const std::vector<std::string>& known = binding.signature.sparse_columns;
     const auto dim = static_cast<size_t>(dim_);
     if (known.empty()) binding.spec.fail("an embedding needs columns; list some in data.sparse");
-    for (const std::string& name : columns_.empty() ? known : columns_) {
-      const auto found = std::find_if(known.begin(), known.end(), [&](const std::string& other) {
-        return equal_ignoring_case(name, other);
-      });
-      if (found == known.end()) {
+    field_of_column_.assign(known.size(), backend::Lookup::kNoField);
+    const auto add = [&](size_t column) {
+      field_of_column_[column] = static_cast<uint32_t>(fields_.size());
+      fields_.push_back(binding.sparse_parameter(column, dim, {Initializer::Type::kUniform, 0.01}));
+    };
+    for (size_t column = 0; columns_.empty() && column < known.size(); ++column) add(column);
+    for (const std::string& name : columns_) {
+      const size_t before = fields_.size();
+      for (size_t column = 0; column < known.size(); ++column) {
+        if (!equal_ignoring_case(name, known[column])) continue;
+        if (field_of_column_[column] != backend::Lookup::kNoField)
+          binding.spec["columns"].fail(fmt::format("{} is listed twice; keep one", quote(name)));
+        add(column);
+      }
+      if (fields_.size() == before)
         binding.spec["columns"].fail(
             fmt::format("{} is not in data.sparse{}", quote(name), suggest(name, known)));
-      }
-      const auto column = static_cast<size_t>(found - known.begin());
-      if (std::ranges::count(fields_, column, &backend::Lookup::Field::column) > 0) {
-        binding.spec["columns"].fail(fmt::format("{} is listed twice; keep one", quote(name)));
-      }
-      fields_.push_back(binding.sparse_parameter(column, dim, {Initializer::Type::kUniform, 0.01}));
     }
-    stride_ = known.size();
     if (combine_ == Combine::kSum) return {dim};
     return {dim * fields_.size(), fields_.size()};
   }
@@ -52,15 +53,15 @@ class Embedding final : public Op {
   enum class Combine { kConcat, kSum };
 
   backend::Lookup lookup(const Frame& frame) const {
-    return {frame.feed.cells, stride_, fields_, static_cast<size_t>(dim_),
-            combine_ == Combine::kSum};
+    return {frame.feed.cells,          field_of_column_.size(),   fields_,
+            static_cast<size_t>(dim_), combine_ == Combine::kSum, field_of_column_};
   }
 
   config::Names columns_;
   int64_t dim_ = 16;
   Combine combine_ = Combine::kConcat;
   std::vector<backend::Lookup::Field> fields_;
-  size_t stride_ = 0;
+  std::vector<uint32_t> field_of_column_;
 };
 
 }  // namespace

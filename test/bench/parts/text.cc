@@ -11,18 +11,18 @@ namespace {
 double rows_per_second(const roles::Job& job) {
   size_t rows = 0;
   const double seconds = seconds_of([&] {
-    roles::JobFiles files(job.data);
     Pulse pulse;
-    for (data::DataFile& file : files.all) data::count_rows(file, job.data, pulse);
-    const roles::Plan plan(job, 1, files.rows());
+    roles::JobFiles files(job, pulse);
+    files.count_all();
+    const roles::Plan plan(job, 1, {{files.rows()}});
     const data::Dataset dataset = files.training();
-    data::Dataset::Cursor cursor(dataset, job.data);
-    data::LaneStream lane(plan.training(), job.data, 0);
-    data::Examples batch(job.data);
+    const auto lanes =
+        data::open_lanes(dataset, plan.training(), std::array<size_t, 1>{0}, true, files.patience);
+    data::Examples batch(dataset.recipe());
     const data::LaneStream::OnBadRow refuse = [](const data::BadRow& bad) { throw bad; };
     for (uint64_t step = 0; step < plan.training().steps_per_epoch(); ++step) {
       batch.size = 0;
-      lane.read(step, cursor, refuse, batch);
+      lanes[0]->read(step, refuse, batch);
       rows += batch.size;
     }
   });

@@ -83,7 +83,7 @@ class SimulatedServer final : public Node, public DataPort {
         job.layout,
         ps::Keeper::Options{job_id(),
                             {shards, job.optimizers, 0, 1, Home::kShards},
-                            world_.plan.lanes(),
+                            world_.plan.training().lanes(),
                             job.strategy.sync},
         buffers_,
         [this](ConnectionId to, const net::Outgoing& reply) { post(network_, to, *this, reply); });

@@ -36,7 +36,7 @@ World::World(uint64_t seed, cluster::Size cluster, size_t lanes, size_t steps,
     : network(seed),
       size(cluster),
       job(make_job(lanes, std::move(settings))),
-      plan(job, lanes, {steps / 2 * lanes * kBatchRows}),
+      plan(job, lanes, {.disks = {roles::RowCounts{.train = {steps / 2 * lanes * kBatchRows}}}}),
       nodes(1) {
   schedulers.push_back(std::make_unique<Scheduler>(*this));
   for (size_t i = 0; i < size.workers + size.servers; ++i)
@@ -141,10 +141,8 @@ void Scheduler::chore(Network::Action action) {
   });
 }
 
-void Scheduler::commit_model(const std::string& /*staging*/,
-                             std::vector<checkpoint::Part> /*parts*/,
-                             checkpoint::StoredLedger ledger) {
-  chore([this, ledger] { world_.disk.model = ledger; });
+void Scheduler::commit_model(roles::StagedModel model) {
+  chore([this, ledger = model.ledger] { world_.disk.model = ledger; });
 }
 
 void Scheduler::commit_checkpoint(const std::string& staging, checkpoint::Manifest manifest,

@@ -115,8 +115,8 @@ class Scheduler final : public Process, roles::Effects {
   void store_job(size_t /*lanes*/) override {}
   void store_summary(const roles::Summary& summary) override;
   void store_journal(const roles::Journal& journal) override;
-  void commit_model(const std::string& staging, std::vector<checkpoint::Part> parts,
-                    checkpoint::StoredLedger ledger) override;
+  void commit_model(roles::StagedModel model) override;
+  void copy_model_to_best() override { invariant(false); }
   void commit_checkpoint(const std::string& staging, checkpoint::Manifest manifest,
                          std::set<std::string> damaged) override;
   void remove_unfinished() override;

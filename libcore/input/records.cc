@@ -1,4 +1,4 @@
-#include "data/records.h"
+#include "input/records.h"
 
 #include <algorithm>
 #include <array>
@@ -9,34 +9,28 @@
 #include "base/match.h"
 #include "base/text.h"
 
-namespace flotilla::data {
+namespace flotilla::input {
 namespace {
-
-using namespace std::string_view_literals;
 
 constexpr size_t kReadBytes = 64 << 10;
 constexpr size_t kNowhere = std::string_view::npos;
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-void refuse_other_formats(const Path& path, std::string_view start) {
-  constexpr std::array<std::pair<std::string_view, const char*>, 7> kSignatures{{
-      {"\x1F\x8B", "is compressed with gzip; unpack it first"},
-      {"\x28\xB5\x2F\xFD", "is compressed with zstd; unpack it first"},
-      {"PK\x03\x04", "is a zip archive or a spreadsheet; save it as CSV"},
-      {"PAR1\x15", "is Parquet, which cannot be read yet; convert it to CSV"},
-      {"\xFF\xFE", "is UTF-16; save it as UTF-8"},
-      {"\xFE\xFF", "is UTF-16; save it as UTF-8"},
-      {"\0\0"sv, "is not text; give a CSV or TSV file"},
-  }};
-  for (const auto& [signature, problem] : kSignatures) {
-    if (start.starts_with(signature)) throw InputError("{} {}", path.string(), problem);
+// A record has no end within the limit. Looking ahead may meet one that reading will not.
+class Unended : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+bool is_ascii(std::string_view text) {
+  std::array<uint64_t, 4> bits{};
+  for (std::array<uint64_t, 4> words{}; text.size() >= sizeof words;
+       text.remove_prefix(sizeof words)) {
+    std::memcpy(words.data(), text.data(), sizeof words);
+    for (size_t i = 0; i < words.size(); ++i) bits[i] |= words[i];
   }
-  if (start.substr(0, 4).find('\0') != kNowhere) {
-    throw InputError("{} is binary or UTF-16; save it as UTF-8 text", path.string());
-  }
-  if (start.find('\n') == kNowhere && trim(start).find('\r') != kNowhere) {
-    throw InputError("{}: its lines end in CR alone; save it with LF or CRLF", path.string());
-  }
+  for (const char c : text) bits[0] |= static_cast<unsigned char>(c);
+  return ((bits[0] | bits[1] | bits[2] | bits[3]) & 0x8080808080808080) == 0;
 }
 
 bool is_padding(char c, char separator) {
@@ -45,50 +39,70 @@ bool is_padding(char c, char separator) {
 
 }  // namespace
 
-RecordScanner::RecordScanner(const Path& path, std::string comment, bool quotes)
-    : file_(File::open(path)), comment_(std::move(comment)), quotes_(quotes), buffer_(kReadBytes) {
-  while (end_ < 8 && fill()) {
+RecordScanner::RecordScanner(std::unique_ptr<Stream> stream, std::string path,
+                             const Options& options)
+    : stream_(std::move(stream)),
+      path_(std::move(path)),
+      comment_(options.comment.value_or("")),
+      unit_bytes_(stream_->unit_bytes()),
+      mends_(!options.verbatim),
+      buffer_(kReadBytes) {
+  if (options.encoding && unit_bytes_ == 1)
+    converter_ = std::make_unique<Converter>(*options.encoding);
+  while (end_ < kReadBytes && unread().find('\n') == kNowhere && fill()) {
   }
-  refuse_other_formats(path, unread());
+  if (unread().substr(0, std::min<size_t>(unread().find('\n'), 32)).find('\0') != kNowhere)
+    throw InputError("{} is binary, and in no format that can be read; see data.format", path_);
+  if (unread().find('\n') == kNowhere && trim(unread()).find('\r') != kNowhere) line_end_ = '\r';
+  while (std::cmp_less_equal(next_.line, options.skip_lines) && next()) {
+  }
 }
 
-// Moves the unread bytes to the front, and reads more after them. False at the end of the file.
+void RecordScanner::heed_quotes(std::string separators) {
+  quotes_ = true;
+  separators_ = std::move(separators);
+}
+
+// Moves the bytes that are needed to the front, and reads more after them. False at the end.
 bool RecordScanner::fill() {
-  std::memmove(buffer_.data(), buffer_.data() + begin_, end_ - begin_);
-  end_ -= std::exchange(begin_, 0);
+  const size_t done = held_.value_or(begin_);
+  std::memmove(buffer_.data(), buffer_.data() + done, end_ - done);
+  end_ -= done;
+  begin_ -= done;
+  if (held_) held_ = 0;
   plain_end_ = 0;
-  if (end_ > kMaxRecordBytes) refuse_unended(false);
+  if (end_ - begin_ > kMaxRecordBytes) refuse_unended(false);
   if (buffer_.size() < end_ + kReadBytes) buffer_.resize(end_ + kReadBytes);
-  const uint64_t offset = next_.offset + end_;
+  const uint64_t offset = next_.offset + end_ - begin_;
   const size_t wanted =
       offset < until_ ? std::min<uint64_t>(until_ - offset, kReadBytes) : kReadBytes;
-  const size_t count =
-      file_.read_some(std::as_writable_bytes(std::span(buffer_).subspan(end_, wanted)));
+  const size_t count = stream_->read(std::span(buffer_).subspan(end_, wanted));
   end_ += count;
+  is_ascii_ = is_ascii({buffer_.data(), end_});
   return count > 0;
 }
 
 void RecordScanner::refuse_unended(bool at_end) const {
-  if (at_end || unread().substr(0, kMaxRecordBytes).find('\n') != kNowhere) {
-    throw InputError(
-        "{}:{}: a quote opens here and is not closed; close it, or set data.quotes: false",
-        path().string(), next_.line);
+  if (at_end || unread().substr(0, kMaxRecordBytes).find(line_end_) != kNowhere) {
+    throw Unended(
+        "{}:{}: a quote opens here and is not closed; close it, or set data.quotes: false", path_,
+        next_.line);
   }
-  throw InputError("{}:{}: the line is longer than the limit of 1 MiB; check its line ends",
-                   path().string(), next_.line);
+  throw Unended("{}:{}: the line is longer than the limit of 1 MiB; check its line ends", path_,
+                next_.line);
 }
 
 // The position of the line end that ends the first unread record, if it is in the buffer.
 size_t RecordScanner::find_record_end(bool is_comment) {
   const std::string_view text = unread();
-  const size_t line_end = text.find('\n');
+  const size_t line_end = text.find(line_end_);
   if (line_end == kNowhere || is_comment || !quotes_) return line_end;
   if (plain_end_ <= begin_) plain_end_ = begin_ + std::min(text.find('"'), text.size());
   if (begin_ + line_end < plain_end_) return line_end;
   bool at_cell_start = true;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
-    if (c == '\n') return i;
+    if (c == line_end_) return i;
     if (c == '"' && at_cell_start) {
       // A doubled quote closes the cell and at once opens it again.
       i = text.find('"', i + 1);
@@ -101,42 +115,80 @@ size_t RecordScanner::find_record_end(bool is_comment) {
   return kNowhere;
 }
 
+void RecordScanner::pass(size_t bytes) {
+  next_.offset += unit_bytes_ == 1 ? bytes : stored_size(unread().substr(0, bytes), unit_bytes_);
+  begin_ += bytes;
+}
+
+// Each record is decoded alone, so that it comes out the same wherever reading has started.
+void RecordScanner::decode_record() {
+  if (is_ascii(record_)) return;
+  if (!converter_) {
+    if (!mends_ || is_utf8(record_)) return;
+    mend_utf8(record_, decoded_);
+  } else if (!converter_->convert(record_, decoded_)) {
+    throw InputError(
+        "{}:{}: the line is not in the encoding that data.encoding names; correct that", path_,
+        place_.line);
+  }
+  record_ = decoded_;
+}
+
 bool RecordScanner::next() {
   bool at_end = false;
   while (true) {
     // Files that were joined end to end may have one in the middle.
-    if (unread().starts_with(kByteOrderMark)) {
-      begin_ += kByteOrderMark.size();
-      next_.offset += kByteOrderMark.size();
-    }
+    if (unread().starts_with(kByteOrderMark)) pass(kByteOrderMark.size());
     const bool is_comment = !comment_.empty() && unread().starts_with(comment_);
     const size_t length = find_record_end(is_comment);
     if (length == kNowhere) {
       if (at_end) refuse_unended(true);
       if (fill()) continue;
       if (begin_ == end_) return false;
-      buffer_[end_++] = '\n';  // The last line has no end of its own.
+      buffer_[end_++] = line_end_;  // The last line has no end of its own.
       at_end = true;
       continue;
     }
     if (length > kMaxRecordBytes) refuse_unended(false);
     record_ = unread().substr(0, length);
-    mark_ = next_;
-    begin_ += length + 1;
-    next_.offset += length + 1;
+    place_ = next_;
+    pass(length + 1);
     ++next_.line;
-    if (quotes_ && begin_ > plain_end_) next_.line += std::ranges::count(record_, '\n');
-    while (record_.ends_with('\r')) record_.remove_suffix(1);
-    if (!is_comment) return true;
+    if (quotes_ && begin_ > plain_end_) next_.line += std::ranges::count(record_, line_end_);
     at_end = false;
+    if (is_comment) continue;
+    while (record_.ends_with('\r')) record_.remove_suffix(1);
+    if (!is_ascii_) decode_record();
+    return true;
   }
 }
 
-void RecordScanner::seek(Mark mark, uint64_t until) {
-  until_ = until;
-  file_.seek(mark.offset);
+bool RecordScanner::next_filled() {
+  while (next()) {
+    if (record_.find_first_not_of(" \t\x1A") != kNowhere) return true;  // DOS ends a file with 1A.
+  }
+  return false;
+}
+
+void RecordScanner::look_ahead(const std::function<bool(std::string_view)>& look) {
+  const Place start = next_;
+  held_ = begin_;
+  try {
+    while (begin_ - *held_ < 2 * kMaxRecordBytes && next()) {
+      if (!trim(record_).empty() && !look(record_)) break;
+    }
+  } catch (const Unended&) {  // If it is one, reading will come to it.
+  }
+  begin_ = *std::exchange(held_, std::nullopt);
+  plain_end_ = 0;
+  next_ = start;
+}
+
+void RecordScanner::seek(Place place, uint64_t until) {
+  until_ = unit_bytes_ == 1 ? until : 0;
+  stream_->seek(place.offset);
   begin_ = end_ = plain_end_ = 0;
-  next_ = mark;
+  next_ = place;
 }
 
 // The quick way, for a record with no quote and no space. False for any other.
@@ -211,4 +263,4 @@ bool CellSplitter::split(std::string_view record, char separator) {
   return true;
 }
 
-}  // namespace flotilla::data
+}  // namespace flotilla::input

@@ -1,0 +1,193 @@
+#include "roles/scorer.h"
+
+#include <cmath>
+#include <condition_variable>
+#include <mutex>
+
+#include "base/log.h"
+#include "base/resources.h"
+#include "base/team.h"
+#include "base/text.h"
+#include "config/yaml.h"
+#include "graph/executor.h"
+#include "ps/key_plan.h"
+#include "roles/model_parts.h"
+#include "train/tally.h"
+
+namespace flotilla::roles {
+namespace {
+
+// Reading a model never runs a command.
+Job scoring_job(const checkpoint::SavedModel& model, const std::vector<std::string>& assignments) {
+  config::Value source = saved_job(model);
+  const config::Value command = source.entry("data").take("pipe_command");
+  for (const char* key : {"list_command", "max_bad_rows", "max_bad_fraction"})
+    source.entry("data").take(key);
+  const Job saved(source);
+  const config::Value changes = JobArguments{.assignments = assignments}.load();
+  for (const std::string& section : changes.names) {
+    if (section != "data" && section != "evaluation")
+      changes[section].fail("only keys of data and evaluation apply to a saved model");
+  }
+  for (const std::string& key : split("train eval holdout holdout_by holdout_from keep_negatives "
+                                      "stream local in_memory max_bad_fraction",
+                                      ' ')) {
+    if (!changes["data"][key].is_null())
+      changes["data"][key].fail("this is for training; remove it");
+  }
+  config::merge(source, changes);
+  Job job(source);
+  if (const auto change = config::first_difference(meaning_of(job), meaning_of(saved)))
+    throw InputError("--set: {} is {} in the model, and its weights need that; remove it",
+                     change->key, change->right);
+  if (!command.is_null() && !job.data.pipe_command) {
+    log::warning(
+        "the model was trained on the output of {}, which is not run; if these files need it, give "
+        "it with "
+        "--set data.pipe_command=...",
+        quote(command.text));
+  }
+  return job;
+}
+
+}  // namespace
+
+// Threads take turns to read a batch, score theirs side by side, and take turns again to finish.
+class Scorer::Run {
+ public:
+  Run(Scorer& scorer, const std::vector<std::string>& paths, const data::Purpose& purpose,
+      const Visit& visit)
+      : scorer_(scorer),
+        job_(scorer.job_),
+        visit_(visit),
+        recipe_(job_.data, purpose),
+        patience_{scorer.pulse_, job_.data.pipe_command ? job_.cluster.reading_limit() : INFINITY},
+        files_(input::find_files(paths, "", job_.data, patience_)) {}
+
+  void work() try {
+    const cluster::ShardMap shards = cluster::ShardMap::even(1);
+    ps::KeyPlan keys(job_.layout, shards);
+    graph::Executor executor(*job_.graph, backend::cpu_device());
+    Buffer<float> rows;
+    Buffer<float> outputs;
+    Batch batch{data::Examples(recipe_)};
+    const data::Examples& examples = batch.examples;
+    while (const std::optional<uint64_t> turn = read(batch)) {
+      keys.build(examples.size, examples.ids.data(), examples.present.data(), examples.all_items(),
+                 examples.item_ids.data());
+      rows.reset_to_zeros(keys.row_floats());
+      {
+        const std::lock_guard lock(store_mutex_);
+        scorer_.store_.read_rows(keys.keys(0), table::Store::Unknown::kZeros,
+                                 rows.data() + keys.rows_start(0));
+      }
+      outputs.reset(examples.size * job_.graph->signature().outputs());
+      executor.predict({.examples = examples.size,
+                        .dense_input = examples.dense.data(),
+                        .cells = {.places = keys.places(),
+                                  .items = examples.items.data(),
+                                  .item_count = examples.item_count()},
+                        .weights = scorer_.weights_.data(),
+                        .rows = rows.data()},
+                       outputs.data());
+      batch.outputs = {outputs.data(), examples.size, job_.graph->signature().outputs()};
+      finish(*turn, visit_(batch));
+    }
+  } catch (...) {
+    const std::lock_guard lock(turn_mutex_);
+    has_failed_ = true;
+    turned_.notify_all();
+    throw;
+  }
+
+  void rethrow() const {
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  static constexpr size_t kBatchRows = 512;
+
+  // Returns the batch's turn. Unset at the end.
+  std::optional<uint64_t> read(Batch& batch) {
+    const std::lock_guard lock(reader_mutex_);
+    if (failure_ || has_failed_ || (!reader_ && next_file_ == files_.size())) return std::nullopt;
+    batch.examples.size = 0;
+    batch.skipped.clear();
+    try {
+      while (batch.examples.size + batch.skipped.size() < kBatchRows &&
+             (reader_ || next_file_ < files_.size())) {
+        if (!reader_)
+          reader_ = std::make_unique<data::Reader>(recipe_, files_[next_file_++], 0, patience_);
+        reader_->next() ? parse(batch) : end_file();
+      }
+    } catch (const Error&) {
+      failure_ = std::current_exception();
+    }
+    return batches_++;
+  }
+
+  void parse(Batch& batch) {
+    try {
+      reader_->parse(batch.examples);
+    } catch (const data::BadRow& bad) {
+      train::check_bad_rows(++bad_rows_, job_.data.bad_row_limit(0), bad.what());
+      batch.skipped.emplace_back(batch.examples.size, bad);
+    }
+  }
+
+  void end_file() {
+    reader_.reset();
+    input::check_unchanged(files_[next_file_ - 1], job_.data, patience_);
+  }
+
+  void finish(uint64_t turn, const std::function<void()>& action) {
+    std::unique_lock lock(turn_mutex_);
+    turned_.wait(lock, [&] { return turn == turn_ || has_failed_; });
+    if (has_failed_) return;
+    action();
+    ++turn_;
+    turned_.notify_all();
+  }
+
+  Scorer& scorer_;
+  const Job& job_;
+  const Visit& visit_;
+  const data::Recipe recipe_;
+  const data::Patience patience_;
+  const std::vector<input::FileInfo> files_;
+  std::mutex store_mutex_;
+
+  std::mutex reader_mutex_;
+  std::unique_ptr<data::Reader> reader_;
+  size_t next_file_ = 0;
+  uint64_t batches_ = 0;
+  uint64_t bad_rows_ = 0;
+  std::exception_ptr failure_;
+
+  std::mutex turn_mutex_;
+  std::condition_variable turned_;
+  uint64_t turn_ = 0;
+  std::atomic<bool> has_failed_ = false;
+};
+
+Scorer::Scorer(const std::string& folder, const std::vector<std::string>& assignments)
+    : model_(folder, pulse_),
+      job_(scoring_job(model_, assignments)),
+      store_(job_.layout, {}, backend::cpu_device()) {
+  model_.load(store_, pulse_);
+  weights_.reset_to_zeros(job_.layout.dense_size);
+  for (size_t b = 0; b < store_.dense().blocks().size(); ++b)
+    std::ranges::copy(store_.dense().weights(b),
+                      weights_.data() + store_.dense().blocks()[b].start(job_.layout));
+}
+
+void Scorer::score(const std::vector<std::string>& paths, const data::Purpose& purpose,
+                   const Visit& visit) {
+  Run run(*this, paths, purpose, visit);
+  Team(Cgroup().allowed_cores(usable_cores().size()), "score").run([&](size_t /*member*/) {
+    run.work();
+  });
+  run.rethrow();
+}
+
+}  // namespace flotilla::roles

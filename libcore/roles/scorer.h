@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/model_folder.h"
+#include "data/reader.h"
+#include "roles/job.h"
+
+namespace flotilla::roles {
+
+// A saved model, whole, in this process. It never changes.
+class Scorer {
+ public:
+  struct Batch {
+    data::Examples examples;
+    std::vector<std::pair<size_t, data::BadRow>>
+        skipped;          // Each with the example before which it stood.
+    ConstMatrix outputs;  // Of the last layer.
+  };
+  // Any thread calls it, and then calls what it returns in the order of the batches.
+  using Visit = std::function<std::function<void()>(const Batch&)>;
+
+  // `assignments` may say how files are read and what is measured, and nothing else.
+  Scorer(const std::string& folder, const std::vector<std::string>& assignments);
+
+  const Job& job() const { return job_; }
+  // Scores the rows of some files on all cores. Those before a row that ends it are still visited.
+  void score(const std::vector<std::string>& paths, const data::Purpose& purpose,
+             const Visit& visit);
+
+ private:
+  class Run;
+
+  Pulse pulse_;
+  const checkpoint::SavedModel model_;
+  const Job job_;
+  table::Store store_;
+  Buffer<float> weights_;
+};
+
+}  // namespace flotilla::roles
