@@ -26,12 +26,21 @@ bool is_litter(std::string_view name) {
          name.ends_with(".crc") || name.ends_with("_$folder$");
 }
 
-FileInfo look_at(const std::string& path) {
+// With no path, since readers ask this often and must not allocate.
+FileInfo state_of(const std::string& path) {
   struct stat status {};
   if (::stat(path.c_str(), &status) != 0) throw_file_error("read", path, errno);
-  if (!S_ISREG(status.st_mode)) return {path, FileInfo::Kind::kPipe};
-  return {path, FileInfo::Kind::kDisk, static_cast<uint64_t>(status.st_size),
+  if (!S_ISREG(status.st_mode)) return {{}, FileInfo::Kind::kPipe};
+  return {{},
+          FileInfo::Kind::kDisk,
+          static_cast<uint64_t>(status.st_size),
           status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
+}
+
+FileInfo look_at(const std::string& path) {
+  FileInfo file = state_of(path);
+  file.path = path;
+  return file;
 }
 
 void add_folder(const Path& path, std::vector<FileInfo>& files) {
@@ -178,7 +187,9 @@ std::vector<FileInfo> find_files(const std::vector<std::string>& patterns, const
 }
 
 void check_unchanged(const FileInfo& file, const Options& options, const Patience& patience) {
-  if (file.kind == FileInfo::Kind::kDisk && look_at(file.path) != file) refuse_changed(file, {});
+  if (file.kind == FileInfo::Kind::kDisk &&
+      state_of(file.path) != FileInfo{{}, file.kind, file.bytes, file.modified})
+    refuse_changed(file, {});
   if (file.kind != FileInfo::Kind::kObject) return;
   const std::vector<FileInfo> now =
       load_arrow_plugin(file.path).list_objects(file.path, options.s3, patience);

@@ -109,7 +109,8 @@ std::vector<Scalar> EventFile::read_all(const Path& folder) {
   std::set<Path> files;
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
-    if (entry.path().filename().string().starts_with(kFilePrefix) && entry.path().extension() == ".flotilla")
+    if (entry.path().filename().string().starts_with(kFilePrefix) &&
+        entry.path().extension() == ".flotilla")
       files.insert(entry.path());
   }
   for (const Path& file : files) {

@@ -57,7 +57,7 @@ void Recorder::observe(const wire::StatusT& status) {
   if (std::exchange(examples_, status.examples) != status.examples)
     history_.advanced_at = wall_seconds();
   if (!status.slowest.empty()) history_.slowest = status.slowest;
-  if (status.steps == 0) return;
+  if (status.steps == 0 && status.step == 0) return;
   if (status.recoveries > recoveries_.value_or(UINT64_MAX))
     keep_recent(history_.recoveries, {wall_seconds(), status.step});
   recoveries_ = status.recoveries;

@@ -2,8 +2,10 @@
 // Everything from the job enters the page as a text node, and never as markup.
 
 const MOST_NODES = 200;
-const CURVES = [["loss", "Training loss"], ["auc", "Training AUC"], ["examples_per_second", "Examples a second"]];
-const RESULTS = {auc: "AUC", logloss: "log loss", accuracy: "accuracy", rmse: "RMSE", mae: "MAE"};
+const CURVES = [["loss", "Training loss"], ["auc", "Training AUC"], ["examples_per_second", "Examples a second"],
+  ["eval_auc", "Evaluation AUC"], ["eval_logloss", "Evaluation log loss"], ["eval_rmse", "Evaluation RMSE"]];
+const RESULTS = {auc: "AUC", group_auc: "grouped AUC", logloss: "log loss", calibration: "calibration",
+  accuracy: "accuracy", rmse: "RMSE", mae: "MAE"};
 const TONES = {training: "good", finished: "good", failed: "bad", recovering: "warn", stopping: "warn"};
 
 const byId = id => document.getElementById(id);

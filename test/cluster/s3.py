@@ -94,7 +94,7 @@ def put(client, path, contents):
 
 @contextmanager
 def flaky_relay(url):
-    """Of every seven requests it refuses one and cuts one short. Yields its URL and the requests."""
+    """Of every seven requests it refuses one and cuts one short. Yields its URL and them all."""
     requests = []
 
     class Relay(http.server.BaseHTTPRequestHandler):

@@ -189,7 +189,9 @@ def test_a_step_on_lists_weights_and_two_labels_is_numpys(host):
         "model={preset: lr, dims: null, embedding_dim: null, hidden: null}",
         "trainer.batch_size=400",
     )
-    model = host.train(job, *once, *sets("parameters=[{name: '*', initializer: {type: constant, scale: 0}}]"))["model"]
+    model = host.train(
+        job, *once, *sets("parameters=[{name: '*', initializer: {type: constant, scale: 0}}]")
+    )["model"]
     prices = np.array([row["price"] for row in rows])
     expected = {name: {} for name in ("tags", "items")}
     slope = np.zeros(2)

@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pytest
 from harness import ENDLESS, ROOT, clicks, sets
 
 GOLDEN = ROOT / "test/golden"
@@ -89,7 +90,22 @@ def test_a_model_of_format_1_gives_its_scores(host):
     np.testing.assert_allclose(np.loadtxt(lines), np.loadtxt(GOLDEN / "scores-1.txt"), atol=1e-6)
 
 
-def test_a_run_of_format_1_is_recognised(host):
-    shutil.copytree(GOLDEN / "run-1", host.folder / "out")
+def test_a_model_with_every_kind_of_feature_gives_its_scores(host):
+    run = GOLDEN / "features-1"
+    lines = host.run("worker", "predict", run / "model", run / "rows.csv").splitlines()
+    np.testing.assert_allclose(np.loadtxt(lines), np.loadtxt(run / "scores.txt"), atol=1e-6)
+    assert "each row once in 2 whole epochs" in host.run("ms-sched", "inspect", run / "model")
+
+
+def test_a_model_that_does_not_say_otherwise_takes_categories_verbatim(host):
+    rows = "".join(f"1,1,{user},7,2\n" for user in ("14", "14.0", "unseen"))
+    file = host.write("rows.csv", "x,z,user,item,city\n" + rows)
+    known, respelled, unseen = host.run("worker", "predict", GOLDEN / "run-1/model", file).split()
+    assert known != respelled == unseen
+
+
+@pytest.mark.parametrize("run", ["run-1", "features-1"])
+def test_a_run_of_format_1_is_recognised(host, run):
+    shutil.copytree(GOLDEN / run, host.folder / "out")
     again = host.start("worker", "out/resolved-job.yaml", "--output", "out")
     assert host.summary()["model_digest"] in again.ends(0, "finished already").out

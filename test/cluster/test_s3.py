@@ -77,7 +77,9 @@ def check_faults(host, client, url):
     assert (
         len(host.run("worker", "predict", through["model"], "s3://logs/flaky/gzip").split()) == 2000
     )
-    piped = sets("data.train=s3://logs/flaky/gzip", "data.pipe_command=zcat | head -101")
+    piped = sets(
+        "data.train=s3://logs/flaky/gzip", "data.pipe_command=zcat | head -101", "data.eval=null"
+    )
     assert host.train(job, *piped)["examples"] == 200
 
     host.start("worker", job, *sets("data.train=s3://logs/none")).ends(

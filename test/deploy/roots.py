@@ -69,6 +69,7 @@ class Root:
     def install_flotilla(self):
         """With the very command of the Dockerfile's last stage."""
         (self.folder / "packages").mkdir()
-        shutil.copy(packages()["flotilla"], self.folder / "packages")
+        for name in "flotilla", "flotilla-arrow":
+            shutil.copy(packages()[name], self.folder / "packages")
         stage = (ROOT / "deploy/Dockerfile").read_text().partition(" AS cpu\n")[2]
         self.run(re.search(r"RUN --mount\S+ (.*?)\nUSER", stage, re.S)[1])

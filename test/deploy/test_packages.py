@@ -5,6 +5,7 @@ import re
 import pytest
 from harness import ROOT
 from roots import Root, output_of, packages
+from tables import click_table, spelled
 
 EXAMPLE = """
 cd "$(mktemp -d)"
@@ -29,6 +30,8 @@ def test_the_package_trains_on_a_clean_debian_12(tmp_path):
         assert_trained(
             root.run("setpriv --reuid flotilla --regid flotilla --clear-groups bash -e /example")
         )
+        (root.folder / "clicks").write_bytes(spelled(click_table(), "parquet"))
+        assert "format: parquet" in root.run("worker init /clicks")
         assert len(list(root.folder.glob("usr/share/man/man?/*sched.1.gz"))) == 1
         assert "Remv flotilla" in root.run("apt-get update -qq; apt-get install --simulate worker")
         root.run("apt-get purge -y flotilla")

@@ -183,7 +183,8 @@ TEST_CASE("rows are found by number, across files and buffers") {
 
 TEST_CASE("a folder or a glob lists its data files in order") {
   const Scratch scratch;
-  for (const char* name : {"b.csv", "a.csv", "_SUCCESS", ".a.crc", "a.csv.crc", "_temporary/c.csv", "_day=1/c.tsv"})
+  for (const char* name :
+       {"b.csv", "a.csv", "_SUCCESS", ".a.crc", "a.csv.crc", "_temporary/c.csv", "_day=1/c.tsv"})
     scratch.write(std::string("d[1]/") + name, "x");
   const auto listed = [&](const std::string& pattern) {
     Pulse pulse;

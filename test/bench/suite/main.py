@@ -11,6 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import formats
 import parts
 import recovery
 import scale
@@ -23,7 +24,7 @@ from cluster import Outcome
 from commands import ROOT, CannotRun, output_of, python_of
 from table import Table
 
-SECTIONS = ["training", "parts", "scale", "strain", "recovery", "strategies", "tls"]
+SECTIONS = ["training", "parts", "formats", "scale", "strain", "recovery", "strategies", "tls"]
 LEAST_ROWS = 50_000
 
 
@@ -65,7 +66,9 @@ def main() -> int:
         if "training" in arguments.only:
             outcomes |= training.measure(table, folder, arguments.rows, arguments.rounds)
         if "parts" in arguments.only:
-            parts.measure(table, folder, arguments.rows, arguments.rounds)
+            parts.measure(table, arguments.rounds)
+        if "formats" in arguments.only:
+            outcomes |= formats.measure(table, folder, arguments.rows, arguments.rounds)
         if "scale" in arguments.only:
             outcomes |= scale.measure(table, folder, arguments.rounds)
         if "strain" in arguments.only:

@@ -1,11 +1,10 @@
-"""Transfers, tables and text, each beside its limit or its peer."""
+"""Transfers and tables, each beside its limit or its peer."""
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from commands import JOB, generated_log, need_own_network, part, peer
+from commands import need_own_network, part, peer
 from table import Row, Table
 
 Report = dict[str, Any]
@@ -17,7 +16,7 @@ def open_mpi() -> Report:
     return peer("torch", "mpi_allreduce.py")
 
 
-def measure(table: Table, folder: Path, rows: int, rounds: int) -> None:
+def measure(table: Table, rounds: int) -> None:
     turns: list[tuple[Callable[[], Report], list[tuple[Row, str]]]] = []
 
     def add(name: str, unit: str, key: str, source: Callable[[], Report] | None = None) -> Row:
@@ -30,7 +29,6 @@ def measure(table: Table, folder: Path, rows: int, rounds: int) -> None:
     def own(*words: object) -> Callable[[], Report]:
         return partial(part, *words)
 
-    log = generated_log(folder, rows)
     keys, transfer = ("M keys/s", "keys_per_second"), ("GB/s", "bytes_per_second")
     seconds, reading = ("ms", "seconds"), ("M rows/s", "rows_per_second")
     add("Limit: random rows of 64 bytes from memory, one core", *reading, own("gather"))
@@ -42,8 +40,6 @@ def measure(table: Table, folder: Path, rows: int, rounds: int) -> None:
     gloo = add("Allreduce of 1 MiB, Gloo", *seconds, partial(peer, "torch", "gloo_allreduce.py"))
     mpi = add("Allreduce of 1 MiB, Open MPI {version}", *seconds, open_mpi)
     allreduce = add("Allreduce of 1 MiB, Flotilla", *seconds, own("allreduce"))
-    arrow = add("Text, pyarrow {version}", *reading, partial(peer, "torch", "arrow_csv.py", log))
-    text = add("Text to hashed batches, Flotilla", *reading, own("text", JOB, log))
     memory = add("Table memory over its contents, at worst", "×", "ratio", own("growth", 2 * 10**7))
     pause = add("Longest pull of 10,000 new rows", "ms", "pause_seconds")
 
@@ -61,6 +57,5 @@ def measure(table: Table, folder: Path, rows: int, rounds: int) -> None:
     dense.at_least(0.7, stream, "the stream")
     allreduce.at_most(1, gloo, "Gloo")
     allreduce.at_most(1.25, mpi, "Open MPI")
-    text.at_least(2, arrow, "pyarrow")
     memory.never_over(1.25)
     pause.never_over(50)

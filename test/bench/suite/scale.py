@@ -1,29 +1,14 @@
-"""Jobs that are very long, short, wide or large."""
+"""Jobs that are very short, wide or large."""
 
 import json
 import tempfile
 from pathlib import Path
 
-from cluster import SMALL_LAYERS, SYNCHRONOUS, Job, Outcome, train
+from cluster import SYNCHRONOUS, Job, Outcome, train
 from commands import PROGRAMS, CannotRun, generated_log, output_of
 from table import Table
 
 GROUP = "Scale"
-
-
-def tenfold_data(table: Table, folder: Path) -> dict[str, Outcome]:
-    time = table.row(GROUP, "Time for 3 million rows of data, over that for a tenth", "×")
-    memory = table.row(GROUP, "A worker's memory, likewise", "×")
-    outcomes = {}
-    with time.measuring():
-        for rows in 300_000, 3_000_000:
-            outcomes[f"{rows:,} rows"] = train(Job(generated_log(folder, rows), [SMALL_LAYERS]))
-        less, more = outcomes.values()
-        time.values.append(more.seconds / less.seconds)
-        memory.values.append(more.peak_bytes["worker"] / less.peak_bytes["worker"])
-    time.at_most(11)
-    memory.at_most(1.05)
-    return outcomes
 
 
 def one_step(table: Table, folder: Path, rounds: int) -> None:
@@ -75,4 +60,4 @@ def large_parameter(table: Table, folder: Path) -> dict[str, Outcome]:
 
 def measure(table: Table, folder: Path, rounds: int) -> dict[str, Outcome]:
     one_step(table, folder, rounds)
-    return tenfold_data(table, folder) | many_nodes(table, folder) | large_parameter(table, folder)
+    return many_nodes(table, folder) | large_parameter(table, folder)

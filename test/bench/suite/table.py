@@ -21,6 +21,7 @@ class Row:
     aucs: list[float] = field(default_factory=list)
     version: str = ""
     why_not: str = ""
+    remark: str = ""
     targets: list[tuple[str, bool | None]] = field(default_factory=list)
 
     @property
@@ -51,6 +52,11 @@ class Row:
     def at_most(self, bound: float, other: "Row | None" = None, called: str = "") -> None:
         self.hold("≤", bound, other, called)
 
+    def beside(self, other: "Row", called: str) -> None:
+        """A ratio that has no target."""
+        if self.values and other.values:
+            self.remark = f"{self.median / other.median:.2f}× {called}"
+
     def never_over(self, bound: float) -> None:
         self.targets.append((f"all ≤ {bound}", max(self.values) <= bound if self.values else None))
 
@@ -78,7 +84,7 @@ class Row:
             f"{figure(self.median)} {self.unit}".strip(),
             spread if len(self.values) > 1 else "",
             f"{self.auc:.3f}" if self.aucs else "",
-            targets,
+            targets or self.remark,
         ]
 
 
