@@ -136,7 +136,7 @@ void Section::read(const Value& map) const {
     const Option& first = options_.front();
     const bool has_type = first.name_ == "type" && option.condition_.starts_with("type");
     map[option.name_].fail(
-        fmt::format("this has an effect only with {}{}; remove it", option.condition_,
+        fmt::format("this has an effect only with {}{}; remove it, or set that", option.condition_,
                     has_type ? ", and the type here is " + first.encode_().text : ""));
   }
 }

@@ -147,8 +147,9 @@ Value parse_assignment(std::string_view assignment) {
   }
   Converter converter{"--set", std::filesystem::current_path(), false};
   const std::string text(trim(assignment.substr(equals + 1)));
-  // A glob such as *.csv would be read as an alias, which a lone value cannot have.
-  Value value = converter.parse(text.starts_with('*') ? to_line(Value::string(text)) : text, key);
+  // *.csv would be read as an alias and %Y as a directive, which a lone value cannot have.
+  Value value =
+      converter.parse(text.find_first_of("*%") == 0 ? to_line(Value::string(text)) : text, key);
   std::vector<std::string> path = split(key, '.');
   while (!path.empty()) {
     const std::string name = std::move(path.back());

@@ -65,7 +65,7 @@ float Encoder::label(const input::Row& row, size_t task) {
   const Datum own = value(row, recipe_.labels[task], plain_).single();
   const std::string_view text = text_of(own.cell, room_);
   if (text.empty() || std::ranges::count(options_.missing, text) > 0 ||
-      (is_usual_missing(text) && !label.lists(text))) {
+      (is_usual_missing(text) && !label.takes(text))) {
     if (label.optional) return NAN;
     own.refuse("the label is missing");
   }

@@ -61,7 +61,8 @@ void LabelOptions::resolve(const config::Value& source) {
   refuse_repeats(classes, source["classes"]);
 }
 
-bool LabelOptions::lists(std::string_view text) const {
+bool LabelOptions::takes(std::string_view text) const {
+  if (!optional && positive.empty() != negative.empty()) return true;
   return std::ranges::count(positive, text) + std::ranges::count(negative, text) +
              std::ranges::count(classes, text) >
          0;

@@ -20,8 +20,8 @@ struct LabelOptions {
   void resolve(const config::Value& source);
 
   bool has_words() const { return !positive.empty() || !negative.empty(); }
-  // Whether the job gives the text a meaning.
-  bool lists(std::string_view text) const;
+  // Whether it lists the text, or takes all that it does not list for the other class.
+  bool takes(std::string_view text) const;
   // Unset if the text is no such label. A binary label of -1 stays -1.
   std::optional<float> value_of(std::string_view text, input::Decimal decimal) const;
   std::string problem_with(std::string_view text) const;

@@ -67,6 +67,10 @@ void resolve_features(DataOptions& options) {
     }
     options.described[name] = Feature::read(as_dense ? options.dense[*as_dense] : used[*as_sparse],
                                             entry, as_dense.has_value(), as_sparse.has_value());
+    if (as_dense && as_sparse >= options.sparse.size() && options.described[name].has_buckets())
+      entry.fail(
+          "its buckets cannot be both dense and in a cross; give the cross a feature of its own, "
+          "with `column`");
   }
   for (const std::string& name : options.dense) {
     Feature feature = options.feature(name);

@@ -73,6 +73,10 @@ std::optional<double> Datum::number() const {
     throw BadCell{column,
                   quote(text) + " is not a finite number; correct it, or list it in data.missing",
                   true};
+  if (decimal != input::Decimal::kUnknown && input::read_number(text, input::Decimal::kLikelyComma))
+    refuse(fmt::format(
+        "{} does not have the decimal {} of the other numbers; correct it, or data.decimal",
+        quote(text), decimal == input::Decimal::kComma ? "comma" : "point"));
   if (input::read_number(text, input::Decimal::kComma))
     refuse(
         quote(text) +
@@ -93,9 +97,10 @@ std::optional<double> Datum::time(bool is_instant) const {
   if (options.time_format)
     refuse(
         fmt::format("{} is not a time of the form {}", quote(text), quote(*options.time_format)));
-  // A smaller one is likelier 20240131 than a moment of the early 1970s.
+  // A smaller one is likelier 20240131 than of the early 1970s, and a later one 20240131083000.
   const std::optional<double> number = input::read_number(text, decimal);
-  if (number && (!is_instant || std::abs(*number) >= 1e8)) return unix_seconds(*number);
+  if (number && (!is_instant || (std::abs(*number) >= 1e8 && unix_seconds(*number) < 1e10)))
+    return unix_seconds(*number);
   refuse(quote(text) + " is neither ISO 8601 nor Unix time; give its form in data.time_format");
 }
 
@@ -122,10 +127,11 @@ void Datum::items(std::vector<Cell>& into, size_t most) const {
   std::string_view text = cell.text();
   const bool is_bracketed = text.starts_with('[') && text.ends_with(']');
   if (is_bracketed) text = trim(text.substr(1, text.size() - 2));
-  if (is_listed(text) || is_usual_missing(text)) return;
+  if (is_listed(text) || (!options.verbatim && is_usual_missing(text))) return;
   const bool takes_runs = !feature.separator || *feature.separator == " ";
+  const char* marks = decimal == input::Decimal::kComma ? " \t\n;|" : " \t\n;|,";
   while (!text.empty()) {
-    const size_t end = takes_runs ? text.find_first_of(feature.separator ? " \t\n" : " \t\n,;|")
+    const size_t end = takes_runs ? text.find_first_of(feature.separator ? " \t\n" : marks)
                                   : text.find(*feature.separator);
     const std::string_view item = trim(text.substr(0, end));
     if (!item.empty() || !takes_runs)

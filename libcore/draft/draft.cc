@@ -108,7 +108,7 @@ std::string model_lines(const Survey& found, const Guesses& guesses, const Label
   if (!is_linear && sparse > 0) text += fmt::format("  embedding_dim: {}\n", is_small ? 8 : 16);
   if (!is_linear) text += is_small ? "  hidden: [64, 32]\n" : "  hidden: [256, 128]\n";
   if (label.is_regression) text += "  loss: regression\n";
-  text += "\noptimizer: {type: adam, learning_rate: 0.001}\n";
+  text += fmt::format("\noptimizer: {{type: adam, learning_rate: {}}}\n", is_linear ? 0.02 : 0.001);
   if (sparse > 0)
     text += "parameters:\n  - kind: sparse\n    optimizer: {type: adagrad, learning_rate: 0.05}\n";
   return text + "\ntrainer:\n" +
@@ -142,6 +142,10 @@ std::string draft_job(const DraftOptions& options) {
       input::find_files(reading.options.train, "", reading.options, patience);
   if (std::ranges::count(files, input::FileInfo::Kind::kPipe, &input::FileInfo::kind) > 0)
     throw InputError("a pipe cannot be read twice; save some of its rows to a file");
+  for (const input::FileInfo& file : files) {
+    if (std::error_code error; std::filesystem::equivalent(file.path, "/proc/self/fd/1", error))
+      throw InputError("{} would be read as data; write the job to another folder", file.path);
+  }
   input::Outline outline;
   for (size_t i = 0; i < files.size() && outline.names.empty(); ++i)
     outline = input::outline_of(files[i], reading.options, patience);
@@ -160,11 +164,11 @@ std::string draft_job(const DraftOptions& options) {
   if (has_label_file) names.emplace_back("label");
   const Survey found = survey(files, reading.options, names,
                               std::vector<std::string>(has_label_file ? 1 : 0, "label"), patience);
-  if (found.sampled_rows == found.bad_rows)
+  if (4 * found.bad_rows >= found.sampled_rows)
     throw InputError("{}", found.bad_rows > 0 ? found.first_bad_row : paths[0] + " holds no rows");
 
   const LabelGuess label = guess_label(found, options.label);
-  Guesses guesses = guess_features(found, label.column, outline.format);
+  Guesses guesses = guess_features(found, label, outline.format);
   guesses.all.insert(guesses.all.end(), unnamed.all.begin(), unnamed.all.end());
   reading.set("holdout", config::encode(0.1),
               "The share of the rows on which the model is measured.");
@@ -176,7 +180,7 @@ std::string draft_job(const DraftOptions& options) {
   if (const auto ids = 4 * static_cast<int64_t>(found.most_items); ids > reading.options.max_ids)
     reading.set("max_ids", config::encode(std::min<int64_t>(ids, 1 << 20)),
                 "Some rows have long lists.");
-  if (const uint64_t bad = found.sampled_rows - found.columns[label.column].filled; bad > 0) {
+  if (const uint64_t bad = found.sampled_rows - label.good_rows; bad > 0) {
     reading.set("max_bad_fraction",
                 config::encode(std::min(1.0, std::ceil(200.0 * bad / found.sampled_rows) / 100)),
                 fmt::format("{} of the sample cannot be read or lack the label. {}", bad,

@@ -14,6 +14,8 @@ struct LabelGuess {
   size_t column = 0;
   config::Value keys;  // Of `data.label`.
   bool is_regression = false;
+  uint64_t good_rows = 0;  // In the sample.
+  uint64_t positives = 0;  // The rows of its rarer class, if it has two.
   std::string reason;
 };
 
@@ -35,6 +37,6 @@ struct Guesses {
   bool has_question_marks = false;  // Among numbers.
 };
 
-Guesses guess_features(const Survey& survey, size_t label, input::Format format);
+Guesses guess_features(const Survey& survey, const LabelGuess& label, input::Format format);
 
 }  // namespace flotilla::draft

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "data/values.h"
 
 namespace flotilla::draft {
@@ -12,6 +13,21 @@ constexpr uint64_t kSampledRows = 100'000;
 constexpr uint64_t kSampledCells = 4'000'000;
 constexpr size_t kMostValueBytes = 256;
 
+// Empty unless the text looks like a list: with bars, as Python prints one, or as a run of ids.
+std::string separator_in(std::string_view text) {
+  if (text.find('|') != std::string_view::npos) return "|";
+  if (text.starts_with('[') && text.ends_with(']')) return ",";
+  const auto is_id = [](const std::string& word) {
+    return word.find_first_of("0123456789") != std::string::npos &&
+           word.find_first_of(".:/, ") == std::string::npos;
+  };
+  for (const char mark : {' ', ','}) {
+    if (std::ranges::count(text, mark) >= 2 && std::ranges::all_of(split(text, mark), is_id))
+      return mark == ' ' ? "space" : ",";
+  }
+  return "";
+}
+
 // A question mark is how many old data sets write that there is no value.
 void add_value(const data::Datum& datum, Profile& profile) {
   std::string room;
@@ -21,11 +37,16 @@ void add_value(const data::Datum& datum, Profile& profile) {
   if (profile.counts.size() < kSampledRows || profile.counts.contains(key)) ++profile.counts[key];
   if (text == "?") return;
   ++profile.values;
-  profile.with_bars += text.find('|') != std::string_view::npos ? 1 : 0;
-  profile.dates += data::read_iso_time(text) ? 1 : 0;
+  profile.heaviest = std::max<double>(profile.heaviest, std::abs(datum.cell.weight));
+  const std::optional<std::string>& format = datum.options.time_format;
+  profile.dates += data::read_iso_time(text) || (format && data::read_time(text, *format)) ? 1 : 0;
   const std::optional<double> number =
       input::read_number(text, datum.cell.is_text() ? datum.decimal : input::Decimal::kPoint);
-  if (!number) return;
+  if (!number) {
+    ++profile.separators[separator_in(text)];
+    if (profile.words.size() < Profile::kMostWords) profile.words.insert(key);
+    return;
+  }
   ++profile.numbers;
   profile.fractions += *number != std::floor(*number) ? 1 : 0;
   profile.least = std::min(profile.least, *number);
@@ -57,7 +78,7 @@ Survey survey(const std::vector<input::FileInfo>& files, const data::DataOptions
   input::Query query(options, labels, 1 << 20);
   Survey found;
   for (const std::string& name : names) {
-    query.add({name, "the first file", true, true});
+    query.add({name, files[0].path, true, true});
     found.columns.push_back({name});
   }
   const auto for_rows = [&](const auto& visit) {

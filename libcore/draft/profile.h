@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,8 @@ namespace flotilla::draft {
 
 // It counts values, of which a list has several.
 struct Profile {
+  static constexpr size_t kMostWords = 4;
+
   bool is_numeric() const { return numbers == values && values > 0; }
 
   std::string name;
@@ -21,7 +24,9 @@ struct Profile {
   uint64_t numbers = 0;
   uint64_t fractions = 0;
   uint64_t dates = 0;
-  uint64_t with_bars = 0;
+  std::map<std::string, uint64_t> separators;  // Of the texts that look like lists.
+  std::set<std::string> words;                 // The first few that are not numbers.
+  double heaviest = 0;                         // Of the weights of its ids.
   double least = INFINITY;
   double most = -INFINITY;
   bool has_lists = false;

@@ -95,11 +95,11 @@ std::optional<double> read_number(std::string_view text, Decimal decimal) {
   const std::string ascii = in_ascii(text);
   const std::optional<double> by_point = read_with(ascii, '.');
   const std::optional<double> by_comma = read_with(ascii, ',');
+  if (decimal == Decimal::kPoint) return by_point;
+  if (decimal == Decimal::kComma) return by_comma;
   if (!by_point || !by_comma) return by_point ? by_point : by_comma;
-  const bool has_comma = ascii.find(',') != std::string::npos;
-  if (decimal == Decimal::kUnknown && has_comma) return std::nullopt;
-  return decimal == Decimal::kComma || (decimal == Decimal::kLikelyComma && has_comma) ? by_comma
-                                                                                       : by_point;
+  if (ascii.find(',') == std::string::npos) return by_point;
+  return decimal == Decimal::kLikelyComma ? by_comma : std::nullopt;
 }
 
 Decimal decimal_in(std::string_view text) {

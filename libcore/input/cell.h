@@ -53,9 +53,13 @@ struct Cell {
 // The cell as a text file would have it. That may be in `room`.
 std::string_view text_of(const Cell& cell, std::string& room);
 
-// A finite number as people write them: "1,234.5", "1.234,5", "−2". Unset for "1,234" if it is not
-// known what a comma means.
+// A finite number as people write them: "1,234.5", "1.234,5", "−2". Unset if it goes against a mark
+// that is known, and for "1,234" if none is.
 std::optional<double> read_number(std::string_view text, Decimal decimal);
+// For a format that writes its own numbers with a point, whatever the text in it has.
+inline Decimal beside_points(Decimal decimal) {
+  return decimal == Decimal::kComma ? Decimal::kLikelyComma : decimal;
+}
 // What the text of a number shows of its file.
 Decimal decimal_in(std::string_view text);
 

@@ -25,7 +25,7 @@ class ColumnarTable final : public BinaryTable {
   Row cut() override {
     if (row < cut_.first || row >= cut_.end) convert();
     return {.cells = current = cells_.data() + (row - cut_.first) * constants.size(),
-            .decimal = query.options.decimal};
+            .decimal = beside_points(query.options.decimal)};
   }
 
   Access access() const override { return Access::kPieces; }

@@ -1,9 +1,11 @@
 // The reader of delimited text. It finds a file's header, separator and decimal mark in its first
 // rows.
 #include <algorithm>
+#include <numeric>
 #include <tuple>
 #include <utility>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "input/formats.h"
 
@@ -26,7 +28,7 @@ class CsvTable final : public TextTable {
       features_ += query.columns()[column].is_feature && !partitions[column] ? 1 : 0;
     is_labelled_ = std::ranges::any_of(
         query.labels, [&](const std::string& name) { return query.find(name).has_value(); });
-    heed_quotes(candidates_.size() == 1 ? candidates_ : ",\t;|");
+    heed_quotes(candidates_.size() == 1 ? candidates_ : ",\t;|\x01");
     const Start start = find_start();
     if (start.width == 0) return;
     separator_ = start.separator;
@@ -40,7 +42,7 @@ class CsvTable final : public TextTable {
   // Files that were joined end to end repeat their header.
   bool next() override {
     while (scanner->next()) {
-      if (!is_blank(scanner->record()) && scanner->record() != header_) return true;
+      if (!is_blank(scanner->record()) && !repeats_header()) return true;
     }
     return false;
   }
@@ -115,6 +117,24 @@ class CsvTable final : public TextTable {
     return std::all_of(record.begin(), record.end(), [&](char c) {
       return c == separator_ ? is_labelled_ : c == ' ' || c == '\t' || c == '\x1A';
     });
+  }
+
+  // A header of numbers cannot be told from a row.
+  bool repeats_header() {
+    const std::string_view record = scanner->record();
+    const auto sum = [](std::string_view text) {
+      return std::accumulate(text.begin(), text.end(), 0);
+    };
+    if (record.size() != header_.size() || sum(record) != sum(header_)) return false;
+    if (header_.find_first_not_of(std::string("0123456789") + separator_) == std::string::npos)
+      return false;
+    if (record == header_) return true;
+    splitter_.split(record, separator_);
+    if (!std::ranges::is_permutation(splitter_.cells(), names_)) return false;
+    throw InputError(
+        "{}: the header comes again with its columns in another order; keep such parts in files of "
+        "their own",
+        where());
   }
 
   bool lacks_labels(size_t width) const {
@@ -234,29 +254,44 @@ class CsvTable final : public TextTable {
         width == 1 ? ", or set data.separator or data.format" : "");
   }
 
+  // Where the first rows show both marks, each cell must speak for itself.
   void find_decimal() {
     size_t rows = 0;
+    bool has_point = false;
+    bool has_comma = false;
+    std::string doubt;
     scanner->look_ahead([&](std::string_view record) {
-      const bool may_show = separator_ == ',' ? record.find('"') != std::string_view::npos
-                                              : record.find(',') != std::string_view::npos ||
-                                                    record.find('.') != std::string_view::npos;
-      if (may_show && splitter_.split(record, separator_) &&
-          splitter_.cells().size() == names_.size()) {
-        for (size_t column = 0; column < places_.size() && decimal_ == Decimal::kUnknown;
-             ++column) {
-          if (query.columns()[column].is_number && places_[column] < names_.size())
-            decimal_ = decimal_in(splitter_.cells()[places_[column]]);
-        }
+      const auto has = [&](char mark) { return record.find(mark) != std::string_view::npos; };
+      const bool may_show =
+          (!has_point && has('.')) || (!has_comma && has(separator_ == ',' ? '"' : ','));
+      if (!may_show || !splitter_.split(record, separator_) ||
+          splitter_.cells().size() != names_.size())
+        return ++rows < kRowsSampled;
+      for (size_t column = 0; column < places_.size(); ++column) {
+        if (!query.columns()[column].is_number || places_[column] >= names_.size()) continue;
+        const std::string_view cell = splitter_.cells()[places_[column]];
+        const Decimal own = decimal_in(cell);
+        has_point |= own == Decimal::kPoint;
+        has_comma |= own == Decimal::kComma;
+        if (separator_ == ';' && doubt.empty() &&
+            read_number(cell, Decimal::kPoint) != read_number(cell, Decimal::kComma))
+          doubt = fmt::format("{}: {}", where(), quote(cell));
       }
-      return decimal_ == Decimal::kUnknown && ++rows < kRowsSampled;
+      return ++rows < kRowsSampled;
     });
-    if (decimal_ == Decimal::kUnknown && separator_ == ';') decimal_ = Decimal::kLikelyComma;
+    if (has_point != has_comma) decimal_ = has_point ? Decimal::kPoint : Decimal::kComma;
+    if (has_point || has_comma || separator_ != ';') return;
+    decimal_ = Decimal::kLikelyComma;
+    if (!doubt.empty() && !query.is_surveyed.exchange(true))
+      log::warning(
+          "{} is read as a fraction; if its mark stands between thousands, set data.decimal",
+          doubt);
   }
 
   const Options& options_;
   CellSplitter splitter_;
   Decimal decimal_;
-  std::string candidates_ = ",\t;| ";
+  std::string candidates_ = ",\t;|\x01 ";
   size_t features_ = 0;
   bool is_labelled_ = false;
   char separator_ = ',';

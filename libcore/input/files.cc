@@ -8,6 +8,7 @@
 #include <cerrno>
 
 #include "base/hash.h"
+#include "base/host.h"
 #include "base/text.h"
 #include "input/arrow_plugin.h"
 #include "input/stream.h"
@@ -75,13 +76,24 @@ std::vector<std::string> expand_glob(const std::string& pattern) {
   return matches;
 }
 
+// Whether a wildcard has matched litter, which only a part of the pattern that is such asks for.
+bool passes_litter(const std::string& pattern, const std::string& match) {
+  const std::vector<std::string> wanted = split(pattern, '/');
+  const std::vector<std::string> found = split(match, '/');
+  const auto is_clean = [](const std::string& own, const std::string& part) {
+    return is_litter(own) || !is_litter(part);
+  };
+  const auto ends =
+      std::mismatch(wanted.rbegin(), wanted.rend(), found.rbegin(), found.rend(), is_clean);
+  return ends.first != wanted.rend() && ends.second != found.rend();
+}
+
 std::vector<FileInfo> list_disk(const std::string& pattern) {
   std::vector<FileInfo> files;
   std::error_code error;
-  const bool is_literal = fs::exists(pattern, error);
-  const bool wants_litter = is_literal || is_litter(Path(pattern).filename().string());
-  for (const std::string& match : is_literal ? std::vector{pattern} : expand_glob(pattern)) {
-    if (wants_litter || !is_litter(Path(match).filename().string())) add_folder(match, files);
+  for (const std::string& match :
+       fs::exists(pattern, error) ? std::vector{pattern} : expand_glob(pattern)) {
+    if (!passes_litter(pattern, match)) add_folder(match, files);
   }
   return files;
 }
@@ -166,6 +178,12 @@ uint64_t FileInfo::sample() const {
     hash = draw(hash, hash_text(page));
   }
   return hash;
+}
+
+uint64_t FileInfo::local_sample() const {
+  struct stat status {};
+  if (kind != Kind::kPipe || ::stat(path.c_str(), &status) != 0) return sample();
+  return draw(draw(hash_text(host_name()), status.st_dev), status.st_ino);
 }
 
 std::vector<FileInfo> find_files(const std::vector<std::string>& patterns, const std::string& key,

@@ -22,6 +22,8 @@ struct FileInfo {
 
   // A hash of a little of it, by which hosts and later runs know it.
   uint64_t sample() const;
+  // The same, but it tells apart the pipes that hosts have at one path.
+  uint64_t local_sample() const;
   bool operator==(const FileInfo&) const = default;
 
   std::string path;

@@ -100,7 +100,7 @@ Row KeyedTable::cut() {
       cells_[column] = own.size() == 1 && own[0].weight == 1 ? own[0] : Cell::of_list(own);
     }
   }
-  return {.cells = cells_.data(), .decimal = query.options.decimal};
+  return {.cells = cells_.data(), .decimal = beside_points(query.options.decimal)};
 }
 
 // A name that is misspelt would otherwise be a column that is always missing.

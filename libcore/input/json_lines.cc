@@ -17,7 +17,7 @@ class JsonTable final : public KeyedTable {
   static constexpr size_t kMostDepth = 32;
 
   void take_apart(std::string_view line) override {
-    if (line.starts_with('[') || line == "{") {
+    if (line.starts_with("[{") || line == "[" || line == "{") {
       throw InputError(
           "{}: this JSON is not one object on each line; write it so, as `jq -c '.[]'` does for a "
           "list",
@@ -59,11 +59,16 @@ class JsonTable final : public KeyedTable {
     const std::string_view token = trim(value.raw_json_token());
     if (depth == kMostDepth) throw simdjson::simdjson_error(simdjson::DEPTH_ERROR);
     if (token.starts_with('[')) {
-      for (json::value item : value.get_array()) take_value(item, column, depth + 1);
+      for (json::value item : value.get_array()) {
+        if (item.raw_json_token().starts_with('{')) refuse_objects();
+        take_value(item, column, depth + 1);
+      }
     } else if (token.starts_with('{')) {
       for (json::field field : value.get_object()) {
         Cell cell = Cell::of_text(trim(field.unescaped_key().value()));
-        cell.weight = static_cast<float>(field.value().get_double().value());
+        double weight = 0;
+        if (field.value().get_double().get(weight) != simdjson::SUCCESS) refuse_objects();
+        cell.weight = static_cast<float>(weight);
         give(column, cell);
       }
     } else if (token.starts_with('"')) {
@@ -75,6 +80,11 @@ class JsonTable final : public KeyedTable {
     } else {
       throw simdjson::simdjson_error(simdjson::TAPE_ERROR);
     }
+  }
+
+  [[noreturn]] void refuse_objects() const {
+    throw bad_row("column " + quote(name_),
+                  "it holds objects; give it values, a list of them, or {id: weight}");
   }
 
   json::parser parser_;

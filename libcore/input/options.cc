@@ -76,8 +76,13 @@ void Options::resolve(const config::Value& source) {
   if (label_file.size() != 2 || label_file[0].empty() || label_file[0] == label_file[1])
     source["label_file"].fail(
         "give two parts of names, such as [X_, y_] for X_test.npy and y_test.npy");
+  if (quotes && format > Format::kTsv)
+    source["quotes"].fail("data.format " + name_of(format) + " has none; remove one of the two");
+  if (label_file != Options().label_file && format != Format::kAuto && format < Format::kIdx)
+    source["label_file"].fail("this is for IDX and .npy; remove it, or data.format");
   if (!separator) return;
   if (equal_ignoring_case(*separator, "tab") || *separator == "\\t") separator = "\t";
+  if (find_name({R"(\x01)", R"(\001)", R"(\u0001)", "^A"}, *separator)) separator = "\x01";
   if (separator->size() != 1 || separator->find_first_of("\"\r\n") == 0)
     source["separator"].fail(R"(give one character, such as "," or ";", or the word tab)");
   if (format == Format::kTsv && *separator != "\t")

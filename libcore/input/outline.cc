@@ -45,6 +45,7 @@ bool starts_with_header(std::span<const Line> lines) {
   const std::vector<std::string>& first = lines[0].cells;
   bool is_all_words = true;
   bool is_numbered = true;  // As pandas names columns.
+  size_t numbered = 0;
   for (size_t column = 0; column < first.size(); ++column) {
     size_t numbers = 0;
     size_t repeats = 0;
@@ -57,9 +58,11 @@ bool starts_with_header(std::span<const Line> lines) {
         numbers + 1 == lines.size())
       return true;
     is_all_words &= is_word;
-    is_numbered &= first[column] == std::to_string(column);
+    const bool counts_on = first[column] == std::to_string(numbered);
+    numbered += counts_on ? 1 : 0;
+    is_numbered &= counts_on || is_word;
   }
-  return is_all_words || (is_numbered && first.size() > 2);
+  return is_all_words || (is_numbered && numbered > 2);
 }
 
 }  // namespace
@@ -70,7 +73,7 @@ Outline outline_delimited(RecordScanner& records, const Options& options) {
   std::tuple<bool, size_t, size_t> best;
   // A comma may be a decimal mark, and a space is often part of a cell.
   for (const char separator :
-       options.separator.value_or(options.format == Format::kTsv ? "\t" : "\t;,| ")) {
+       options.separator.value_or(options.format == Format::kTsv ? "\t" : "\t;,|\x01 ")) {
     std::vector<Line> own = first_lines(records, options, separator);
     const auto [count, width] = usual_width(own);
     const std::tuple score{width > 1 && 2 * count > own.size(), separator == ' ' ? 0 : count,
@@ -84,7 +87,8 @@ Outline outline_delimited(RecordScanner& records, const Options& options) {
   std::erase_if(lines, [&](const Line& line) {
     const auto filled = static_cast<size_t>(
         std::ranges::count_if(line.cells, [](const std::string& cell) { return !cell.empty(); }));
-    return line.cells.size() != width || filled <= std::min<size_t>(2, width / 3);
+    return line.cells.size() != width ||
+           (filled <= std::min<size_t>(2, width / 3) && !reads_as_number(line.cells[0]));
   });
   if (lines.empty()) return outline;
   outline.names = lines[0].cells;

@@ -69,6 +69,11 @@ class LibsvmTable final : public KeyedTable {
         take_pair(word, colon, number, features);
       }
     }
+    for (size_t column = 0; wants_indexes_ && !has_fields_ && column < values.size(); ++column) {
+      const Query::Column& wanted = query.columns()[column];
+      if (values[column].empty() && wanted.is_number && is_digits(wanted.name))
+        give(column, Cell::of_number(Cell::Kind::kDouble, 0));
+    }
   }
 
   void take_pair(std::string_view word, size_t colon, size_t number, std::optional<size_t> column) {

@@ -53,7 +53,7 @@ class Query {
   const Options options;
   const std::vector<std::string> labels;
   const size_t most_items;
-  mutable std::atomic<bool> is_surveyed = false;  // Its names are looked for in one file only.
+  mutable std::atomic<bool> is_surveyed = false;  // Doubts are raised about one file only.
 
  private:
   struct Hash {

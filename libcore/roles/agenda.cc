@@ -40,7 +40,9 @@ Summary first_summary(const Job& job, const EarlierRun& earlier, const Inventory
   if (earlier.summary && earlier.goes_on() && earlier.summary->training_data == data)
     summary.trials = earlier.summary->trials;
   summary.trials.has_stopped &= earlier.trained.has_value();
-  summary.trials.heed(job.evaluation);
+  if (!earlier.trained || summary.trials.history.empty())
+    summary.trials.heed(job.evaluation,
+                        job.data.holds_out() ? "the holdout" : summary.evaluation_data.describe());
   return summary;
 }
 

@@ -7,6 +7,7 @@
 #include "roles/commands.h"
 #include "roles/job_files.h"
 #include "roles/model_parts.h"
+#include "roles/output_folder.h"
 #include "roles/sizing.h"
 #include "roles/worker_device.h"
 #include "train/tally.h"
@@ -93,7 +94,8 @@ std::vector<std::string> describe_parameters(const Job& job, const char* shards)
 }  // namespace
 
 void check(const JobArguments& arguments, const CheckOptions& options) {
-  const Job job = Job::load(arguments);
+  Job job = Job::load(arguments);
+  inherit_spelling(job, arguments.output);
   const bool on_cluster = options.workers || options.servers;
   const size_t workers = options.workers.value_or(1);
   const size_t servers = options.servers.value_or(job.strategy.default_servers());

@@ -35,7 +35,9 @@ std::string describe(const train::Figures& figures) {
        split(figures["logloss"] ? "auc group_auc logloss accuracy" : "rmse mae", ' ')) {
     if (const auto value = figures[name]) text += fmt::format(", {} {:.4f}", name, *value);
   }
-  return text;
+  return figures.why_no_auc.empty() || figures.examples == 0
+             ? text
+             : text + "; no auc, as " + figures.why_no_auc;
 }
 
 void write_figures(const train::Figures& figures, ordered_json& json, bool is_brief) {

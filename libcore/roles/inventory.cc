@@ -20,6 +20,14 @@ Inventory::Inventory(const Job& job, const Members& first_workers) : job_(job), 
     if (!disks_.empty() &&
         (!job.data.local || std::ranges::count(disks_, ready.sample, &Disk::sample) > 0))
       continue;
+    for (const Disk& disk : disks_) {
+      if ((disk.sample ^ disk.evaluation_sample) == (ready.sample ^ ready.evaluation_sample)) {
+        throw InputError(
+            "data.local: {}, and {}, with the same training files but other evaluation files; give "
+            "both the same",
+            disk.first_sight, describe_files(*worker));
+      }
+    }
     disks_.push_back({describe_files(*worker), ready.file_bytes, ready.train_files, ready.sample,
                       ready.evaluation_sample});
   }

@@ -58,7 +58,10 @@ Value JobArguments::load() const {
   for (const std::string& file : files) {
     const Value part = config::load_yaml(file);
     if (part.is_null()) continue;
-    if (!part.is_map()) part.fail("this is not a job; expected sections such as 'data:'");
+    if (!part.is_map())
+      part.fail(
+          "this is not a job; expected sections such as 'data:'. For data, `worker init` writes "
+          "one");
     add(part);
   }
   for (const std::string& text : settings) add(config::parse_assignment(text));
@@ -90,7 +93,7 @@ Value JobOptions::write(Scope scope) const {
   return section.write(scope);
 }
 
-Job::Job(const Value& source) {
+Job::Job(const Value& source) : sets_verbatim(!source["data"]["verbatim"].is_null()) {
   config::Section section;
   declare(section);
   section.read(source);
@@ -174,6 +177,7 @@ std::string Job::scoring_yaml(const std::string& fit) const {
 std::string Job::hash() const {
   JobOptions copy = *this;
   copy.parameters = without_homes(parameters);
+  copy.data.verbatim &= sets_verbatim;
   const Value own = without_defaults(copy.write(Scope::kModel), JobOptions().write(Scope::kModel));
   return fmt::format("{:012x}", hash_text(config::to_line(own)) >> 16);
 }
@@ -191,6 +195,13 @@ std::optional<config::Difference> Job::difference(const Job& other, Scope scope)
     if (written) return written;
   }
   return real;
+}
+
+Value load_stored_job(const std::string& file) {
+  Value source = config::load_yaml(file);
+  if (source["data"]["verbatim"].is_null())
+    source.entry("data").set("verbatim", config::encode(true));
+  return source;
 }
 
 std::string job_reference() {

@@ -65,10 +65,15 @@ struct Job : JobOptions {
   // The first thing in which two jobs differ. Two spellings of one model do not.
   std::optional<config::Difference> difference(const Job& other, config::Scope scope) const;
 
+  bool sets_verbatim = false;  // If not, it may take that over from what it goes on from.
   std::shared_ptr<const graph::Graph> graph;
   Layout layout;                             // The graph's, with the job's initializers and homes.
   std::vector<optim::Optimizer> optimizers;  // For each parameter.
 };
+
+// The job of a model or of a run. One that does not say how it spells categories took them
+// verbatim.
+config::Value load_stored_job(const std::string& file);
 
 // The reference page of the job file, in Markdown.
 std::string job_reference();

@@ -29,6 +29,10 @@ JobFiles::JobFiles(const Job& job, Pulse& pulse)
     all.push_back(data::DataFile(all[file]));
   make_recipes(options);
   unfitted_ = training_;
+  // Counting may not read a file for evaluation, and a misspelt column is not to wait for the end.
+  const data::DataFile& first = all[train_files < all.size() ? train_files : 0];
+  if (!evaluation_->tags.empty() && first.kind != input::FileInfo::Kind::kPipe)
+    input::open_table({first, evaluation_->query, patience});
 }
 
 void JobFiles::make_recipes(const data::DataOptions& options) {

@@ -2,7 +2,6 @@
 
 #include "base/resources.h"
 #include "cluster/placement.h"
-#include "config/yaml.h"
 #include "data/fit.h"
 
 namespace flotilla::roles {
@@ -10,7 +9,7 @@ namespace flotilla::roles {
 config::Value meaning_of(const Job& job) {
   const config::Value all = job.write();
   config::Value meaning;
-  for (const char* key : {"dense", "sparse", "dense_transform", "features"})
+  for (const char* key : {"dense", "sparse", "dense_transform", "features", "verbatim"})
     meaning.entry("data").set(key, all["data"][key]);
   for (const data::LabelOptions& task : job.data.tasks) {
     const std::string own =
@@ -20,17 +19,9 @@ config::Value meaning_of(const Job& job) {
   return meaning;
 }
 
-// A model that does not say how it spells categories took them as they were written.
-config::Value saved_job(const checkpoint::SavedModel& model) {
-  config::Value source = config::load_yaml(model.job_file());
-  if (source["data"]["verbatim"].is_null())
-    source.entry("data").set("verbatim", config::encode(true));
-  return source;
-}
-
 checkpoint::SavedModel open_first_model(const Job& job, Pulse& pulse) {
   checkpoint::SavedModel model(job.trainer.init_from.at(0), pulse);
-  const Job saved(saved_job(model));
+  const Job saved(load_stored_job(model.job_file()));
   Job fitted = job;
   fitted.data = data::with_fit(job.data, data::fit_text(saved.data));
   if (const auto change = config::first_difference(meaning_of(fitted), meaning_of(saved))) {
@@ -44,7 +35,7 @@ checkpoint::SavedModel open_first_model(const Job& job, Pulse& pulse) {
 std::string first_fit(const Job& job, Pulse& pulse) {
   return job.trainer.init_from.empty()
              ? ""
-             : data::fit_text(Job(saved_job(open_first_model(job, pulse))).data);
+             : data::fit_text(Job(load_stored_job(open_first_model(job, pulse).job_file())).data);
 }
 
 void load_part(Assignment& own, table::Store& store, wire::Origin origin) {

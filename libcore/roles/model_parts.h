@@ -11,7 +11,6 @@ namespace flotilla::roles {
 
 // What gives weights their meaning, and does not show in their names or shapes.
 config::Value meaning_of(const Job& job);
-config::Value saved_job(const checkpoint::SavedModel& model);
 // That of `trainer.init_from`, as `data::fit_text` has it. Empty with no such model.
 std::string first_fit(const Job& job, Pulse& pulse);
 

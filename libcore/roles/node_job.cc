@@ -21,6 +21,7 @@ Job NodeJob::agree_with(const std::string& scheduler_yaml) const {
   if (own.data.train.empty()) own.data.train = common.data.train;
   if (own.data.eval.empty()) own.data.eval = common.data.eval;
   if (own.trainer.init_from.empty()) own.trainer.init_from = common.trainer.init_from;
+  if (!own.sets_verbatim) own.data.verbatim = common.data.verbatim;
   auto difference = own.difference(common, config::Scope::kCluster);
   if (own.trainer.init_from.size() != common.trainer.init_from.size()) {
     difference = {"trainer.init_from", "set", "unset"};

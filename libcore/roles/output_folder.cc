@@ -62,7 +62,7 @@ std::optional<Job> read_stored_job(const OutputPaths& paths) {
     throw InputError("{} was not written by this release of Flotilla; choose another --output",
                      paths.job().string());
   }
-  return Job(config::load_yaml(paths.job()));
+  return Job(load_stored_job(paths.job()));
 }
 
 // Unset where the scheduler cannot see the data on its disks, which only workers need to.
@@ -111,6 +111,16 @@ void find_checkpoints(const OutputPaths& paths, const Job& job, uint64_t epochs,
   }
 }
 
+bool asks_for_more(const Job& job, const Job& stored, const Summary& summary) {
+  const bool has_more_epochs = job.trainer.epochs > stored.trainer.epochs;
+  if (!summary.trials.has_stopped) return has_more_epochs;
+  const bool has_patience = summary.trials.stop_step(job.evaluation) == UINT64_MAX;
+  if (has_more_epochs && !has_patience)
+    throw InputError(
+        "the run stopped early, so more epochs would change nothing; raise evaluation.patience");
+  return has_patience;
+}
+
 EarlierRun find_earlier_run(const OutputPaths& paths, Job job) {
   const std::optional<Job> stored = read_stored_job(paths);
   const std::optional<Summary> summary = Summary::read(paths.summary());
@@ -128,7 +138,7 @@ EarlierRun find_earlier_run(const OutputPaths& paths, Job job) {
   if (!stored) return {};
 
   if (!job.trainer.lanes) job.trainer.lanes = stored->trainer.lanes;
-  const bool goes_on = has_model && has_checkpoints && job.trainer.epochs > stored->trainer.epochs;
+  const bool goes_on = has_model && has_checkpoints && asks_for_more(job, *stored, *summary);
   const auto epochs = static_cast<uint64_t>(job.trainer.epochs);
   // Lanes that stream are in epochs of their own, so their number is part of such a job.
   if ((goes_on || !has_model) && !job.data.stream) job.trainer.epochs = stored->trainer.epochs;
@@ -212,6 +222,19 @@ void OutputPaths::probe() const {
   File::create(file);
   std::error_code ignored;
   fs::remove(file, ignored);
+}
+
+void inherit_spelling(Job& job, const std::string& output) {
+  std::vector<Path> files;
+  if (!output.empty()) files.push_back(OutputPaths::choose(output, job).job());
+  for (const std::string& model : job.trainer.init_from) files.push_back(Path(model) / "job.yaml");
+  for (const Path& file : files) {
+    try {
+      if (!job.sets_verbatim && !job.data.verbatim && fs::exists(file))
+        job.data.verbatim = Job(load_stored_job(file)).data.verbatim;
+    } catch (const std::exception&) {  // It is reported when its turn comes.
+    }
+  }
 }
 
 std::string settings_hash(const Job& job) {

@@ -77,6 +77,10 @@ class OutputFolder {
   std::string mark_;
 };
 
+// Unless the job sets `data.verbatim`, it keeps that of the run in `output` or of its first model,
+// since other spellings would be other ids.
+void inherit_spelling(Job& job, const std::string& output);
+
 // A hash of all on which the nodes of a job agree.
 std::string settings_hash(const Job& job);
 

@@ -64,18 +64,24 @@ Plan::Plan(const Job& job, size_t lanes, const DataLayout& data, size_t disk)
     : training_(training_order(job, lanes, data, disk)),
       evaluation_(evaluation_order(job, lanes, data, disk)),
       disks_(data.disks.size()) {
+  const char* key = job.data.holdout_from ? "data.holdout_from" : "data.holdout";
+  const char* advice = job.data.holdout_from ? "write it as 2024-01-31, and if the column's times "
+                                               "are like 20240131, set data.time_format"
+                                             : "keep fewer back";
   uint64_t all_rows = 0;
   for (const RowCounts& rows : data.disks) {
     const uint64_t kept = split_of(job, rows.train.rows).size();
     const uint64_t apart =
         data.shares_evaluation && &rows != data.disks.data() ? 0 : rows.eval.rows;
     if (kept == 0 && (job.data.filters_holdout() ? rows.eval.rows : rows.train.rows) > 0)
-      throw InputError("data.holdout leaves no rows to train on; keep fewer back");
+      throw InputError("{} leaves no rows to train on; {}", key, advice);
     if (kept == 0) throw InputError("data.train: its files hold no rows; name some that do");
     rows_ += kept;
     evaluated_rows_ += job.data.splits_rows() ? rows.train.rows - kept : apart;
     all_rows += rows.train.rows + apart;
   }
+  if (job.data.holdout_from && !job.data.stream && evaluated_rows_ == 0)
+    throw InputError("{} is after every row; {}", key, advice);
   steps_ = training_.steps_per_epoch() *
            (job.data.stream ? 1 : static_cast<uint64_t>(job.trainer.epochs));
   bad_row_limit_ = job.data.bad_row_limit(all_rows);

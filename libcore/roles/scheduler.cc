@@ -22,6 +22,7 @@ class Scheduler {
     Verdict verdict;
     try {
       job_ = Job::load(arguments_);
+      inherit_spelling(*job_, arguments_.output);
       if (!environment_.scheduler.is_local_socket())
         job_->check_cluster(environment_.workers, environment_.servers);
     } catch (const InputError& error) {

@@ -19,7 +19,7 @@ namespace {
 
 // Reading a model never runs a command.
 Job scoring_job(const checkpoint::SavedModel& model, const std::vector<std::string>& assignments) {
-  config::Value source = saved_job(model);
+  config::Value source = load_stored_job(model.job_file());
   const config::Value command = source.entry("data").take("pipe_command");
   for (const char* key : {"list_command", "max_bad_rows", "max_bad_fraction"})
     source.entry("data").take(key);
@@ -29,11 +29,21 @@ Job scoring_job(const checkpoint::SavedModel& model, const std::vector<std::stri
     if (section != "data" && section != "evaluation")
       changes[section].fail("only keys of data and evaluation apply to a saved model");
   }
-  for (const std::string& key : split("train eval holdout holdout_by holdout_from keep_negatives "
-                                      "stream local in_memory max_bad_fraction",
-                                      ' ')) {
-    if (!changes["data"][key].is_null())
-      changes["data"][key].fail("this is for training; remove it");
+  for (const auto& [section, keys] :
+       {std::pair{"data",
+                  "train eval holdout holdout_by holdout_from keep_negatives stream local "
+                  "in_memory max_bad_fraction"},
+        {"evaluation", "every_steps patience keep_best metric task min_gain"}}) {
+    for (const std::string& key : split(keys, ' ')) {
+      if (!changes[section][key].is_null())
+        changes[section][key].fail("this is for training; remove it");
+    }
+  }
+  if (saved.data.skip_lines > 0 && changes["data"]["skip_lines"].is_null()) {
+    log::warning(
+        "as in training, {} of each text file will be skipped; --set data.skip_lines=0 changes "
+        "that",
+        counted(static_cast<uint64_t>(saved.data.skip_lines), "line"));
   }
   config::merge(source, changes);
   Job job(source);

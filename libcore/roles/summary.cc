@@ -23,6 +23,7 @@ Json trial_json(const Trials::Trial& trial) {
 
 Json trials_json(const Trials& trials) {
   Json json{{"metric", printable(trials.watched)},
+            {"basis", trials.basis},
             {"stopped_early", trials.has_stopped},
             {"since_best", trials.since_best},
             {"best", nullptr}};
@@ -34,6 +35,7 @@ Json trials_json(const Trials& trials) {
 
 Trials trials_of(const Json& json) {
   Trials trials{.watched = json.at("metric"),
+                .basis = json.value("basis", ""),
                 .since_best = json.at("since_best"),
                 .has_stopped = json.at("stopped_early")};
   for (const Json& trial : json.at("history"))

@@ -4,9 +4,13 @@
 
 namespace flotilla::roles {
 
-void Trials::heed(const train::EvaluationOptions& options) {
+void Trials::heed(const train::EvaluationOptions& options, const std::string& rows) {
   const std::string wanted = (options.task ? lowercase(*options.task) + "." : "") + options.watched;
-  if (options.every_steps && watched != wanted) *this = {wanted};
+  const std::string way = fmt::format(
+      "{}{}{}", rows, options.weighted ? "" : ", unweighted",
+      options.watched == "group_auc" ? ", by " + printable(lowercase(options.group_by.value_or("")))
+                                     : "");
+  if (options.every_steps && (watched != wanted || basis != way)) *this = {wanted, way};
 }
 
 uint64_t Trials::due_step(const train::EvaluationOptions& options) const {

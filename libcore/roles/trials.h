@@ -16,8 +16,8 @@ struct Trials {
     train::Figures figures;  // Of the watched task.
   };
 
-  // Forgets all if they were judged in another way.
-  void heed(const train::EvaluationOptions& options);
+  // Forgets all if they were judged in another way, or on other rows.
+  void heed(const train::EvaluationOptions& options, const std::string& rows);
 
   bool has(uint64_t step) const { return !history.empty() && history.back().step >= step; }
   uint64_t due_step(const train::EvaluationOptions& options) const;
@@ -28,6 +28,7 @@ struct Trials {
   void add(const Trial& trial, const std::string& digest, const train::EvaluationOptions& options);
 
   std::string watched;         // "auc", or "buy.auc" for one task of several.
+  std::string basis;           // What it was measured on.
   std::vector<Trial> history;  // The latest thousand.
   std::optional<Trial> best;
   std::string best_digest;

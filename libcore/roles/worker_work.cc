@@ -30,7 +30,7 @@ class WorkerWork final : public Work {
     for (const data::DataFile& file : files_.all) {
       uint64_t& sample =
           ready.file_bytes.size() < files_.train_files ? ready.sample : ready.evaluation_sample;
-      sample = draw(sample, file.sample());
+      sample = draw(sample, job_.data.local ? file.local_sample() : file.sample());
       ready.file_bytes.push_back(file.bytes);
       own_.pulse.tick();
     }

@@ -285,3 +285,26 @@ def test_predict_keeps_columns_and_every_line(host):
     assert [n for n, line in enumerate(lenient.out.splitlines()) if line == "nan"] == [1500]
     assert len(lenient.out.splitlines()) == 3000
     assert before == {path: path.read_bytes() for path in model.iterdir()}
+
+
+def test_a_run_that_stopped_early_keeps_its_best_and_goes_on_with_more_patience(host):
+    job = write_overfitting_job(host), "--output=out"
+    host.run("worker", *job)
+    first = host.summary()
+    host.run("worker", *job, *sets("evaluation={metric: auc, slices: [label]}"))
+    assert host.summary()["evaluations"] == first["evaluations"]
+    host.start("worker", *job, *sets("trainer.epochs=4000")).ends(2, "raise evaluation.patience")
+    host.run("worker", *job, *sets("evaluation.patience=5"))
+    assert host.summary()["steps"] >= first["steps"] + 20
+    steps = host.summary()["steps"]
+    host.write_rows("other.csv", clicks(300, 5))
+    host.run("worker", *job, *sets("evaluation.patience=6", "data.eval=other.csv"))
+    assert host.summary()["evaluations"]["history"][0]["step"] >= steps
+
+
+def test_mistakes_in_what_is_measured_show_before_training(host):
+    job = host.write_job(data={"eval": None, "holdout": 0.2}), "--output=out"
+    host.start("worker", *job, *sets("evaluation.group_by=usr")).ends(2, "did you mean 'user'")
+    late = sets("data={holdout: 0, holdout_by: price, holdout_from: 2024-01-31}")
+    host.start("worker", *job, *late).ends(2, "is after every row")
+    assert not (host.folder / "out/model").exists()

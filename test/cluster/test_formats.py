@@ -323,3 +323,23 @@ def test_with_no_plug_in_the_error_says_how_to_get_it(host):
     host.start("worker", job, variables={"FLOTILLA_ARROW_PLUGIN": "none.so"}).ends(
         2, "install flotilla-arrow"
     )
+
+
+def test_an_index_that_a_row_of_libsvm_lacks_is_0(host):
+    data = {"train": host.write("a.svm", "1 1:1 2:1\n0 2:1\n"), "dense": ["1"]}
+    rows = previewed(host, data, "data.dense_transform=standardize")
+    assert [row["1"] for row in rows] == [1, -1]
+
+
+def test_objects_in_a_list_and_stray_lines_are_bad_rows(host):
+    lines = ['{"label": 1, "c": 3}', '{"label": 1, "c": [{"id": 3}]}', "[WARN] rotated"]
+    data = {"train": host.write("a.jsonl", "\n".join(lines)), "sparse": ["c"], "max_bad_rows": 2}
+    result = host.train(host.write_yaml("job.yaml", data=data))
+    assert (result["examples"], result["bad_rows"]) == (1, 2)
+
+
+def test_a_wildcard_does_not_lead_into_litter(host):
+    for folder in ("day", "_temporary"):
+        host.write(f"logs/{folder}/part-0", "label,c\n1,a\n")
+    for pattern in ("logs/*/part-*", "logs/_temp*/part-*"):
+        assert len(previewed(host, {"train": pattern, "sparse": ["c"]})) == 1

@@ -93,3 +93,35 @@ def test_a_spreadsheet_with_odd_names(host):
     assert drafted(host, "f.csv", "--label", "A: b # c")[2]["eval"]["rmse"] > 0
     host.start("worker", "init", "f.csv", "--label=bougt").ends(2, "did you mean 'bought'?")
     host.start("worker", "init", host.write("empty", "")).ends(2, "holds no rows")
+
+
+def test_the_untidy_columns_of_a_report(host):
+    draw = random.Random(2)
+    lines = ["clicked;price;seen;tags;when;clicked_at;day"]
+    for n in range(400):
+        clicked = int(draw.random() < 0.3)
+        seen = " ".join(f"i{draw.randrange(99)}" for _ in range(4))
+        price = "-" if n == 7 else round(draw.random() * 9, 2)
+        when = f"{1 + n % 28:02}.01.2024 {n % 24:02}:{n % 60:02}"
+        cells = clicked, price, seen, ["a", draw.choice("bc")], when, n % 9 if clicked else ""
+        lines.append(";".join(map(str, [*cells, f"2024-01-{1 + n % 9:02}"])))
+    file = host.write("report.csv", "\n".join([*lines, "123;;;;;;"]))
+    text, data, result = drafted(host, file, "--set", "data.time_format=%d.%m.%Y %H:%M")
+    assert data["label"] == {"column": "clicked", "positive": ["1"], "negative": ["0"]}
+    assert (data["dense"], data["features"]["price"]) == (["price"], {"missing": ["-"]})
+    assert data["sparse"] == ["seen", "tags", "when_hour", "when_weekday", "day_weekday"]
+    assert [data["features"][name]["separator"] for name in ("seen", "tags")] == ["space", ","]
+    assert "may give that away" in text
+    assert result["bad_rows"] == 1
+
+
+def test_real_values_of_libsvm_are_standardised(host):
+    rows = [f"{n % 2} 1:{900 + n % 2 * 50 + n % 7} 2:{n % 5}.5\n" for n in range(2000)]
+    _, data, result = drafted(host, host.write("a.svm", "".join(rows)))
+    assert data["dense"] == ["1", "2"]
+    assert result["eval"]["logloss"] < 0.5
+
+
+def test_a_label_with_one_class_is_refused(host):
+    file = host.write("joined.csv", "clicked,user\n" + "1,a\n,b\n" * 20)
+    host.start("worker", "init", file).ends(2, "fill in the other class")

@@ -109,3 +109,16 @@ def test_a_run_of_format_1_is_recognised(host, run):
     shutil.copytree(GOLDEN / run, host.folder / "out")
     again = host.start("worker", "out/resolved-job.yaml", "--output", "out")
     assert host.summary()["model_digest"] in again.ends(0, "finished already").out
+
+
+def test_a_job_keeps_the_spelling_of_what_it_goes_on_from(host):
+    host.write("a.csv", "label,user\n" + "1,7.0\n0,NA\n1,True\n" * 9)
+    job = host.write_yaml("job.yaml", data={"train": "a.csv", "sparse": ["user"]})
+    host.run("worker", job, "--output=out", *sets("data.verbatim=true"))
+    stored = host.folder / "out/resolved-job.yaml"
+    stored.write_text(stored.read_text().replace("  verbatim: true\n", ""))
+    host.run("worker", job, "--output=out", *sets("trainer.epochs=3"))
+    assert host.summary()["table_rows"] == 3
+    warm = job, *sets("trainer.init_from=out/model")
+    assert host.train(*warm, workers=2)["table_rows"] == 3
+    host.start("worker", *warm, *sets("data.verbatim=false")).ends(2, "data.verbatim is false here")

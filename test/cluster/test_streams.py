@@ -203,3 +203,23 @@ def test_a_local_workers_place_is_kept_for_its_files(host):
     local_cluster(host, [*job, *sets("data.local=false")], "ab", "other")[0].ends(
         2, "or set data.local"
     )
+
+
+def test_local_pipes_at_one_path_are_each_read(host):
+    writers = []
+    for disk, size in (("a", 900), ("b", 300)):
+        host.write_rows(f"{disk}/rows", clicks(size))
+        os.mkfifo(host.folder / disk / "pipe")
+        writers.append(subprocess.Popen(["cp", "rows", "pipe"], cwd=host.folder / disk))
+    data = {"train": "/proc/self/cwd/pipe", "local": True, "stream": True}
+    job = host.write_job(data=data, trainer={"epochs": 1})
+    host.size(2, 1)
+    daemons = [host.daemon("ms-sched", job, "--output=out"), host.daemon("pserver")]
+    daemons += [host.daemon("worker", within=["env", "-C", host.folder / disk]) for disk in "ab"]
+    try:
+        daemons[0].ends()
+    finally:
+        for writer in writers:
+            writer.kill()
+            writer.wait()
+    assert host.summary()["examples"] == 1200

@@ -85,6 +85,24 @@ TEST_CASE("a mark in a number means what the file shows, and is otherwise asked 
   CHECK(has(error_of([] { parse("y\tx\tc\n1\t1,250\ta\n"); }), "set data.decimal"));
   CHECK(parse("y\tx\tc\n1\t1,250\ta\n", "decimal: point") == "1,1250,a;");
   CHECK(parse("y\tx\tc\n1\t1,250\ta\n", "decimal: comma") == "1,1.25,a;");
+  CHECK(parse("y,x,c\n1,\"1,5\",a\n1,2.5,a\n1,1.250,a\n") == "1,1.5,a;1,2.5,a;1,1.25,a;");
+  CHECK(has(error_of([] { parse("y;x;c\n1;1,5;a\n", "decimal: point"); }), "the decimal point"));
+  CHECK(parse("{\"y\": 1, \"x\": 1.234, \"c\": \"a\"}\n", "decimal: comma") == "1,1.234,a;");
+  CHECK(parse("y;x;c\n1;0,5 2;a\n", "decimal: comma, features: {x: {width: 2}}") == "1,0.5,a;");
+}
+
+TEST_CASE("a header that comes again in another order is an error") {
+  CHECK(has(error_of([] { parse("y,x,c\n1,2,3\ny,c,x\n1,3,2\n"); }), "in another order"));
+}
+
+TEST_CASE("Hive's separator is known") {
+  const std::string text = "y\1x\1c\n1\0012\1a,b\n";
+  CHECK(parse(text) == "1,2,a,b;");
+  CHECK(parse(text, "separator: \\001") == "1,2,a,b;");
+}
+
+TEST_CASE("a label's other words include those for no value") {
+  CHECK(parse("y,x,c\nbuy,1,a\nNA,1,a\n", "label: {column: y, positive: [buy]}") == "1,1,a;0,1,a;");
 }
 
 TEST_CASE("a category has one spelling, unless it is verbatim") {

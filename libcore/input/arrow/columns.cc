@@ -17,7 +17,9 @@
 namespace flotilla::input::apache {
 namespace {
 
+// A column's dictionary stays in the cache for a batch, but long lists must fit the limit.
 constexpr int64_t kBatchRows = 1024;
+constexpr int64_t kFlatBatchRows = 8192;
 constexpr int64_t kMostBufferBytes = 128 << 20;
 
 // A few bytes of a file can stand for a list of any length, which Arrow would unpack whole.
@@ -155,10 +157,9 @@ class ArrowFile : public ColumnFile {
 
   [[noreturn]] void refuse_large() const {
     throw InputError(
-        "{}: a page, a list or {} rows of one column need more than the limit of 128 MiB; write it "
-        "with "
+        "{}: a page or a batch of one column needs more than the limit of 128 MiB; write it with "
         "shorter lists and smaller pages",
-        path, with_commas(kBatchRows));
+        path);
   }
 
   // Adds a column, or one for each field of a struct, and calls `added()` for each.
@@ -201,7 +202,6 @@ class ParquetFile final : public ArrowFile {
     properties.set_buffer_size(256 << 10);
     properties.set_page_checksum_verification(true);
     parquet::ArrowReaderProperties conversion(false);
-    conversion.set_batch_size(kBatchRows);
     conversion.set_pre_buffer(false);
     parquet::arrow::FileReaderBuilder builder;
     call([&] { return check(builder.Open(file, properties)); });
@@ -227,9 +227,16 @@ class ParquetFile final : public ArrowFile {
     std::vector<int> leaves;
     for (const size_t column : columns)
       leaves.insert(leaves.end(), leaves_[column].begin(), leaves_[column].end());
+    const auto is_flat = [&](int leaf) {
+      const auto rows = reader_->parquet_reader()->metadata()->RowGroup(static_cast<int>(group));
+      return rows->schema()->Column(leaf)->max_repetition_level() == 0 &&
+             rows->ColumnChunk(leaf)->total_uncompressed_size() < kMostBufferBytes / 4;
+    };
     batches.reset();
-    batches =
-        call([&] { return reader_->GetRecordBatchReader({static_cast<int>(group)}, leaves); });
+    batches = call([&] {
+      reader_->set_batch_size(std::ranges::all_of(leaves, is_flat) ? kFlatBatchRows : kBatchRows);
+      return reader_->GetRecordBatchReader({static_cast<int>(group)}, leaves);
+    });
   }
 
  private:
@@ -317,9 +324,12 @@ class OrcFile final : public ArrowFile {
   // column's number of values, and refuses more of them than the rows or the bytes make likely.
   void check_lists() {
     constexpr std::array<uint64_t, 3> kValuesOfColumn{2, 7, 1};
+    constexpr std::array<uint64_t, 4> kLongestList{2, 7, 12, 2};  // Not all writers give it.
     constexpr uint64_t kMostInRow = 1 << 20;
     constexpr uint64_t kMostInByte = 256;
-    const uint64_t values = largest_at(reader_->GetSerializedFileTail(), kValuesOfColumn);
+    const std::string tail = reader_->GetSerializedFileTail();
+    if (largest_at(tail, kLongestList) > kMostBufferBytes / sizeof(uint64_t)) refuse_large();
+    const uint64_t values = largest_at(tail, kValuesOfColumn);
     const auto rows = static_cast<uint64_t>(reader_->NumberOfRows());
     if (values <= std::max(rows, kMostBufferBytes / sizeof(uint64_t))) return;
     if (values / kMostInRow > rows ||

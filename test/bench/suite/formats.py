@@ -30,6 +30,7 @@ ALONE: dict[str, tuple[str, dict[str, Any]]] = {
     "libsvm, 26 ids": ("libsvm", {"sparse": ["features"]}),
     "`.npy`, 13 numbers": ("npy", {"columns": ["label", "I1..I13"], "dense": ["I1..I13"]}),
 }
+REST_OF_JOB = {"model": {"preset": "lr"}, "trainer": {"batch_size": 512}}
 MOST_ROWS = 300_000
 ROWS_IN_SMALL_FILE = 300
 
@@ -57,7 +58,7 @@ def reading(table: Table, log: Path, rounds: int) -> None:
     job = log.parent / "reading.yaml"
     formats = {name: (suffix, CRITEO) for name, suffix in BESIDE_ARROW.items()} | ALONE
     for name, (suffix, data) in formats.items():
-        job.write_text(json.dumps({"data": data, "trainer": {"batch_size": 512}}))
+        job.write_text(json.dumps({"data": data, **REST_OF_JOB}))
         has_peer = name in BESIDE_ARROW
         arrow = table.row(READING, name + ", pyarrow {version}", "M rows/s") if has_peer else None
         own = table.row(READING, f"{name}, Flotilla", "M rows/s")
