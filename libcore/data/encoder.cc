@@ -60,8 +60,15 @@ float narrow(double number, size_t column) {
 Encoder::Encoder(const Recipe& recipe)
     : recipe_(recipe), options_(recipe.options), negatives_(recipe.labels.size()) {}
 
+// Once a file has shown that its labels are 0 and 1, those take a short way.
 float Encoder::label(const input::Row& row, size_t task) {
   const LabelOptions& label = options_.tasks[task];
+  const input::Cell cell = row[recipe_.labels[task]];
+  if (label.kind == LabelOptions::Kind::kBinary && !label.has_words() && !label.at_least &&
+      options_.missing.empty() && negatives_[task] == 1 && cell.is_text() && cell.size == 1) {
+    if (const auto bit = static_cast<unsigned>(cell.text()[0] - '0'); bit <= 1)
+      return static_cast<float>(bit);
+  }
   const Datum own = value(row, recipe_.labels[task], plain_).single();
   const std::string_view text = text_of(own.cell, room_);
   if (text.empty() || std::ranges::count(options_.missing, text) > 0 ||

@@ -47,8 +47,11 @@ bool is_usual_missing(std::string_view text);
 
 // Whether `Datum::category` could change this text, in a job that lists no missing words.
 inline bool may_be_respelled(std::string_view text) {
-  return text.size() <= 5 ||
-         (text.back() == '0' && (text[text.size() - 2] == '0' || text[text.size() - 2] <= '.'));
+  if (text.size() <= 5) return true;
+  // One branch, since a last 0 alone is too common to foresee: "0" after a mark or another zero.
+  const auto last = static_cast<unsigned char>(text.back());
+  const auto before = static_cast<unsigned char>(text[text.size() - 2]);
+  return (static_cast<unsigned>(last ^ '0') << 8 | before) <= '0';
 }
 
 }  // namespace flotilla::data

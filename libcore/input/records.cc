@@ -23,14 +23,18 @@ class Unended : public InputError {
 };
 
 bool is_ascii(std::string_view text) {
-  std::array<uint64_t, 4> bits{};
-  for (std::array<uint64_t, 4> words{}; text.size() >= sizeof words;
-       text.remove_prefix(sizeof words)) {
-    std::memcpy(words.data(), text.data(), sizeof words);
-    for (size_t i = 0; i < words.size(); ++i) bits[i] |= words[i];
-  }
-  for (const char c : text) bits[0] |= static_cast<unsigned char>(c);
-  return ((bits[0] | bits[1] | bits[2] | bits[3]) & 0x8080808080808080) == 0;
+  using Words [[gnu::vector_size(16)]] = uint64_t;
+  const auto words_at = [&](size_t at) {
+    Words words{};
+    std::memcpy(&words, text.data() + at, sizeof words);
+    return words;
+  };
+  Words bits{};
+  for (; text.size() >= 64; text.remove_prefix(64))
+    bits |= (words_at(0) | words_at(16)) | (words_at(32) | words_at(48));
+  uint64_t all = bits[0] | bits[1];
+  for (const char c : text) all |= static_cast<unsigned char>(c);
+  return (all & 0x8080808080808080) == 0;
 }
 
 bool is_padding(char c, char separator) {

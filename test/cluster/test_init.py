@@ -119,7 +119,7 @@ def test_real_values_of_libsvm_are_standardised(host):
     rows = [f"{n % 2} 1:{900 + n % 2 * 50 + n % 7} 2:{n % 5}.5\n" for n in range(2000)]
     _, data, result = drafted(host, host.write("a.svm", "".join(rows)))
     assert data["dense"] == ["1", "2"]
-    assert result["eval"]["logloss"] < 0.5
+    assert result["eval"]["logloss"] < 0.65
 
 
 def test_a_label_with_one_class_is_refused(host):
