@@ -1,5 +1,7 @@
 #include "data/feature.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "base/text.h"

@@ -58,7 +58,8 @@ class FileLane final : public LaneStream {
   bool has_row() {
     while (!is_on_row_ && done_files_ < files_.size()) {
       if (!reader_) open();
-      if ((is_on_row_ = reader_->next())) break;
+      is_on_row_ = reader_->next();
+      if (is_on_row_) break;
       const DataFile& file = dataset_.files()[file_];
       input::check_unchanged(file, dataset_.recipe().options, patience_);
       const uint64_t known = dataset_.streamed_rows(file_).exchange(row_);

@@ -159,20 +159,25 @@ void Encoder::write_tokens(const input::Row& row, const Recipe::Source& source, 
 void Encoder::write_ids(const input::Row& row, Examples& out) {
   uint64_t* ids = out.ids.data() + out.size * out.sparse_width;
   uint8_t* present = out.present.data() + out.size * out.sparse_width;
-  const bool has_words = !options_.missing.empty();
+  const std::string_view* texts = options_.missing.empty() ? row.texts : nullptr;
+  const uint32_t* places = row.places;
   size_t at = 0;
   for (const Recipe::Source& source : recipe_.sparse) {
-    const Cell cell = source.is_plain ? row[source.column] : Cell::of_list({});
-    if (cell.is_list()) {
-      write_tokens(row, source, at, out);
-      at += source.feature->cells();
-      continue;
+    const bool is_at_hand = texts != nullptr && source.is_plain;
+    std::string_view text = is_at_hand ? texts[places[source.column]] : "";
+    if (!is_at_hand || may_be_respelled(text)) [[unlikely]] {
+      const Cell cell = source.is_plain ? row[source.column] : Cell::of_list({});
+      if (cell.is_list()) {
+        write_tokens(row, source, at, out);
+        at += source.feature->cells();
+        continue;
+      }
+      const bool is_as_written = cell.is_text() && options_.missing.empty() &&
+                                 (cell.size == 0 || !may_be_respelled(cell.text()));
+      text = is_as_written ? cell.text() : value(row, source.column, plain_).category(room_);
     }
-    const bool is_as_written = cell.is_text() && !has_words && !may_be_respelled(cell.text());
-    const std::string_view text =
-        is_as_written ? cell.text() : value(row, source.column, plain_).category(room_);
-    present[at] = text.empty() ? 0 : 1;
-    ids[at++] = hash_text(text);
+    ids[at] = hash_text(text);
+    present[at++] = text.empty() ? 0 : 1;
   }
 }
 
@@ -182,6 +187,7 @@ std::string Encoder::describe_ids(const input::Row& row, const Recipe::Source& s
   collect(row, source, tokens_);
   keeps_words_ = false;
   std::vector<std::string> parts;
+  parts.reserve(tokens_.size());
   for (const Token& token : tokens_) {
     parts.push_back(fmt::format("{}#{:016x}{}", words_[token.word], token.id,
                                 token.weight == 1 ? "" : fmt::format("*{:.6g}", token.weight)));

@@ -47,9 +47,9 @@ Recipe::Recipe(DataOptions data, Purpose use)
 }
 
 Recipe::Source Recipe::source_of(const std::string& name, const char* key, bool is_dense) {
-  static const Feature kPlain;
+  static const Feature plain;
   const auto found = options.described.find(lowercase(name));
-  Source source{.feature = found != options.described.end() ? &found->second : &kPlain,
+  Source source{.feature = found != options.described.end() ? &found->second : &plain,
                 .is_plain = found == options.described.end()};
   const Feature& feature = *source.feature;
   for (const std::string& part : feature.cross)

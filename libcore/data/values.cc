@@ -15,7 +15,7 @@ using input::Cell;
 std::string_view without_zeros(std::string_view text, bool has_comma) {
   const size_t point = text.find_last_not_of('0');
   if (point == std::string_view::npos || point + 1 == text.size()) return text;
-  if (text[point] != '.' && !(has_comma && text[point] == ',')) return text;
+  if (text[point] != '.' && (!has_comma || text[point] != ',')) return text;
   const std::string_view whole = text.substr(0, point);
   const std::string_view digits = whole.substr(whole.starts_with('-') ? 1 : 0);
   const bool is_number =

@@ -46,6 +46,16 @@ bool is_plain_binary(const Profile& column) {
           is_within({"false", "true"}) || is_within({"no", "yes"}));
 }
 
+// Its distinct values in order, which for numbers is by size.
+std::vector<std::string> words_of(const Profile& column) {
+  std::vector<std::string> words;
+  words.reserve(column.counts.size());
+  for (const auto& [word, count] : column.counts) words.push_back(word);
+  if (column.is_numeric())
+    std::ranges::sort(words, {}, [](const std::string& word) { return parse_number(word); });
+  return words;
+}
+
 struct Class {
   std::vector<std::string> spellings;
   uint64_t rows = 0;
@@ -87,8 +97,7 @@ int label_rank(const Profile& column, size_t place, size_t columns) {
 }
 
 void describe_label(const Profile& column, LabelGuess& guess) {
-  std::vector<std::string> words;
-  for (const auto& [word, count] : column.counts) words.push_back(word);
+  const std::vector<std::string> words = words_of(column);
   std::vector<Class> two = two_classes(column);
   guess.good_rows = column.filled;
   guess.positives = two.empty() ? 0 : two[0].rows;
@@ -110,8 +119,6 @@ void describe_label(const Profile& column, LabelGuess& guess) {
     guess.keys.set("at_least", config::encode(column.most - std::floor(column.most / 5)));
     guess.reason += ", and the top of its scale is taken as positive";
   } else if (words.size() > 2 && words.size() <= kMostClasses && column.fractions == 0) {
-    if (column.is_numeric())
-      std::ranges::sort(words, {}, [](const std::string& word) { return parse_number(word); });
     guess.keys.set("classes", config::encode(words));
     guess.reason += fmt::format(", and has {} values, taken as classes", words.size());
   } else if (column.is_numeric()) {
@@ -159,10 +166,7 @@ Guess guess_list(const Profile& column, input::Format format) {
 
 // Real values of libsvm would be weights of any size.
 void add_indexes(const Profile& column, std::vector<Guess>& guesses) {
-  std::vector<std::string> indexes;
-  for (const auto& [index, count] : column.counts) indexes.push_back(index);
-  std::ranges::sort(indexes, {}, [](const std::string& index) { return parse_number(index); });
-  for (const std::string& index : indexes)
+  for (const std::string& index : words_of(column))
     guesses.push_back({index, true, false, "numbers",
                        Value::map().set("transform", Value::string("standardize"))});
 }

@@ -26,7 +26,7 @@ JobFiles::JobFiles(const Job& job, Pulse& pulse)
   train_files = all.size();
   add(options.eval, "data.eval", !job.evaluation.every_steps);
   for (size_t file = 0; options.filters_holdout() && file < train_files; ++file)
-    all.push_back(data::DataFile(all[file]));
+    all.push_back(all[file]);
   make_recipes(options);
   unfitted_ = training_;
   // Counting may not read a file for evaluation, and a misspelt column is not to wait for the end.

@@ -18,7 +18,8 @@ void RejectSender::add(const input::BadRow& row) {
   if (seen_.size() <= kMostLogged)
     log::warning("skipped {}{}", row.what(),
                  seen_.size() == kMostLogged ? "; further ones are only in rejects.jsonl" : "");
-  if ((kept_bytes_ += line.size()) < kMostKeptBytes) kept_.push_back(line);
+  kept_bytes_ += line.size();
+  if (kept_bytes_ < kMostKeptBytes) kept_.push_back(line);
   own_.tell(cluster::message(wire::RejectsT{.lines = {line}}));
 }
 

@@ -11,20 +11,16 @@ using namespace std::string_literals;
 std::vector<std::string> data_seeds() {
   return {
       "\0y,x,c\n1,2.5,red\n0,,\n"s,
-      "\x01"
-      "1\t-3e2\tred\r\n0\tNA\t5\" disk\r\n",
+      "\0011\t-3e2\tred\r\n0\tNA\t5\" disk\r\n",
       "\x06\xEF\xBB\xBF# note\n C ;y;x\n\"a;\"\"b\"\"\nc\";1;7,5\n\n",
       "\x08y x c\na 1 red\n",
       "\x40title\ny,x,c\n1,2024-01-31T08:30:00+01,a:2|b\xE9\n",
       "\0\xFF\xFEy\0,\0x\0,\0c\0\n\0001\0,\0002\0,\0a\0"s,
       "\0{\"y\":1,\"x\":2e3,\"c\":[\"a\",[7],{\"b\":0.5}],\"o\":{\"p\":null}}\n"s,
       "\0y:1 x:2 c:7 c:8\n"s,
-      "\x01"
-      "1 1 1 0.5 2 7 8\n",
-      "\x80"
-      "-1 qid:3 1:0.5 7:1 # note\n",
-      "\x80"
-      "1 1:3:0.5 2:7:1\n",
+      "\0011 1 1 0.5 2 7 8\n",
+      "\x80-1 qid:3 1:0.5 7:1 # note\n",
+      "\2001 1:3:0.5 2:7:1\n",
       "\x01\0\0\x08\x02\0\0\0\x01\0\0\0\x03\x01\x02\x03"s,
       "\x01\x93NUMPY\x01\0\x36\0{'descr':'<f2','fortran_order':True,'shape':(1,3),}  \n\0\0\0\x3C\0\x40"s,
       "\x01\x1F\x8B\x08\0\0\0\0\0\0\x03\x33\xD4\x31\xD2\x49\xE4\x02\0\xF8\x8B\x93\x8D\x06\0\0\0"s,

@@ -60,8 +60,7 @@ TEST_CASE("ordinary spellings of a table give the same rows") {
            "Clicks by x and c;;\n\nExported:;today;\ny;x;c\n1;2,5;red\n0;NA;null\n",
            "sep=;\ny;x;c\nTRUE;2,500;red\nFalse;nan;\\N\n",
            "y,x,c\n+1,\"2,5\",red\ny,x,c\n\u22121,N/A,NA\n",
-           "{\"y\": true, \"X\": 2.5, \"c\": \"r\\u0065d\", \"z\": {\"a\": [1]}}\n\n{\"y\": 0, "
-           "\"x\": NaN}",
+           "{\"y\":true, \"X\":2.5,\"c\":\"r\\u0065d\",\"z\":{\"a\":[1]}}\n\n{\"y\":0,\"x\":NaN}",
            "y:1 x:2.5 c:red\nz:7 y:0\n",
            "1:y 2.5:x red:c\n0:y\n",
        }) {

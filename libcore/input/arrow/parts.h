@@ -12,7 +12,7 @@ std::unique_ptr<ColumnFile> open_columns(std::unique_ptr<Storage::Source> bytes,
                                          const std::string& path, Format format);
 
 // cells.cc. False if no cell can stand for the array's type.
-bool fill_cells(const arrow::Array& array, const ColumnFile::Target& target);
+bool fill_cells(const arrow::Array& any, const ColumnFile::Target& target);
 
 // s3.cc
 std::vector<FileInfo> list_objects(const std::string& url, const S3Options& options,
