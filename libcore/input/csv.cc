@@ -48,6 +48,9 @@ class CsvTable final : public TextTable {
   }
 
   Row cut() override {
+    if (names_.empty())
+      throw InputError(
+          "{}: no header was found above this row; set data.skip_lines or data.columns", where());
     if (scanner->spans_lines() && !options_.quotes && swallows_rows()) {
       throw BadRow(where() +
                        ": a quote here runs on over lines that look like rows; set data.quotes to "

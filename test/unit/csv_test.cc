@@ -94,6 +94,12 @@ TEST_CASE("a header that comes again in another order is an error") {
   CHECK(has(error_of([] { parse("y,x,c\n1,2,3\ny,c,x\n1,3,2\n"); }), "in another order"));
 }
 
+TEST_CASE("a row under no header is an error") {
+  std::string text;
+  for (int line = 0; line < 40; ++line) text += ",,\n";
+  CHECK(has(error_of([&] { parse(text + "1,2,a\n"); }), "no header was found"));
+}
+
 TEST_CASE("Hive's separator is known") {
   const std::string text = "y\1x\1c\n1\0012\1a,b\n";
   CHECK(parse(text) == "1,2,a,b;");
