@@ -37,7 +37,7 @@ FAULTS = {
     ),
     "a pinned buffer reused early": (
         "train/task.cc",
-        ("batch_->packing.bytes);", "batch_->packing.bytes); batch_->packed.data()[3] = {};"),
+        ("item_count()).bytes);", "item_count()).bytes); batch_->packed.data()[3] = {};"),
         ("alone", "Not equal"),
     ),
     "collectives in different orders": (

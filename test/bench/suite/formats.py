@@ -78,16 +78,18 @@ def reading(table: Table, log: Path, rounds: int) -> None:
             own.beside(arrow, "pyarrow")
 
 
-def tenfold(table: Table, folder: Path, name: str, form: Callable[[Path], Path]) -> list[Outcome]:
+def tenfold(
+    table: Table, folder: Path, rounds: int, name: str, form: Callable[[Path], Path]
+) -> list[Outcome]:
     seconds = table.row(GROWTH, f"{name}: time", "×")
     memory = table.row(GROWTH, f"{name}: a worker's memory", "×")
     outcomes = []
     with seconds.measuring():
-        for rows in 300_000, 3_000_000:
-            outcomes.append(train(Job(form(generated_log(folder, rows)), [SMALL_LAYERS])))
-        less, more = outcomes
-        seconds.values.append(more.seconds / less.seconds)
-        memory.values.append(more.peak_bytes["worker"] / less.peak_bytes["worker"])
+        logs = [form(generated_log(folder, rows)) for rows in (300_000, 3_000_000)]
+        for _ in range(rounds):
+            less, more = outcomes = [train(Job(log, [SMALL_LAYERS])) for log in logs]
+            seconds.values.append(more.seconds / less.seconds)
+            memory.values.append(more.peak_bytes["worker"] / less.peak_bytes["worker"])
     seconds.at_most(11)
     memory.at_most(1.05)
     return outcomes
@@ -112,8 +114,8 @@ def measure(table: Table, folder: Path, rows: int, rounds: int) -> dict[str, Out
     log = generated_log(folder, min(rows, MOST_ROWS))
     reading(table, log, rounds)
     predicting(table, log, rounds)
-    plain = tenfold(table, folder, "One plain file", lambda each: each)
-    tenfold(table, folder, "One gzip file", lambda each: respelled(each, "gz"))
-    tenfold(table, folder, "One Parquet file", lambda each: respelled(each, "parquet"))
-    tenfold(table, folder, "10,000 small files", in_small_files)
+    plain = tenfold(table, folder, rounds, "One plain file", lambda each: each)
+    tenfold(table, folder, rounds, "One gzip file", lambda each: respelled(each, "gz"))
+    tenfold(table, folder, rounds, "One Parquet file", lambda each: respelled(each, "parquet"))
+    tenfold(table, folder, rounds, "10,000 small files", in_small_files)
     return {outcome.job.log.stem: outcome for outcome in plain}
