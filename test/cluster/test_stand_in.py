@@ -16,14 +16,22 @@ LEFT_OUT = {
     r"\(loose\) (?!two ranks)": "the stand-in may be stricter there",
     r"allow shared|once allowed": "the product uses no dynamic shared memory",
     r"cudaMallocAsync|cudaFreeAsync": "the product does not allocate in stream order",
-    r"bf16|fp16|from a new thread|captured first Lt": "these use half types",
-    r"GemmEx|ORDER_ROW|batches of": "the product makes single column-major cuBLASLt products",
+    r"(bf16|fp16) sum": "the ranks sum only in fp32",
+    r"GemmEx|with COMPUTE_16F|ORDER_ROW": "the product makes column-major cuBLASLt products",
     r"unique|reduce by key|run lengths|scan|captured checksum": "of CUB it uses only the sort",
     r" avg| max:|reduce-scatter|split by parity": "the product only sums, and never splits",
 }
 
 # The least number of lines that each probe must have compared.
-PROBES = {"runtime": 55, "streams": 29, "capture": 33, "matmul": 40, "cub": 14, "nccl": 103}
+PROBES = {
+    "runtime": 55,
+    "streams": 29,
+    "capture": 33,
+    "matmul": 107,
+    "conv": 161,
+    "cub": 14,
+    "nccl": 103,
+}
 
 # The checks in stand_in/checks, and what each says with its mistake planted.
 MISTAKES = {
@@ -39,6 +47,13 @@ MISTAKES = {
     "freed_under_graph": "or freed",
     "other_device": "another device's memory",
     "libraries": "bytes of D are not in one allocation",
+    "half_types": "wrong result",
+    "batches": "the matrices of D overlap",
+    "convolution_math": "wrong result",
+    "short_workspace": "it needs an aligned workspace",
+    "freed_workspace": "memory that has been freed",
+    "short_gradient": "bytes of dx are not in one allocation",
+    "late_handle": "cudnnCreate during a capture",
     "call_order": "the ranks disagree",
     "communicator_order": "two communicators in different orders",
     "counts": "the ranks disagree",

@@ -60,17 +60,6 @@ void follow(cudaStream_t waiter, cudaStream_t producer) {
   must(cudaEventDestroy(event));
 }
 
-cudaGraphExec_t capture(cudaStream_t stream, const std::function<void()>& body) {
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t replay = nullptr;
-  must(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
-  body();
-  must(cudaStreamEndCapture(stream, &graph));
-  must(cudaGraphInstantiate(&replay, graph));
-  must(cudaGraphDestroy(graph));
-  return replay;
-}
-
 bool stream_wait(bool planted) {
   cudaStream_t stream = new_stream(), side = new_stream();
   float *ones = filled(1, stream), *input = filled(0, stream), *total = filled(0, stream);

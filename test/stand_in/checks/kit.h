@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -18,6 +19,7 @@ using Checks = std::map<std::string, Check>;
 
 Checks kernel_checks();
 Checks nccl_checks();
+Checks numeric_checks();
 
 constexpr int kCount = 1000;
 constexpr size_t kBytes = kCount * sizeof(float);
@@ -33,6 +35,17 @@ inline cudaStream_t new_stream() {
   cudaStream_t stream = nullptr;
   must(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   return stream;
+}
+
+inline cudaGraphExec_t capture(cudaStream_t stream, const std::function<void()>& body) {
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t replay = nullptr;
+  must(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+  body();
+  must(cudaStreamEndCapture(stream, &graph));
+  must(cudaGraphInstantiate(&replay, graph));
+  must(cudaGraphDestroy(graph));
+  return replay;
 }
 
 template <class T>

@@ -4,6 +4,7 @@
 int main(int count, char** words) {
   checks::Checks all = checks::kernel_checks();
   all.merge(checks::nccl_checks());
+  all.merge(checks::numeric_checks());
   const auto check = count > 1 ? all.find(words[1]) : all.end();
   if (check == all.end()) {
     for (const auto& [name, function] : all) std::puts(name.c_str());

@@ -1,8 +1,9 @@
-// What nvcc gives a .cu file, for g++: launches, thread indexes, barriers and atomics.
+// What nvcc gives a .cu file, for g++: launches, thread indexes, barriers, atomics and intrinsics.
 #pragma once
 
 #include <cuda_runtime.h>
 
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -50,6 +51,16 @@ inline unsigned atomicExch(unsigned* at, unsigned value) {
 inline unsigned long long atomicCAS(unsigned long long* at, unsigned long long expected,
                                     unsigned long long value) {
   return *at == expected ? std::exchange(*at, value) : *at;
+}
+
+inline float rsqrtf(float value) noexcept {
+  return static_cast<float>(1 / std::sqrt(static_cast<double>(value)));
+}
+inline unsigned __float_as_uint(float value) {
+  return std::bit_cast<unsigned>(value);
+}
+inline float __uint_as_float(unsigned bits) {
+  return std::bit_cast<float>(bits);
 }
 
 namespace stand_in {

@@ -1,5 +1,6 @@
 #include "libraries/descriptors.h"
 
+#include <cstring>
 #include <variant>
 
 #include "runtime/capture.h"
@@ -25,6 +26,13 @@ template <class Handle, class Object>
 cublasStatus_t destroy(Handles<Handle, Object>& handles, Handle handle) {
   const Turn turn;
   if (handle != nullptr) handles.take(handle);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+template <class Field>
+cublasStatus_t set_attribute(Field& field, const void* value, size_t bytes) {
+  if (value == nullptr || bytes != sizeof field) return CUBLAS_STATUS_INVALID_VALUE;
+  std::memcpy(&field, value, bytes);
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -66,6 +74,30 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* handle, cudaDa
 
 cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t handle) {
   return destroy(layouts, handle);
+}
+
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t handle,
+                                                cublasLtMatrixLayoutAttribute_t attribute,
+                                                const void* value, size_t bytes) {
+  const Turn turn;
+  Layout& layout = layout_of(handle);
+  switch (attribute) {
+    case CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT:
+      return set_attribute(layout.batches, value, bytes);
+    case CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET:
+      return set_attribute(layout.batch_offset, value, bytes);
+    // Only the probes set the rest.
+    case CUBLASLT_MATRIX_LAYOUT_TYPE:
+      return set_attribute(layout.type, value, bytes);
+    case CUBLASLT_MATRIX_LAYOUT_ROWS:
+      return set_attribute(layout.rows, value, bytes);
+    case CUBLASLT_MATRIX_LAYOUT_LD:
+      return set_attribute(layout.stride, value, bytes);
+    case CUBLASLT_MATRIX_LAYOUT_ORDER:
+      return set_attribute(layout.order, value, bytes);
+    default:
+      die(fmt::format("layout attribute {} is not implemented", static_cast<int>(attribute)));
+  }
 }
 
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* handle, cublasComputeType_t compute,

@@ -5,16 +5,17 @@
 
 #include <array>
 #include <cstdint>
-#include <cstring>
 
 namespace stand_in {
 
-// Column-major.
+// Only column-major ones can be multiplied.
 struct Layout {
   cudaDataType type;
   uint64_t rows, columns;
   int64_t stride;
-  bool supported = true;
+  int32_t batches = 1;
+  int64_t batch_offset = 0;  // In elements.
+  cublasLtOrder_t order = CUBLASLT_ORDER_COL;
 
   bool operator==(const Layout&) const = default;
 };
@@ -36,12 +37,5 @@ void check_handle(cublasLtHandle_t handle);
 Layout& layout_of(cublasLtMatrixLayout_t handle);
 Operation& operation_of(cublasLtMatmulDesc_t handle);
 Preference& preference_of(cublasLtMatmulPreference_t handle);
-
-template <class Field>
-cublasStatus_t set_attribute(Field& field, const void* value, size_t bytes) {
-  if (value == nullptr || bytes != sizeof field) return CUBLAS_STATUS_INVALID_VALUE;
-  std::memcpy(&field, value, bytes);
-  return CUBLAS_STATUS_SUCCESS;
-}
 
 }  // namespace stand_in

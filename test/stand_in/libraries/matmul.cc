@@ -1,18 +1,15 @@
-// cuBLASLt's product, D = alpha * op(A) * op(B) + beta * C, on fp32 data.
+// cuBLASLt's product, D = alpha * op(A) * op(B) + beta * C, alone or in a strided batch.
 #include <cublasLt.h>
-#include <dnnl.h>
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
+#include <utility>
 #include <vector>
 
 #include "libraries/descriptors.h"
+#include "libraries/numbers.h"
 #include "runtime/memory.h"
 #include "runtime/process.h"
 #include "runtime/stream.h"
-
-extern "C" void omp_set_num_threads(int count);
 
 namespace stand_in {
 namespace {
@@ -30,6 +27,7 @@ struct Problem {
   bool operator==(const Problem&) const = default;
 
   bool tf32() const { return operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32; }
+  uint32_t width(Operand which) const { return width_of(layouts[which].type); }
   bool transposes(Operand which) const {
     return (which == kA ? operation.on_a : operation.on_b) != CUBLAS_OP_N;
   }
@@ -39,18 +37,21 @@ struct Problem {
     if (transposes(which)) return {layout.columns, layout.rows};
     return {layout.rows, layout.columns};
   }
-  size_t bytes(Operand which) const {
+  // From the first element to the last, over the whole batch.
+  size_t elements(Operand which) const {
     const Layout& layout = layouts[which];
     if (layout.rows == 0 || layout.columns == 0) return 0;
-    return ((layout.columns - 1) * layout.stride + layout.rows) * sizeof(float);
+    return (layout.batches - 1) * layout.batch_offset + (layout.columns - 1) * layout.stride +
+           layout.rows;
   }
+  size_t bytes(Operand which) const { return elements(which) * width(which); }
 };
 
 // What the heuristic chose. It serves only the problem for which it was chosen.
 struct Algorithm {
   Problem problem;
   uint64_t workspace_bytes = 0;
-  std::array<uint32_t, 4> alignments{4, 4, 4, 4};
+  std::array<uint32_t, 4> alignments{};  // Beyond those of the elements.
 
   bool operator==(const Algorithm&) const = default;
 };
@@ -61,8 +62,8 @@ auto& algorithms = *new std::vector<Algorithm>;
 struct Product {
   Problem problem;
   float alpha, beta;
-  std::array<const float*, 4> data;
-  float* out;
+  std::array<const void*, 4> data;
+  void* out;
 
   // With beta = 0, C is not read.
   size_t bytes(Operand which) const { return which == kC && beta == 0 ? 0 : problem.bytes(which); }
@@ -78,15 +79,21 @@ cublasStatus_t validate(const Problem& problem) {
   const auto [m, k] = problem.shape(kA);
   const auto [depth, n] = problem.shape(kB);
   for (const Layout& layout : problem.layouts) {
-    if (!layout.supported) return CUBLAS_STATUS_NOT_SUPPORTED;
-    if (std::cmp_less(layout.stride, layout.rows)) return CUBLAS_STATUS_INVALID_VALUE;
+    if (layout.order != CUBLASLT_ORDER_COL || layout.batch_offset < 0) {
+      return CUBLAS_STATUS_NOT_SUPPORTED;
+    }
+    if (std::cmp_less(layout.stride, layout.rows) || layout.batches < 1 ||
+        layout.batches != d.batches) {
+      return CUBLAS_STATUS_INVALID_VALUE;
+    }
   }
   if (a.type != b.type || problem.operation.scale != CUDA_R_32F || k != depth || c.rows != m ||
       c.columns != n || d.rows != m || d.columns != n) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
-  const bool fp32 = a.type == CUDA_R_32F && c.type == CUDA_R_32F && d.type == CUDA_R_32F;
-  return fp32 && (problem.tf32() || problem.operation.compute == CUBLAS_COMPUTE_32F)
+  const bool typed =
+      width_of(a.type) != 0 && c.type == d.type && (d.type == a.type || d.type == CUDA_R_32F);
+  return typed && (problem.tf32() || problem.operation.compute == CUBLAS_COMPUTE_32F)
              ? CUBLAS_STATUS_SUCCESS
              : CUBLAS_STATUS_NOT_SUPPORTED;
 }
@@ -94,10 +101,10 @@ cublasStatus_t validate(const Problem& problem) {
 Algorithm choose(const Problem& problem, const Preference& preference) {
   Algorithm algorithm{problem, std::min(preference.workspace_bytes, kWorkspaceBytes)};
   const auto is_round = [](const Layout& layout) { return layout.stride % 4 == 0; };
-  if (problem.tf32() && std::ranges::all_of(problem.layouts, is_round)) {
+  const bool tensor_cores = problem.tf32() || problem.layouts[kA].type != CUDA_R_32F;
+  if (tensor_cores && std::ranges::all_of(problem.layouts, is_round)) {
     for (const Operand which : {kA, kB, kC, kD}) {
-      algorithm.alignments[which] =
-          std::clamp<uint32_t>(preference.alignments[which], sizeof(float), kTensorCoreAlignment);
+      algorithm.alignments[which] = std::min(preference.alignments[which], kTensorCoreAlignment);
     }
   }
   return algorithm;
@@ -108,13 +115,25 @@ cublasStatus_t refusal(cublasStatus_t status, const std::string& why) {
   return status;
 }
 
+// The matrices of a batch may interleave, as long as no two share an element.
+bool batches_collide(const Layout& layout) {
+  for (int32_t apart = 1; apart < layout.batches; ++apart) {
+    const uint64_t shift = apart * layout.batch_offset;
+    const uint64_t column = shift / layout.stride, row = shift % layout.stride;
+    if (column < layout.columns && row < layout.rows) return true;
+    if (column + 1 < layout.columns && layout.stride - row < layout.rows) return true;
+  }
+  return false;
+}
+
 cublasStatus_t check_operands(const Product& product, const Algorithm& algorithm) {
   for (const Operand which : {kA, kB, kC, kD}) {
     const char name = "ABCD"[which];
-    const float* data = product.data[which];
-    if (reinterpret_cast<uintptr_t>(data) % algorithm.alignments[which] != 0) {
-      return refusal(CUBLAS_STATUS_NOT_SUPPORTED, fmt::format("{} is not aligned to {} bytes", name,
-                                                              algorithm.alignments[which]));
+    const void* data = product.data[which];
+    const uint32_t alignment = std::max(algorithm.alignments[which], product.problem.width(which));
+    if (reinterpret_cast<uintptr_t>(data) % alignment != 0) {
+      return refusal(CUBLAS_STATUS_NOT_SUPPORTED,
+                     fmt::format("{} is not aligned to {} bytes", name, alignment));
     }
     if (!is_reachable(data, product.bytes(which), current_device())) {
       return refusal(CUBLAS_STATUS_INVALID_VALUE,
@@ -125,17 +144,21 @@ cublasStatus_t check_operands(const Product& product, const Algorithm& algorithm
   if (product.out == product.data[kA] || product.out == product.data[kB]) {
     return refusal(CUBLAS_STATUS_INVALID_VALUE, "D is also a factor");
   }
+  if (batches_collide(product.problem.layouts[kD])) {
+    return refusal(CUBLAS_STATUS_INVALID_VALUE, "the matrices of D overlap");
+  }
   return CUBLAS_STATUS_SUCCESS;
 }
 
-// Tensor cores keep 10 bits of the mantissa.
-std::vector<float> to_tf32(const float* data, size_t bytes) {
-  std::vector<float> rounded(data, data + bytes / sizeof(float));
-  for (float& value : rounded) {
-    const uint32_t bits = (std::bit_cast<uint32_t>(value) + 0x1000) & ~uint32_t{0x1FFF};
-    if (!std::isnan(value)) value = std::bit_cast<float>(bits);
-  }
-  return rounded;
+// A or B as the product sees it. It is copied to `converted` unless it is plain fp32.
+const float* factor_of(const Product& product, Operand which, std::vector<float>& converted) {
+  const Problem& problem = product.problem;
+  const cudaDataType type = problem.layouts[which].type;
+  if (type == CUDA_R_32F && !problem.tf32()) return static_cast<const float*>(product.data[which]);
+  converted.resize(problem.elements(which));
+  widen(type, product.data[which], converted.size(), converted.data());
+  if (type == CUDA_R_32F) round_to_tf32(converted);
+  return converted.data();
 }
 
 void multiply(const Product& product) {
@@ -144,33 +167,38 @@ void multiply(const Product& product) {
   }
   const Problem& problem = product.problem;
   const auto& [a, b, c, d] = problem.layouts;
-  for (uint64_t column = 0; column < d.columns; ++column) {
-    float* to = product.out + column * d.stride;
+  const uint64_t depth = problem.shape(kA).second;
+  std::vector<float> converted_a, converted_b, sums(d.rows * d.columns);
+  const float* all_a = factor_of(product, kA, converted_a);
+  const float* all_b = factor_of(product, kB, converted_b);
+  for (int32_t batch = 0; batch < d.batches; ++batch) {
+    const auto factor = [&](Operand which, const float* all) {
+      const Layout& layout = problem.layouts[which];
+      return Factor{all + batch * layout.batch_offset, static_cast<size_t>(layout.stride),
+                    problem.transposes(which)};
+    };
+    const auto bytes_before = [&](const Layout& layout, uint64_t column) {
+      return (batch * layout.batch_offset + column * layout.stride) * width_of(layout.type);
+    };
     if (product.beta == 0) {
-      std::fill_n(to, d.rows, 0.0F);
+      std::ranges::fill(sums, 0.0F);
     } else {
-      const float* from = product.data[kC] + column * c.stride;
-      std::transform(from, from + d.rows, to, [&](float value) { return product.beta * value; });
+      for (uint64_t column = 0; column < d.columns; ++column) {
+        widen(c.type, static_cast<const char*>(product.data[kC]) + bytes_before(c, column), d.rows,
+              &sums[column * d.rows]);
+      }
+      for (float& sum : sums) sum *= product.beta;
+    }
+    // In row-major order every matrix is transposed, so the factors change places.
+    if (depth > 0) {
+      add_product(d.columns, d.rows, depth, product.alpha, factor(kB, all_b), factor(kA, all_a),
+                  sums.data(), d.rows);
+    }
+    for (uint64_t column = 0; column < d.columns; ++column) {
+      narrow(d.type, &sums[column * d.rows], d.rows,
+             static_cast<char*>(product.out) + bytes_before(d, column));
     }
   }
-  const uint64_t depth = problem.shape(kA).second;
-  if (depth == 0) return;
-
-  const float* left = product.data[kA];
-  const float* right = product.data[kB];
-  std::vector<float> rounded_left, rounded_right;
-  if (problem.tf32()) {
-    rounded_left = to_tf32(left, product.bytes(kA));
-    rounded_right = to_tf32(right, product.bytes(kB));
-    left = rounded_left.data();
-    right = rounded_right.data();
-  }
-  // oneDNN is row-major: it sees every matrix transposed, so the factors change places.
-  omp_set_num_threads(1);
-  const dnnl_status_t status = dnnl_sgemm(
-      problem.transposes(kB) ? 'T' : 'N', problem.transposes(kA) ? 'T' : 'N', d.columns, d.rows,
-      depth, product.alpha, right, b.stride, left, a.stride, 1, product.out, d.stride);
-  if (status != dnnl_success) die("oneDNN refused a product");
 }
 
 }  // namespace
@@ -225,12 +253,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
       !is_reachable(workspace, workspace_bytes, current_device())) {
     return refusal(CUBLAS_STATUS_INVALID_VALUE, "the workspace is short, misaligned or elsewhere");
   }
-  const auto floats = [](const void* data) { return static_cast<const float*>(data); };
   const Product product{problem,
-                        *floats(alpha),
-                        *floats(beta),
-                        {floats(a), floats(b), floats(c), floats(d)},
-                        static_cast<float*>(d)};
+                        *static_cast<const float*>(alpha),
+                        *static_cast<const float*>(beta),
+                        {a, b, c, d},
+                        d};
   if (const cublasStatus_t status = check_operands(product, algorithm)) return status;
   return submit_kernel(stream_of(stream), [product] { multiply(product); }) == cudaSuccess
              ? CUBLAS_STATUS_SUCCESS

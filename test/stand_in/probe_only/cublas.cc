@@ -2,30 +2,10 @@
 #include <cublasLt.h>
 #include <cublas_v2.h>
 
-#include "libraries/descriptors.h"
 #include "runtime/capture.h"
 #include "runtime/process.h"
 
 using namespace stand_in;
-
-// The probes spoil a good layout with this. Row order and batches make a product unsupported.
-cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t handle,
-                                                cublasLtMatrixLayoutAttribute_t attribute,
-                                                const void* value, size_t bytes) {
-  const Turn turn;
-  Layout& layout = layout_of(handle);
-  switch (attribute) {
-    case CUBLASLT_MATRIX_LAYOUT_TYPE:
-      return set_attribute(layout.type, value, bytes);
-    case CUBLASLT_MATRIX_LAYOUT_ROWS:
-      return set_attribute(layout.rows, value, bytes);
-    case CUBLASLT_MATRIX_LAYOUT_LD:
-      return set_attribute(layout.stride, value, bytes);
-    default:
-      layout.supported = false;
-      return CUBLAS_STATUS_SUCCESS;
-  }
-}
 
 const char* cublasGetStatusName(cublasStatus_t status) {
   return cublasLtGetStatusName(status);
