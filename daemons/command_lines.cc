@@ -216,6 +216,9 @@ class Program {
         ->type_name("COLUMN,...")
         ->delimiter(',')
         ->allow_extra_args(false);
+    predict
+        .add_option("--layer", scoring_.layer, "Print this layer's output in place of the scores")
+        ->type_name("NAME");
     add_scoring(add_command("evaluate", "Print a model's metrics on some files, as JSON",
                             [this] { roles::evaluate(scoring_); }),
                 "Rows with labels; - is standard input");

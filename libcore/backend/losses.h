@@ -24,6 +24,11 @@ FLOTILLA_PORTABLE inline double log_sum_exp(const float* x, size_t count) {
 FLOTILLA_PORTABLE inline double row_loss(Loss loss, const float* x, size_t count, double label,
                                          float* dx) {
   const double first = x[0];
+  if (loss == Loss::kRetrieval) {
+    for (size_t c = 1; c < count; ++c) dx[c] = 0;
+    dx[0] = static_cast<float>(-label * sigmoid(-first));
+    return label * ((first < 0 ? -first : 0) + std::log1p(std::exp(-std::fabs(first))));
+  }
   if (loss == Loss::kBinary) {
     dx[0] = static_cast<float>(sigmoid(first) - label);
     return (first > 0 ? first : 0) - first * label + std::log1p(std::exp(-std::fabs(first)));
@@ -47,11 +52,12 @@ FLOTILLA_PORTABLE inline double weighted_loss(Loss loss, const float* x, size_t 
   const float weight =
       std::isnan(label) ? 0 : truth.factor * (truth.weights != nullptr ? truth.weights[r] : 1);
   const double own = row_loss(loss, x, count, std::isnan(label) ? 0 : label, dx);
-  for (size_t c = 0; c < count; ++c) dx[c] *= weight;
+  const float gain = weight * truth.gain * (truth.scale != nullptr ? *truth.scale : 1);
+  for (size_t c = 0; c < count; ++c) dx[c] *= gain;
   return weight * own;
 }
 
-// Outputs as probabilities, or unchanged for regression.
+// Outputs as probabilities, or else the first as it is.
 inline void row_scores(Loss loss, const float* x, size_t count, float* out) {
   if (loss != Loss::kMulticlass) {
     out[0] = loss == Loss::kBinary ? static_cast<float>(sigmoid(x[0])) : x[0];

@@ -6,3 +6,10 @@
 #else
 #define FLOTILLA_PORTABLE
 #endif
+
+// Marks a loop whose turns are independent. It acts where the CPU's kernels are compiled.
+#ifdef FLOTILLA_VECTORIZES
+#define FLOTILLA_SIMD _Pragma("omp simd")
+#else
+#define FLOTILLA_SIMD
+#endif

@@ -23,6 +23,11 @@ void StoredLedger::write(const Path& file) const {
 StoredLedger StoredLedger::from_json(const Json& json) {
   data::Ledger ledger{.updates = json.at("updates"),
                       .stats = json.value("stats", std::vector<uint64_t>())};
+  if (json.contains("loss_scale")) {
+    const Json& own = json["loss_scale"];
+    ledger.loss_scale = {own.at("factor"), own.at("finite_run"), own.at("overflow_run"),
+                         own.at("skipped")};
+  }
   for (const Json& lane : json.at("lanes")) {
     ledger.lanes.push_back(
         {lane.at("batches"), {lane.at("examples"), lane.at("bad_rows"), lane.at("row_sum")}});
@@ -63,6 +68,12 @@ Json StoredLedger::to_json() const {
             {"updates", ledger.updates},
             {"lanes", lanes}};
   if (!ledger.stats.empty()) json["stats"] = ledger.stats;
+  if (const optim::LossScale& own = ledger.loss_scale; own.factor > 0) {
+    json["loss_scale"] = {{"factor", own.factor},
+                          {"finite_run", own.finite_run},
+                          {"overflow_run", own.overflow_run},
+                          {"skipped", own.skipped}};
+  }
   if (!order.units().empty()) json["units"] = order.units();
   if (order.streams()) json["stream_epochs"] = order.options().stream_epochs;
   if (order.options().least_steps > 0) json["local_steps"] = order.options().least_steps;

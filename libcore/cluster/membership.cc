@@ -34,8 +34,11 @@ std::string Member::describe() const {
 
 std::optional<Holding> Holding::of(const wire::HoldingT* sent) {
   if (sent == nullptr) return std::nullopt;
-  return Holding{sent->formation, unpack_set(sent->shards), data::Ledger::unpack(sent->ledger),
-                 sent->is_staged};
+  return Holding{sent->formation,
+                 unpack_set(sent->shards),
+                 data::Ledger::unpack(sent->ledger),
+                 sent->is_staged,
+                 {sent->first_lane, sent->end_lane}};
 }
 
 size_t Membership::vacancies(wire::Role role, Size size) const {

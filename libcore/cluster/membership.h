@@ -21,6 +21,7 @@ struct Holding {
   table::ShardSet shards;
   data::Ledger ledger;
   bool is_staged = false;
+  LaneRange lanes;
 };
 
 struct Member {

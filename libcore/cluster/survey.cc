@@ -17,7 +17,8 @@ std::vector<Holder> find_holders(std::list<Member>& members, const SurveyOptions
   for (Member& member : members) {
     if (member.shards && member.shards->shards.any())
       holders.push_back({&member, &*member.shards, false});
-    if (member.replica && (member.is_active() || options.counts_all_replicas)) {
+    if (member.replica && (member.is_active() || options.counts_all_replicas) &&
+        (!options.needs_lanes || member.replica->lanes.size() > 0)) {
       holders.push_back({&member, &*member.replica, true});
     }
   }
@@ -29,14 +30,17 @@ std::vector<Holder> find_holders(std::list<Member>& members, const SurveyOptions
 std::optional<Standing> gather(const std::vector<Holder>& holders, const SurveyOptions& options) {
   Standing standing;
   table::ShardSet covered;
+  size_t lanes = 0;
   for (const Holder& holder : holders) {
     (holder.is_replica ? standing.replicas : standing.hosts).push_back(holder.member);
+    lanes += holder.holding->lanes.size();
     covered |= holder.holding->shards;
     standing.is_settled &= !holder.holding->is_staged &&
                            holder.holding->ledger.agrees_with(holders[0].holding->ledger);
   }
   if (holders.empty() || (options.needs_shards && !covered.all()) ||
-      (options.needs_replica && standing.replicas.empty())) {
+      (options.needs_replica && standing.replicas.empty()) ||
+      (options.needs_lanes && lanes != holders[0].holding->ledger.lanes.size())) {
     return std::nullopt;
   }
   return standing;

@@ -20,6 +20,7 @@ struct SurveyOptions {
   bool needs_shards = true;
   bool needs_replica = false;
   bool counts_all_replicas = false;  // Those of spares and of workers that are leaving too.
+  bool needs_lanes = false;          // Whether each lane has state that only its worker holds.
 };
 
 // Unset if some state has no holder. A synchronous step that any holder has applied is applied by

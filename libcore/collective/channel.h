@@ -16,6 +16,10 @@ class Channel {
 
   void allreduce(const backend::Device& queue, std::span<const backend::Term> terms, size_t count);
   void broadcast(const backend::Device& queue, std::span<std::byte> bytes, size_t root);
+  // It needs no hierarchy.
+  void allgather(const backend::Device& queue, std::span<std::byte> parts) {
+    across_->allgather(queue, parts);
+  }
   void confirm(const backend::Device& queue);
   void count(Counters& counters) const;
 

@@ -46,13 +46,18 @@ std::vector<Run> pack(const Layout& layout, double most_bytes) {
 }  // namespace
 
 Reducer::Reducer(const Layout& layout, const Options& options, backend::Fabric& fabric,
-                 const backend::Device& device, size_t rank, size_t ranks, Pulse& pulse)
+                 const backend::Device& device, size_t rank, size_t ranks, Pulse& pulse,
+                 bool has_buckets)
     : layout_(layout),
       options_(options),
       fabric_(fabric),
       pulse_(pulse),
       rank_(rank),
-      buckets_(pack(layout, options.fuses_allreduces ? options.bucket_megabytes * (1 << 20) : 0)),
+      ranks_(ranks),
+      buckets_(
+          has_buckets
+              ? pack(layout, options.fuses_allreduces ? options.bucket_megabytes * (1 << 20) : 0)
+              : std::vector<Run>()),
       completions_(buckets_.size()) {
   for (size_t index = 0; index < static_cast<size_t>(options.channels); ++index) {
     channels_.emplace_back(fabric, options, index, rank, ranks);
@@ -176,10 +181,33 @@ void Reducer::confirm() {
 }
 
 // The runners' own waits end when the pulse is cancelled, and so this one does.
-data::Account Reducer::finish() {
+void Reducer::await_jobs() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return open_jobs_ == 0 || failure_; });
   if (failure_) std::rethrow_exception(failure_);
+}
+
+const backend::Device& Reducer::take_turn(const backend::Device& after) {
+  await_jobs();
+  ++exchanges_;
+  after.set(completed_);
+  runners_[0].queue->follow(completed_);
+  return *runners_[0].queue;
+}
+
+void Reducer::allreduce(const backend::Device& queue, std::span<const backend::Term> terms,
+                        size_t count) {
+  channels_[0].allreduce(take_turn(queue), terms, count);
+  confirm();
+}
+
+void Reducer::allgather(const backend::Device& queue, std::span<std::byte> parts) {
+  channels_[0].allgather(take_turn(queue), parts);
+  confirm();
+}
+
+data::Account Reducer::finish() {
+  await_jobs();
   confirm();
   data::Account sums;
   for (size_t i = 0; i < kNumbers.size(); ++i)
@@ -190,6 +218,7 @@ data::Account Reducer::finish() {
 void Reducer::count(Counters& counters) const {
   counters["allreduces"] = allreduces_;
   counters["broadcasts"] = broadcasts_;
+  if (exchanges_ > 0) counters["exchanges"] = exchanges_;
   for (const Channel& channel : channels_) channel.count(counters);
 }
 

@@ -23,13 +23,17 @@ class Reducer {
   // Called when a bucket's sum is in its queue, on whatever thread put it there.
   using Reduced = std::function<void(const backend::Device& queue, size_t bucket)>;
 
+  // Without `has_buckets`, a step sums only its account, and gradients are left to the caller.
   Reducer(const Layout& layout, const Options& options, backend::Fabric& fabric,
-          const backend::Device& device, size_t rank, size_t ranks, Pulse& pulse);
+          const backend::Device& device, size_t rank, size_t ranks, Pulse& pulse,
+          bool has_buckets = true);
   ~Reducer();
 
   // How many floats `sum_words` makes of each word.
   static constexpr size_t kWordDigits = 6;
 
+  size_t rank() const { return rank_; }
+  size_t ranks() const { return ranks_; }
   // From the last parameter to the first, as the backward pass finishes them.
   const std::vector<Run>& buckets() const { return buckets_; }
 
@@ -48,6 +52,10 @@ class Reducer {
   data::Account finish();
   // Between two steps, replaces words by their sums over all ranks, which wrap.
   void sum_words(std::span<uint64_t> words);
+  // As the communicator's, after the work in `queue` and the buckets so far. Both wait until the
+  // result is whole.
+  void allreduce(const backend::Device& queue, std::span<const backend::Term> terms, size_t count);
+  void allgather(const backend::Device& queue, std::span<std::byte> parts);
   void abort();
 
   void count(Counters& counters) const;
@@ -67,12 +75,15 @@ class Reducer {
   void run(size_t job);
   void serve(Runner& runner);
   void confirm();
+  void await_jobs();
+  const backend::Device& take_turn(const backend::Device& after);
 
   const Layout& layout_;
   const Options options_;
   backend::Fabric& fabric_;
   Pulse& pulse_;
   const size_t rank_;
+  const size_t ranks_;
   const std::vector<Run> buckets_;
   std::vector<Channel> channels_;
   std::deque<Runner> runners_;
@@ -86,6 +97,7 @@ class Reducer {
   backend::Mark completed_;
   uint64_t allreduces_ = 0;
   uint64_t broadcasts_ = 0;
+  uint64_t exchanges_ = 0;
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -124,6 +124,9 @@ Conversion from_strategy(const Value& message) {
     }
   }
   convert_mode(message["mode"], result);
+  if (const Value names = result.job.entry("strategy").take("recompute_checkpoints");
+      !names.is_null())
+    result.note(names, "these are Paddle's variables, so they are left out and Flotilla chooses");
   drop_conflicts(result);
   convert_trainer(message["trainer_desc_configs"], result);
   return result;

@@ -27,9 +27,9 @@ Extent count_rows(const Recipe& recipe, const input::FileInfo& file, size_t numb
   return extent;
 }
 
-Dataset::Dataset(std::shared_ptr<const Recipe> recipe, std::vector<DataFile> files)
+Dataset::Dataset(std::shared_ptr<const Recipe> recipe, std::span<const DataFile> files)
     : recipe_(std::move(recipe)),
-      files_(std::move(files)),
+      files_(files),
       starts_{0},
       streamed_(std::make_shared<std::deque<std::atomic<uint64_t>>>()) {
   for (const DataFile& file : files_) {

@@ -38,11 +38,11 @@ class Dataset {
   static constexpr uint64_t kUnread = UINT64_MAX;
   static constexpr uint64_t kBegun = UINT64_MAX - 1;
 
-  // The files have been counted, unless they are streamed.
-  Dataset(std::shared_ptr<const Recipe> recipe, std::vector<DataFile> files);
+  // The files have been counted, unless they are streamed. They must outlive it.
+  Dataset(std::shared_ptr<const Recipe> recipe, std::span<const DataFile> files);
 
   const Recipe& recipe() const { return *recipe_; }
-  const std::vector<DataFile>& files() const { return files_; }
+  std::span<const DataFile> files() const { return files_; }
   uint64_t rows() const { return starts_.back(); }
   bool is_random() const { return is_random_; }
   // From now on each row is parsed once, and then kept.
@@ -73,7 +73,7 @@ class Dataset {
 
  private:
   std::shared_ptr<const Recipe> recipe_;
-  std::vector<DataFile> files_;
+  std::span<const DataFile> files_;
   std::vector<uint64_t> starts_;  // Each file's first row, and the total.
   bool is_random_ = true;
   std::shared_ptr<std::vector<Kept>> kept_;  // For every kRowsPerMark rows.

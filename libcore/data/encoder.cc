@@ -183,6 +183,7 @@ void Encoder::append(const input::Row& row, Examples& out) {
   write_tags(row, out);
   for (size_t task = 0; task < recipe_.labels.size(); ++task)
     out.labels[out.size * out.label_width + task] = label(row, task);
+  if (options_.tasks[0].is_implicit()) out.labels[out.size] = 1;
   if (recipe_.weight) out.weights[out.size] = weight(row);
   if (recipe_.time) time(row);
   write_dense(row, out.dense.data() + out.size * out.dense_width);

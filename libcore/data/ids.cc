@@ -134,8 +134,9 @@ void Encoder::write_tokens(const input::Row& row, const Recipe::Source& source, 
   const Feature& feature = *source.feature;
   const bool is_ordered = feature.pooling == Pooling::kNone;
   const size_t start = out.size * out.sparse_width;
-  collect(row, source, tokens_);
   std::fill_n(&out.present[start + cell], feature.cells(), 0);
+  if (source.is_unread) return;
+  collect(row, source, tokens_);
   if (is_ordered && feature.keep == Feature::Keep::kLast) cell += feature.cells() - tokens_.size();
   for (const Token& token : tokens_) {
     if (token.weight == 1 && (is_ordered || tokens_.size() == 1)) {

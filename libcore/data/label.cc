@@ -33,6 +33,8 @@ void LabelOptions::declare(config::Section& section) {
   section.add("negative", negative, "Cells that mean 0. With no `positive`, all others mean 1.");
   section.add("at_least", at_least, "Numbers from this one up mean 1, and smaller ones 0.");
   section.add("classes", classes, "The classes' names, or a number n for 0 to n-1.");
+  section.add("implicit", implicit,
+              "For retrieval: there is no such column, and every row is a positive pair.");
 }
 
 void LabelOptions::declare_task(config::Section& section) {
@@ -46,6 +48,10 @@ void LabelOptions::declare_task(config::Section& section) {
 
 void LabelOptions::resolve(const config::Value& source) {
   const int forms = (has_words() ? 1 : 0) + (at_least ? 1 : 0) + (classes.empty() ? 0 : 1);
+  if (is_implicit() && (forms > 0 || column != LabelOptions().column))
+    source["implicit"].fail(
+        "such a label has no column and no values; set its `column`, `at_least`, `positive`, "
+        "`negative` and `classes` to null, or remove this");
   if (forms > 1) source.fail("give only one of positive and negative, at_least, or classes");
   for (const std::string& word : positive) {
     if (std::ranges::count(negative, word) > 0)

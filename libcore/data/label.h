@@ -19,6 +19,7 @@ struct LabelOptions {
   void declare_task(config::Section& section);
   void resolve(const config::Value& source);
 
+  bool is_implicit() const { return implicit.value_or(false); }
   bool has_words() const { return !positive.empty() || !negative.empty(); }
   // Whether it lists the text, or takes all that it does not list for the other class.
   bool takes(std::string_view text) const;
@@ -31,6 +32,7 @@ struct LabelOptions {
   std::vector<std::string> negative;
   std::optional<double> at_least;
   std::vector<std::string> classes;
+  std::optional<bool> implicit;
   Kind kind = Kind::kAuto;
   std::optional<std::string> name;
   double weight = 1;

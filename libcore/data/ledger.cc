@@ -1,6 +1,7 @@
 #include "data/ledger.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -10,6 +11,7 @@ namespace {
 
 constexpr uint64_t kRowSumMask = (uint64_t{1} << Account::kRowSumBits) - 1;
 constexpr size_t kLaneWords = 4;
+constexpr size_t kFirstWords = 6;
 
 // Calls `visit(row)` for the rows in a lane's first `batches` of an epoch.
 template <class Visit>
@@ -43,17 +45,20 @@ void add_words(std::span<const uint64_t> words, std::vector<uint64_t>& sums) {
 }
 
 Ledger Ledger::unpack(std::span<const uint64_t> words) {
-  if (words.size() < 2 || words[1] > words.size() - 2) return {};
-  Ledger ledger{.updates = words[0]};
-  add_words(words.subspan(2, words[1]), ledger.stats);
-  for (size_t at = 2 + words[1]; at + kLaneWords <= words.size(); at += kLaneWords) {
+  if (words.size() < kFirstWords || words[1] > words.size() - kFirstWords) return {};
+  Ledger ledger{.updates = words[0],
+                .loss_scale = {std::bit_cast<double>(words[2]), words[3], words[4], words[5]}};
+  add_words(words.subspan(kFirstWords, words[1]), ledger.stats);
+  for (size_t at = kFirstWords + words[1]; at + kLaneWords <= words.size(); at += kLaneWords) {
     ledger.lanes.push_back({words[at], {words[at + 1], words[at + 2], words[at + 3]}});
   }
   return ledger;
 }
 
 std::vector<uint64_t> Ledger::pack() const {
-  std::vector<uint64_t> words{updates, stats.size()};
+  const auto& [factor, finite_run, overflow_run, skipped] = loss_scale;
+  std::vector<uint64_t> words{updates,    stats.size(), std::bit_cast<uint64_t>(factor),
+                              finite_run, overflow_run, skipped};
   for (const uint64_t sum : stats) words.push_back(sum);
   for (const auto& [count, account] : lanes) {
     words.insert(words.end(), {count, account.examples, account.bad_rows, account.row_sum});

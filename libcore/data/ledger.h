@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "data/order.h"
+#include "optim/loss_scale.h"
 
 namespace flotilla::data {
 
@@ -55,6 +56,7 @@ struct Ledger {
   // The sums of `trainer.stat_vars` over those batches. An asynchronous batch that is done again
   // may give others, so holders need not agree on them.
   std::vector<uint64_t> stats;
+  optim::LossScale loss_scale;
 };
 
 struct Coverage {

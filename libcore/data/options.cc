@@ -127,8 +127,10 @@ void check_columns(const DataOptions& options, const Value& source) {
                           suggest(*name, options.columns)));
   };
   refuse_repeats(options.columns, source["columns"]);
-  for (const LabelOptions& task : options.tasks)
-    require(task.column, source[options.labels.is_null() ? "label" : "labels"]);
+  for (const LabelOptions& task : options.tasks) {
+    if (!task.is_implicit())
+      require(task.column, source[options.labels.is_null() ? "label" : "labels"]);
+  }
   require(options.id, source["id"]);
   require(options.content, source["content"]);
   require(options.weight, source["weight"]);

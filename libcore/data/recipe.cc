@@ -10,7 +10,7 @@ namespace {
 input::Query first_query(const DataOptions& options) {
   std::vector<std::string> labels;
   for (const LabelOptions& task : options.tasks) {
-    if (!find_name(labels, task.column)) labels.push_back(task.column);
+    if (!task.is_implicit() && !find_name(labels, task.column)) labels.push_back(task.column);
   }
   int64_t most_items = options.max_ids;
   for (const auto& [name, feature] : options.described)
@@ -28,11 +28,12 @@ Recipe::Recipe(DataOptions data, Purpose use)
       query(first_query(options)) {
   for (const LabelOptions& task : options.tasks) {
     const bool is_number = task.at_least || task.kind == LabelOptions::Kind::kNumber;
-    if (purpose.has_labels)
+    if (purpose.has_labels && !task.is_implicit())
       labels.push_back(query.add({task.column, "data.label", false, is_number}));
   }
-  for (const std::string& name : options.dense)
-    dense.push_back(source_of(name, "data.dense", true));
+  for (const std::string& name : options.dense) {
+    if (purpose.has_dense) dense.push_back(source_of(name, "data.dense", true));
+  }
   for (const std::string& name : options.sparse)
     sparse.push_back(source_of(name, "data.sparse", false));
   if (options.weight && purpose.has_weights)
@@ -52,6 +53,8 @@ Recipe::Source Recipe::source_of(const std::string& name, const char* key, bool 
   Source source{.feature = found != options.described.end() ? &found->second : &plain,
                 .is_plain = found == options.described.end()};
   const Feature& feature = *source.feature;
+  if (std::string_view(key) == "data.sparse" && find_name(purpose.unread, name))
+    return {.feature = &feature, .is_unread = true};
   for (const std::string& part : feature.cross)
     source.parts.push_back(source_of(part, "a cross", false));
   if (!feature.cross.empty()) return source;

@@ -23,6 +23,9 @@ struct Purpose {
   std::vector<input::Query::Column> tags;
   bool tags_categories = false;  // Whether that is spelled as for a sparse feature.
   uint64_t seed = 0;
+  // Features that the files need not have. The sparse ones that are listed come out missing.
+  bool has_dense = true;
+  std::vector<std::string> unread;
 };
 
 // A job's features, with every name resolved. Threads share it.
@@ -32,6 +35,7 @@ struct Recipe {
     const Feature* feature = nullptr;
     uint32_t column = 0;    // Among the query's.
     bool is_plain = false;  // Nothing is declared of it.
+    bool is_unread = false;
     std::optional<size_t> weights;
     std::vector<Source> parts;  // Of a cross.
   };

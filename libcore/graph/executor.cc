@@ -2,107 +2,199 @@
 
 #include <fmt/core.h>
 
-#include "base/text.h"
+#include <algorithm>
+
+#include "graph/expression.h"
 
 namespace flotilla::graph {
 
-Executor::Executor(const Graph& graph, const backend::Device& device)
-    : graph_(graph), device_(device), slots_(graph.nodes().size()) {
-  for (size_t node = 1; node < slots_.size(); ++node) {
-    for (const size_t input : graph.nodes()[node].inputs) {
-      slots_[node].inputs.emplace_back();
-      slots_[node].d_inputs.push_back(input == 0 ? nullptr : &slots_[input].gradient);
-    }
-  }
-  choose_owners();
+void unscale(const backend::Device& queue, const Feed& feed, std::span<float> gradients) {
+  static const backend::Formula product =
+      compile({{Expression::matrix(0) * Expression::vector(1)}});
+  const size_t size = gradients.size();
+  queue.evaluate(
+      product,
+      {1, size, 1, {{{gradients.data(), size}, {feed.scale + 1}}}, {{{gradients.data(), size}}}});
+  queue.check_finite(gradients, feed.overflow);
 }
 
-// A value lies within the output of its last reader, if that extends it. Its gradient is then whole
-// before any other reader adds to it. A GPU's products take no matrix with gaps.
-void Executor::choose_owners() {
-  for (size_t node = 0; node < slots_.size(); ++node) slots_[node].owner = node;
-  if (!device_.is_host()) return;
-  std::vector<bool> is_read_later(slots_.size());
-  for (size_t node = slots_.size() - 1; node > 0; --node) {
-    const std::vector<size_t>& inputs = graph_.nodes()[node].inputs;
-    for (size_t i = inputs.size(); i-- > 0;) {
-      if (i == 0 && graph_.nodes()[node].op->extends_input() && !is_read_later[inputs[0]]) {
-        slots_[inputs[0]].owner = slots_[node].owner;
-      }
-      is_read_later[inputs[i]] = true;
-    }
+Executor::Executor(const Schedule& schedule, const backend::Device& device)
+    : schedule_(schedule),
+      layout_(schedule.graph().layout()),
+      device_(device),
+      hands_(schedule.most_at_once()),
+      team_(device.is_host() ? hands_.size() : 1, "ops"),
+      gradients_(schedule.nodes().size()) {
+  for (Hand& hand : hands_) {
+    if (&hand != hands_.data()) hand.own_queue = device.make_queue();
+    hand.queue = hand.own_queue ? hand.own_queue.get() : &device;
   }
-}
-
-Frame Executor::frame(const Feed& feed, size_t node) {
-  const Slot& slot = slots_[node];
-  return {device_, feed, slot.inputs, slot.output, slot.d_inputs, slot.gradient.matrix};
+  for (const Node& node : schedule.nodes()) {
+    size_t floats = 0;
+    for (const size_t p : node.parameters) floats += layout_.parameters[p].run().size;
+    most_spared_ = std::max(most_spared_, floats);
+  }
 }
 
 void Executor::reserve(size_t examples) {
-  if (examples <= capacity_) return;
-  for (size_t number = 1; number < slots_.size(); ++number) {
-    const Graph::Node& node = graph_.nodes()[number];
-    if (slots_[number].owner != number) continue;
-    const size_t size = examples * device_.padded(node.shape.width);
-    const std::string what =
-        fmt::format("the layer {} ({} rows of {})", quote(node.name), examples, node.shape.width);
-    slots_[number].values.reserve(device_, size, "the output of " + what);
-    slots_[number].gradients.reserve(device_, size, "the gradient of " + what);
-  }
-  capacity_ = examples;
+  if (schedule_.floats(examples) <= memory_.capacity()) return;
+  const Node& widest = *std::ranges::max_element(schedule_.graph().nodes(), {},
+                                                 [](const Node& node) { return node.shape.width; });
+  memory_.reserve(device_, schedule_.floats(examples),
+                  fmt::format("the activations of {} rows, at their widest in '{}' {}", examples,
+                              widest.name, widest.shape.describe()));
+  rows_ = 0;
 }
 
-void Executor::forward(const Feed& feed) {
-  reserve(feed.examples);
-  const ConstMatrix dense_input{feed.dense_input, feed.examples, graph_.signature().dense_width};
-  for (size_t number = 1; number < slots_.size(); ++number) {
-    const Graph::Node& node = graph_.nodes()[number];
-    Slot& slot = slots_[number];
-    const Slot& owner = slots_[slot.owner];
-    const size_t stride = device_.padded(graph_.nodes()[slot.owner].shape.width);
-    slot.output = {owner.values.data(), feed.examples, node.shape.width, stride};
-    slot.gradient = {{owner.gradients.data(), feed.examples, node.shape.width, stride}};
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      slot.inputs[i] = node.inputs[i] == 0 ? dense_input : slots_[node.inputs[i]].output;
-    }
-    if (feed.examples == 0) continue;
-    node.op->forward(frame(feed, number));
-    if (watcher_ != nullptr) watcher_->after_forward(number, frame(feed, number));
+Matrix Executor::view(size_t slot, size_t node) const {
+  const size_t width = schedule_.nodes()[node].shape.width;
+  if (slot == Slot::kNone) return {nullptr, piece_.count, width};
+  const Slot& own = schedule_.slots()[slot];
+  return {memory_.data() + own.offset * rows_, piece_.count, width, own.stride};
+}
+
+void Executor::begin(const Feed& feed, const Piece& piece) {
+  most_examples_ = std::max({most_examples_, piece.count, size_t{1}});
+  reserve(most_examples_);
+  const size_t rows = Schedule::rows_for(most_examples_);
+  // A GPU's products read the gaps between rows.
+  if (std::exchange(rows_, rows) != rows && !device_.is_host())
+    device_.zero({memory_.data(), 1, floats()});
+
+  const Signature& signature = schedule_.graph().signature();
+  const auto skip = [&](auto*& values, size_t width) {
+    if (values != nullptr) values += piece.first * width;
+  };
+  piece_ = piece;
+  feed_ = feed;
+  feed_.examples = piece.count;
+  feed_.cells.examples = feed.examples;
+  feed_.cells.first = piece.first;
+  skip(feed_.dense_input, signature.dense_width);
+  skip(feed_.labels, signature.heads.size());
+  skip(feed_.example_weights, 1);
+  skip(feed_.keys, 1);
+  std::ranges::fill(gradients_, Gradient());
+}
+
+void Executor::run(const Feed& feed) {
+  begin(feed, {.count = feed.examples});
+  run(0, schedule_.steps().size());
+}
+
+void Executor::run(size_t first_step, size_t end_step) {
+  if (first_step == 0 && piece_.count == 0 && schedule_.trains() && !piece_.adds_gradient)
+    device_.zero({feed_.d_weights, 1, layout_.dense_size});
+  for (size_t step = first_step; step < end_step; step = schedule_.end_of_wave(step))
+    run_wave(std::span(schedule_.steps()).subspan(step, schedule_.end_of_wave(step) - step));
+}
+
+void Executor::run_wave(std::span<const Step> steps) {
+  const size_t count = watcher_ != nullptr ? 1 : std::min(steps.size(), hands_.size());
+  const auto work = [&](size_t hand) {
+    for (size_t i = hand; i < steps.size() && hand < count; i += count)
+      perform(steps[i], hands_[hand]);
+  };
+  if (count == 1) return work(0);
+  if (device_.is_host()) return team_.run(work);
+  device_.set(started_);
+  work(0);
+  for (size_t number = 1; number < count; ++number) {
+    Hand& hand = hands_[number];
+    hand.queue->follow(started_);
+    work(number);
+    hand.queue->set(hand.done);
+    device_.follow(hand.done);
   }
-  if (feed.loss == nullptr) return;
-  const Slot& last = slots_.back();
-  const std::vector<Head>& heads = graph_.signature().heads;
+}
+
+Frame Executor::frame_of(const Step& step, Hand& hand) {
+  const Node& node = schedule_.nodes()[step.node];
+  hand.inputs.clear();
+  hand.d_inputs.clear();
+  for (size_t i = 0; i < step.inputs.size(); ++i) {
+    const size_t input = node.inputs[i];
+    hand.inputs.push_back(view(step.inputs[i], input));
+    if (input == 0) hand.inputs.back().data = feed_.dense_input;
+    if (step.kind != Step::Kind::kBackward) continue;
+    const bool is_wanted = step.d_inputs[i] != Slot::kNone;
+    if (is_wanted) gradients_[input].matrix = view(step.d_inputs[i], input);
+    hand.d_inputs.push_back(is_wanted ? &gradients_[input] : nullptr);
+  }
+  hand.weights.clear();
+  for (const size_t p : node.parameters)
+    hand.weights.push_back(feed_.weights + layout_.parameters[p].offset);
+
+  const auto is_spared = [&](size_t i) { return step.is_added[i] || piece_.adds_gradient; };
+  const auto run_of = [&](size_t i) { return layout_.parameters[node.parameters[i]].run(); };
+  size_t spared = 0;
+  for (size_t i = 0; i < step.is_added.size(); ++i) spared += is_spared(i) ? run_of(i).size : 0;
+  if (spared > 0)
+    hand.spare.reserve(*hand.queue, most_spared_, "the gradient of a layer's parameters");
+  hand.d_weights.clear();
+  for (size_t i = 0; i < step.is_added.size(); ++i)
+    hand.d_weights.push_back(is_spared(i) ? hand.spare.data() + (spared -= run_of(i).size)
+                                          : feed_.d_weights + run_of(i).offset);
+
+  return {.device = *hand.queue,
+          .feed = feed_,
+          .trains = schedule_.trains(),
+          .precision = schedule_.passes().precision,
+          .has_stale_weights = schedule_.passes().has_stale_weights,
+          .phase = step.phase,
+          .inputs = hand.inputs,
+          .output = view(step.output, step.node),
+          .d_inputs = hand.d_inputs,
+          .d_output = view(step.d_output, step.node),
+          .weights = hand.weights,
+          .d_weights = hand.d_weights,
+          .notes = notes(step.node),
+          .scratch = view(step.scratch, step.node).data};
+}
+
+void Executor::perform(const Step& step, Hand& hand) {
+  const backend::Device& queue = *hand.queue;
+  if (piece_.count == 0 && step.kind != Step::Kind::kLoss) {
+    if (step.meeting.size > 0) queue.zero({meeting(step), 1, step.meeting.size});
+    return;
+  }
+  for (const size_t slot : step.births) {
+    const Slot& own = schedule_.slots()[slot];
+    queue.zero({memory_.data() + own.offset * rows_ + own.width, piece_.count,
+                own.stride - own.width, own.stride});
+  }
+  const Frame frame = frame_of(step, hand);
+  const Op& op = *schedule_.nodes()[step.node].op;
+  if (step.kind == Step::Kind::kForward) op.forward(frame);
+  if (step.kind == Step::Kind::kLoss && feed_.loss != nullptr) compute_loss(step, queue);
+  if (step.kind == Step::Kind::kBackward) op.backward(frame);
+  if (watcher_ != nullptr) watcher_->after(step, frame);
+  hand_over_gradients(step, frame);
+}
+
+void Executor::compute_loss(const Step& step, const backend::Device& queue) {
+  const Matrix outputs = view(step.output, step.node);
+  const Matrix d_outputs = view(step.d_output, step.node);
+  const std::vector<Head>& heads = schedule_.graph().signature().heads;
   for (size_t task = 0, first = 0; task < heads.size(); first += heads[task++].width) {
     const Head& head = heads[task];
-    const float* labels = feed.examples > 0 ? feed.labels + task : nullptr;
-    device_.loss(head.loss, last.output.slice(feed.examples > 0 ? first : 0, head.width),
-                 {labels, heads.size(), feed.example_weights, head.factor, task > 0}, feed.loss,
-                 last.gradient.matrix.slice(feed.examples > 0 ? first : 0, head.width));
+    queue.loss(
+        head.loss, outputs.slice(first, head.width),
+        {piece_.count > 0 ? feed_.labels + task : nullptr, heads.size(), feed_.example_weights,
+         head.factor, task > 0 || piece_.adds_loss, piece_.gain, feed_.scale},
+        feed_.loss, d_outputs.slice(first, head.width));
   }
-  if (watcher_ != nullptr) watcher_->after_loss(feed);
 }
 
-void Executor::predict(const Feed& feed, float* outputs) {
-  forward(feed);
-  if (feed.examples > 0)
-    device_.copy(slots_.back().output, {outputs, feed.examples, graph_.signature().outputs()});
-}
-
-void Executor::begin(const Feed& feed) {
-  forward(feed);
-  if (feed.examples == 0) device_.zero({feed.d_weights, 1, graph_.layout().dense_size});
-}
-
-void Executor::backward(const Feed& feed, size_t node) {
-  if (feed.examples == 0) return;
-  graph_.nodes()[node].op->backward(frame(feed, node));
-  if (watcher_ != nullptr) watcher_->after_backward(node, frame(feed, node));
-}
-
-void Executor::train(const Feed& feed) {
-  begin(feed);
-  for (size_t node = slots_.size() - 1; node > 0; --node) backward(feed, node);
+void Executor::hand_over_gradients(const Step& step, const Frame& frame) {
+  for (size_t i = 0; i < step.is_added.size(); ++i) {
+    const Parameter& own = layout_.parameters[schedule_.nodes()[step.node].parameters[i]];
+    float* total = feed_.d_weights + own.offset;
+    if (feed_.scale != nullptr && !own.statistic)
+      unscale(frame.device, feed_, {frame.d_weights[i], own.size()});
+    if (frame.d_weights[i] != total)
+      frame.device.add({frame.d_weights[i], 1, own.size()}, {total, 1, own.size()});
+  }
 }
 
 }  // namespace flotilla::graph

@@ -3,60 +3,96 @@
 #include <vector>
 
 #include "backend/array.h"
-#include "graph/graph.h"
+#include "base/team.h"
+#include "graph/schedule.h"
 
 namespace flotilla::graph {
 
-// Is told as soon as each op has been given to the device.
+// Is told as soon as each step has been given to the device.
 class Watcher {
  public:
   virtual ~Watcher() = default;
-  virtual void after_forward(size_t node, const Frame& frame) = 0;
-  virtual void after_loss(const Feed& feed) = 0;
-  virtual void after_backward(size_t node, const Frame& frame) = 0;
+  virtual void after(const Step& step, const Frame& frame) = 0;
 };
 
-// Runs a graph on one batch at a time. It holds the activations, so each thread needs its own.
+// Some neighbouring examples of a batch.
+struct Piece {
+  size_t first = 0;
+  size_t count = 0;
+  // To what an earlier piece has left in `Feed::loss` and `Feed::d_weights`.
+  bool adds_loss = false;
+  bool adds_gradient = false;
+  float gain = 1;  // It multiplies the gradient.
+};
+
+// Runs a schedule on one piece at a time. It holds the activations, so each thread needs its own.
 class Executor {
  public:
-  Executor(const Graph& graph, const backend::Device& device);
+  // Both must outlive it.
+  Executor(const Schedule& schedule, const backend::Device& device);
 
-  // After this, no batch of up to `examples` rows makes the activations move.
+  // After this, no piece of up to `examples` rows makes the activations move.
   void reserve(size_t examples);
+  // Until this is called, the activations lie as the largest piece so far has needed.
+  void drop_scope() { most_examples_ = 0; }
 
-  // Sets each example's outputs of the last layer, and `feed.loss` unless it is null.
-  void predict(const Feed& feed, float* outputs);
+  // Sets `feed.loss` unless it is null. In training it also writes the gradient to
+  // `feed.d_weights`, and adds to `feed.d_rows`.
+  void run(const Feed& feed);
+  // The same in parts, each of whole waves. `begin` must not be recorded.
+  void begin(const Feed& feed, const Piece& piece);
+  void run(size_t first_step, size_t end_step);
+  // What a step has left to be summed over the lanes.
+  float* meeting(const Step& step) const { return notes(step.node) + step.meeting.offset; }
 
-  // Sets `feed.loss`, whose gradient it writes to `feed.d_weights` and adds to `feed.d_rows`.
-  void train(const Feed& feed);
-  // The same in parts: `begin`, and then `backward` through every node from the last to 1.
-  void begin(const Feed& feed);
-  void backward(const Feed& feed, size_t node);
-
+  // With one, no two ops run side by side.
   void set_watcher(Watcher* watcher) { watcher_ = watcher; }
-  // Of a layer, in the last batch.
-  ConstMatrix output(size_t node) const { return slots_[node].output; }
+  // These are of the last piece. The node is the schedule's output, or a watched one.
+  const Feed& feed() const { return feed_; }
+  ConstMatrix output(size_t node) const { return view(schedule_.value_of(node), node); }
+  ConstMatrix output() const { return output(schedule_.output_node()); }
+  // The floats that the activations now span.
+  size_t floats() const { return schedule_.floats(rows_); }
+  size_t reserved_floats() const { return memory_.capacity(); }
 
  private:
-  struct Slot {
-    size_t owner = 0;  // The node whose memory it uses.
-    backend::Array<float> values;
-    backend::Array<float> gradients;
-    Matrix output;
-    Gradient gradient;
+  // What one op at a time needs.
+  struct Hand {
+    std::unique_ptr<backend::Device> own_queue;
+    const backend::Device* queue = nullptr;
+    backend::Mark done;
     std::vector<ConstMatrix> inputs;
     std::vector<Gradient*> d_inputs;
+    std::vector<const float*> weights;
+    std::vector<float*> d_weights;
+    backend::Array<float> spare;  // For gradients that are added to others.
   };
 
-  void choose_owners();
-  Frame frame(const Feed& feed, size_t node);
-  void forward(const Feed& feed);
+  Matrix view(size_t slot, size_t node) const;
+  float* notes(size_t node) const { return memory_.data() + schedule_.notes_start(node, rows_); }
+  void run_wave(std::span<const Step> steps);
+  Frame frame_of(const Step& step, Hand& hand);
+  void perform(const Step& step, Hand& hand);
+  void compute_loss(const Step& step, const backend::Device& queue);
+  void hand_over_gradients(const Step& step, const Frame& frame);
 
-  const Graph& graph_;
+  const Schedule& schedule_;
+  const Layout& layout_;
   const backend::Device& device_;
-  std::vector<Slot> slots_;  // One for each node.
-  size_t capacity_ = 0;
+  std::vector<Hand> hands_;
+  Team team_;
+  backend::Mark started_;
+  backend::Array<float> memory_;
+  size_t most_spared_ = 0;
+  size_t most_examples_ = 0;
+  size_t rows_ = 0;  // For which the memory is laid out.
+  Feed feed_;
+  Piece piece_;
+  std::vector<Gradient> gradients_;  // For each node.
   Watcher* watcher_ = nullptr;
 };
+
+// Takes the loss's factor out of some gradients, and notes whether they have overflowed.
+void unscale(const backend::Device& queue, const Feed& feed, std::span<float> gradients);
 
 }  // namespace flotilla::graph

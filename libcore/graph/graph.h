@@ -1,27 +1,20 @@
 #pragma once
 
-#include <memory>
 #include <string>
 #include <vector>
 
+#include "config/value.h"
 #include "graph/op.h"
+#include "graph/signature.h"
 
 namespace flotilla::graph {
 
 // The name by which a layer takes the dense columns as its input.
 inline constexpr const char* kDenseInput = "dense_input";
 
-// A checked list of layers, in which each reads only earlier ones and the last is the output.
+// The checked ops of some layers. Each node reads only earlier ones, and the last is the output.
 class Graph {
  public:
-  struct Node {
-    std::string name;
-    std::unique_ptr<Op> op;  // Null for node 0, the dense input.
-    std::vector<size_t> inputs;
-    Shape shape;
-    size_t dense_end = 0;  // Where its dense parameters end, and those of later nodes start.
-  };
-
   // Throws InputError, pointing at the layer that is wrong.
   Graph(const config::Value& layers, Signature signature);
 
@@ -31,10 +24,11 @@ class Graph {
   // The layers with every name, input and default spelled out.
   const config::Value& layers() const { return layers_; }
 
+  // The node of a layer's output. `source` is blamed if there is no such layer.
+  size_t find_layer(const std::string& name, const config::Value& source) const;
+
  private:
-  void add_layer(const config::Value& spec);
-  size_t find_input(const config::Value& spec, const std::string& name) const;
-  void check_output(const config::Value& layers) const;
+  class Reader;
 
   Signature signature_;
   std::vector<Node> nodes_;
@@ -42,7 +36,7 @@ class Graph {
   config::Value layers_ = config::Value::list();
 };
 
-// The Markdown reference of the keys of a layer, and of every op.
+// The Markdown reference of the keys of a layer, and of every type.
 std::string layer_reference();
 
 }  // namespace flotilla::graph

@@ -1,61 +1,29 @@
-// What an op is: its options, its shape rule, its forward pass and its gradient, in one class.
+// What an op is: a forward pass and its gradient. A layer builds one or several.
 #pragma once
 
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "backend/device.h"
-#include "config/section.h"
 #include "tensor/layout.h"
 
 namespace flotilla::graph {
 
-// A task: some neighbouring outputs of the last layer, and the loss that they go into.
-struct Head {
-  backend::Loss loss = backend::Loss::kBinary;
-  size_t width = 1;
-  float factor = 1;
-  std::string name;
-};
-
-// What the data gives a model, and what the loss needs from it.
-struct Signature {
-  size_t outputs() const;
-  // One example's outputs, on the host, as they would be had no negatives been dropped.
-  void correct(const float* outputs, float* corrected) const;
-  // The same as probabilities, or unchanged for regression.
-  void score(const float* outputs, float* scores) const;
-
-  size_t dense_width = 0;
-  std::vector<std::string> sparse_columns;  // A history has several of one name.
-  std::vector<std::string> tables;          // The name of each sparse column's table.
-  std::vector<Head> heads{Head()};
-  size_t most_items = 0;
-  float logit_shift = 0;  // Only with one binary task.
-};
-
-// One example's part of a value: `fields` runs of equal length, `width` floats in all.
+// One example's part of a value: `fields` runs of equal length, `width` floats in all. An image's
+// fields are its pixels.
 struct Shape {
+  size_t dim() const { return width / fields; }
+  // "[26 x 16]"
+  std::string describe() const;
+
   size_t width = 0;
   size_t fields = 1;
   bool rectified = false;  // It has passed a ReLU, and so is mostly zeros.
-};
-
-// What an op sees while the graph is built.
-struct Binding {
-  // Makes the parameter "<layer>.<suffix>" and returns its offset among the dense weights.
-  size_t dense_parameter(const std::string& suffix, std::vector<size_t> shape,
-                         Initializer initializer) const;
-  // Finds or makes the parameter "<layer>.<table>" in the column's table.
-  backend::Lookup::Field sparse_parameter(size_t column, size_t dim, Initializer initializer) const;
-
-  const config::Value& spec;
-  const std::string& layer;
-  const std::vector<Shape>& inputs;
-  const Signature& signature;
-  Layout& layout;
+  size_t height = 0;       // Not 0 in an image.
 };
 
 // One batch and the parameters that it needs, on the device. Gradients have their weights' layout.
@@ -70,6 +38,11 @@ struct Feed {
   float* d_rows = nullptr;
   double* loss = nullptr;  // Summed over the examples.
   const float* example_weights = nullptr;
+  const uint32_t* keys = nullptr;  // Each example's seed, if an op draws.
+  // Unless it is null, the factor of the loss and its inverse. `overflow` is then set to 1 if a
+  // gradient is not finite.
+  const float* scale = nullptr;
+  uint32_t* overflow = nullptr;
 };
 
 // The gradient of a value, to which every op that reads the value contributes.
@@ -84,61 +57,94 @@ struct Gradient {
     if (part.data != matrix.data) written ? device.add(part, matrix) : device.copy(part, matrix);
     written = true;
   }
+  // For a kernel that is about to write it: whether that has to add.
+  bool adds() { return std::exchange(written, true); }
 
   Matrix matrix;
   bool written = false;
 };
 
-// What an op sees while it runs.
+// What an op sees while it runs. In the backward pass, values that it does not ask for are null.
 struct Frame {
   const backend::Device& device;
   const Feed& feed;
+  bool trains = false;
+  backend::Precision precision = backend::Precision::kFloat;
+  bool has_stale_weights = false;
+  size_t phase = 0;
   std::span<const ConstMatrix> inputs;
   Matrix output;
-  std::span<Gradient* const> d_inputs;  // Null for an input that needs no gradient.
-  Matrix d_output;                      // The op may overwrite it.
+  std::span<Gradient* const> d_inputs;    // Null for an input that needs no gradient.
+  Matrix d_output;                        // The op may overwrite it.
+  std::span<const float* const> weights;  // Both for each of its dense parameters.
+  std::span<float* const> d_weights;
+  float* notes = nullptr;    // They last from its forward pass to the end of its backward one.
+  float* scratch = nullptr;  // It lasts for one call.
 };
 
-// An op is immutable once bound, so threads share it.
+// What a schedule has to know of an op.
+struct Traits {
+  static constexpr uint32_t kAll = UINT32_MAX;
+
+  bool reads_input(size_t number) const { return number >= 32 || (kept_inputs >> number & 1) != 0; }
+
+  bool looks_up() const { return !columns.empty(); }
+
+  // What its backward pass reads: inputs, as bits, and its output.
+  uint32_t kept_inputs = kAll;
+  bool keeps_output = false;
+  bool is_packed = false;      // Its inputs and its output must have no gaps.
+  bool extends_input = false;  // Its output starts with its first input, which may lie there.
+  bool works_in_place = false;
+  std::vector<size_t> columns;  // The sparse ones that it looks up.
+  bool mixes_rows = false;      // In training, an example's output depends on the others.
+  bool draws = false;
+  bool multiplies = false;  // It heeds the frame's precision.
+  size_t scratch = 0;       // Floats for each example.
+  // Each of these ends a phase of a pass, in training. It is a sum over the examples, within the
+  // notes, which may be added up over all lanes before the next phase. Only the last forward phase
+  // writes the output.
+  std::vector<Run> forward_sums;
+  std::vector<Run> backward_sums;
+};
+
+struct Map;
+
+// An op is immutable, so threads share it.
 class Op {
  public:
   virtual ~Op() = default;
-  virtual void declare(config::Section& /*section*/) {}
-  // Checks the inputs, makes the parameters and returns the output's shape.
-  virtual Shape bind(const Binding& binding) = 0;
-  // Whether its output starts with its first input, which may then be given that very memory.
-  virtual bool extends_input() const { return false; }
+  virtual Traits traits() const = 0;
+  virtual size_t notes(size_t /*examples*/) const { return 0; }
   virtual void forward(const Frame& frame) const = 0;
-  // Contributes to the inputs' gradients, sets those of its dense parameters, and adds to those
-  // of its rows.
+  // Sets the gradients of its dense parameters, in its first phase. In its last it contributes to
+  // those of its inputs, and adds to those of its rows.
   virtual void backward(const Frame& frame) const = 0;
+
+  // For fusion. Each is null where it does not apply.
+  virtual const Map* map() const { return nullptr; }
+  virtual std::shared_ptr<const Op> followed_by(const Map& /*activation*/) const { return nullptr; }
+  virtual std::shared_ptr<const Op> after_relu() const { return nullptr; }
 };
 
-struct OpType {
+struct Node {
   std::string name;
-  std::string help;
-  size_t least_inputs;
-  size_t most_inputs;
-  std::unique_ptr<Op> (*make)();
+  std::shared_ptr<const Op> op;  // Null for node 0, the dense input, and once it has been fused.
+  std::vector<size_t> inputs;
+  Shape shape;
+  std::vector<size_t> parameters;  // The dense ones.
 };
 
-const std::vector<OpType>& op_types();
+// For each node, whether this one depends on it.
+std::vector<bool> sources_of(const std::vector<Node>& nodes, size_t node);
+// The sparse columns that those look up.
+std::set<size_t> columns_behind(const std::vector<Node>& nodes, size_t node);
 
+// The fields of all examples, one a row, of a value with no gaps.
 template <class T>
-std::unique_ptr<Op> make_op() {
-  return std::make_unique<T>();
+MatrixView<T> fields_of(MatrixView<T> value, size_t fields) {
+  return fields == 1 ? value
+                     : MatrixView<T>{value.data, value.rows * fields, value.columns / fields};
 }
-
-inline constexpr size_t kMaxInputs = 1024;
-inline constexpr double kMaxWidth = 1 << 20;
-
-// One for each op in ops/.
-OpType add_op();
-OpType bias_op();
-OpType concat_op();
-OpType dense_op();
-OpType embedding_op();
-OpType fm_op();
-OpType multiply_op();
 
 }  // namespace flotilla::graph

@@ -213,7 +213,7 @@ Update Optimizer::update(uint64_t count, double examples, std::optional<double> 
   const double rate = scheduled.value_or(learning_rate) * rate_multiplier.value_or(1);
   Update u{.formula = is_row_wise() ? Formula::kSgd : facts.formula,
            .rule_planes = rule_planes(*this),
-           .factors = {1 / narrow(examples)},
+           .factors = {takes_sum ? 1 : 1 / narrow(examples)},
            .in_global_norm = clips_global_norm(),
            .l1 = narrow(l1.value_or(0)),
            .l2 = narrow(l2.value_or(0)),

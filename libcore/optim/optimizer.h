@@ -75,6 +75,7 @@ struct Optimizer {
   Schedule schedule;
   Averaging average;
   bool frozen = false;
+  bool takes_sum = false;  // Of the gradient over the examples, and not its mean.
 };
 
 }  // namespace flotilla::optim

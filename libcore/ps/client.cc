@@ -1,5 +1,6 @@
 #include "ps/client.h"
 
+#include <cmath>
 #include <utility>
 
 #include "ps/server.h"
@@ -143,12 +144,12 @@ void Client::poll(Ticket& ticket) {
 
 Client::Progress Client::progress() {
   const std::lock_guard lock(mutex_);
-  Progress least{UINT64_MAX, UINT64_MAX, UINT64_MAX};
+  Progress least{UINT64_MAX, UINT64_MAX, UINT64_MAX, INFINITY};
   for (size_t server = 0; server < links_.size(); ++server) {
     if (shards().shards_of(server).none()) continue;
     const Progress& own = links_[server].progress;
     least = {std::min(least.batches, own.batches), std::min(least.examples, own.examples),
-             std::min(least.slowest, own.slowest)};
+             std::min(least.slowest, own.slowest), std::min(least.loss_scale, own.loss_scale)};
   }
   return least;
 }
@@ -183,7 +184,8 @@ void Client::push(Ticket& ticket, const KeyPlan& keys, const Push& push) {
                          .wants_norms = push.wants_norms,
                          .stats = {push.stats.begin(), push.stats.end()},
                          .weight = static_cast<uint32_t>(push.weight),
-                         .whole = push.whole};
+                         .whole = push.whole,
+                         .has_overflowed = push.has_overflowed};
   for (const Part& part : push.parts) part.pack(request.parts);
   ++pushes_;
   for (size_t server = 0; server < links_.size(); ++server) {
@@ -248,7 +250,7 @@ void Client::received(net::ConnectionId /*from*/, Buffer<std::byte>& header) {
   std::unique_lock lock(mutex_);
   Ticket& ticket = *pending_.at(reply.number()).ticket;
   links_[pending_.at(reply.number()).server].progress = {reply.batches(), reply.examples(),
-                                                         reply.slowest()};
+                                                         reply.slowest(), reply.loss_scale()};
   pending_.erase(reply.number());
   if (const auto* norms = reply.norms())
     data::add_words({norms->data(), norms->size()}, ticket.norms);

@@ -68,12 +68,14 @@ class Client final : net::Receiver {
     std::span<const Part> parts;
     size_t weight = 1;
     bool whole = false;
+    bool has_overflowed = false;
   };
-  // Of an asynchronous job: the least that any host has reported.
+  // The least that any host has reported. The first three are of an asynchronous job.
   struct Progress {
     uint64_t batches = 0;
     uint64_t examples = 0;
     uint64_t slowest = 0;  // The batches of the lane that has the fewest.
+    float loss_scale = 0;
   };
 
   // Connects to every pserver.

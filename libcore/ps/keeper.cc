@@ -24,7 +24,7 @@ Keeper::Keeper(const Layout& layout, const Options& options, net::BufferPool& bu
       codec_(store_),
       server_(store_,
               {options.lanes, options.synchronous, [this] { before_commit(); },
-               options.max_payload_bytes},
+               options.max_payload_bytes, options.scaling},
               buffers, send_) {}
 
 wire::HoldingT Keeper::holding() const {

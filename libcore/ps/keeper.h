@@ -23,6 +23,7 @@ class Keeper {
     size_t lanes = 1;
     bool synchronous = true;
     uint64_t max_payload_bytes = 0;
+    std::optional<optim::LossScaling> scaling;
   };
 
   // Its shards have their first values, and count as held once it has `serve`d them.

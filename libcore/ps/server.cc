@@ -118,14 +118,19 @@ void Server::serve(net::Letter letter, const wire::RequestT& request) {
 
 void Server::count(Counters& counters) const {
   if (!options_.synchronous) counters["most_lead"] = most_lead_;
+  if (store_.dense_update_calls() > 0)
+    counters["shard_optimizer_calls"] = store_.dense_update_calls();
 }
 
 wire::ReplyT Server::reply_to(uint64_t number) const {
-  if (options_.synchronous) return {.number = number};
+  const auto scale =
+      static_cast<float>(options_.scaling ? ledger_.loss_scale.now(*options_.scaling) : 0);
+  if (options_.synchronous) return {.number = number, .loss_scale = scale};
   return {.number = number,
           .batches = ledger_.batches(),
           .examples = ledger_.total().examples,
-          .slowest = std::ranges::min(ledger_.lanes, {}, &data::Ledger::Lane::batches).batches};
+          .slowest = std::ranges::min(ledger_.lanes, {}, &data::Ledger::Lane::batches).batches,
+          .loss_scale = scale};
 }
 
 void Server::await_quorum(net::Letter letter) {

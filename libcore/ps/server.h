@@ -35,6 +35,7 @@ class Server {
     bool synchronous = true;
     std::function<void()> before_commit = [] {};
     uint64_t max_payload_bytes = 0;  // Of a request that comes in frames.
+    std::optional<optim::LossScaling> scaling;
   };
   struct Formation {
     std::string id;
@@ -72,6 +73,7 @@ class Server {
     size_t dense_lanes = 0;
     data::Account account;
     std::vector<uint64_t> stats;
+    bool has_overflowed = false;
   };
   // The rows that a lane has pulled, for the push that will follow.
   struct Pulled {
@@ -105,6 +107,7 @@ class Server {
   void measure_from(size_t stage);
   void take_totals(const net::Letter& letter, const wire::RequestT& request);
   void commit_step();
+  void advance_scale(bool has_overflowed, uint64_t examples);
   void drop_step();
   optim::Position position() const { return {ledger_.step(), ledger_.total().examples, horizon_}; }
   // With this host's part of the first stage of norms from `stage` on, if the caller wants that.
@@ -135,7 +138,8 @@ class Server {
   enum class Phase { kCollecting, kMeasuring, kStaged, kNotFinite };
   uint64_t step_ = 0;
   Phase phase_ = Phase::kCollecting;
-  size_t stage_ = 0;  // Whose totals are awaited.
+  bool has_overflowed_ = false;  // In any lane. Every host hears from every lane.
+  size_t stage_ = 0;             // Whose totals are awaited.
   // They last until the next step is in, for a worker that is still to ask.
   std::array<std::vector<uint64_t>, optim::kStages> norms_;
   optim::Sums totals_;

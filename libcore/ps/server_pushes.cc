@@ -16,6 +16,7 @@ net::BufferPool::Lease Server::take(net::Letter& letter, const wire::RequestT& r
   push.dense_lanes = request.dense_lanes;
   push.account = {request.examples, request.bad_rows, request.row_sum};
   push.stats = request.stats;
+  push.has_overflowed = request.has_overflowed && options_.scaling;
   const table::Keys pushed =
       keys(letter, push.counts, rows + (has_dense ? dense : 0), request.whole);
   auto payload = letter.payload ? std::move(letter.payload) : buffers_.take(sizeof(float));
@@ -57,15 +58,19 @@ void Server::push_at_once(net::Letter& letter, const wire::RequestT& request) {
   const Caller caller{letter.from, request.number};
   if (!is_new(request)) return answer(caller, true);
   if (std::ranges::any_of(parts_, [&](const Part& part) { return has_diverged_[part.lane]; }) ||
-      !store_.stage({&arriving_.gradient, 1})) {
+      (!arriving_.has_overflowed && !store_.stage({&arriving_.gradient, 1}))) {
     for (const Part& part : parts_) has_diverged_[part.lane] = true;
     return answer(caller, false);
   }
   data::Account account;
   for (const Part& part : parts_) account += part.account;
-  options_.before_commit();
-  request.whole ? store_.blend(1 / static_cast<float>(options_.lanes))
-                : store_.commit(static_cast<double>(account.examples) / request.weight, position());
+  if (!arriving_.has_overflowed) {
+    options_.before_commit();
+    request.whole
+        ? store_.blend(1 / static_cast<float>(options_.lanes))
+        : store_.commit(static_cast<double>(account.examples) / request.weight, position());
+  }
+  advance_scale(arriving_.has_overflowed, account.examples);
   const uint64_t slowest = reply_to(0).slowest;
   for (const Part& part : parts_) {
     most_lead_ = std::max(most_lead_, part.step - slowest);
@@ -105,15 +110,17 @@ void Server::stage_step() {
   gradients_.clear();
   size_t covered = 0;
   uint64_t examples = 0;
+  has_overflowed_ = false;
   for (const Push& push : pushes_) {
     if (!push.payload) continue;  // An earlier lane's push stands for this one.
     if (push.dense_lanes > 0 && push.gradient.lane == covered) covered += push.dense_lanes;
     gradients_.push_back(push.gradient);
     examples += push.account.examples;
+    has_overflowed_ |= push.has_overflowed;
   }
   if (covered != options_.lanes) throw net::BadMessage("the dense gradients leave out a lane");
-  phase_ = Phase::kNotFinite;
-  if (store_.stage(gradients_)) {
+  phase_ = has_overflowed_ ? Phase::kStaged : Phase::kNotFinite;
+  if (!has_overflowed_ && store_.stage(gradients_)) {
     store_.begin(static_cast<double>(examples), position());
     measure_from(0);
   }
@@ -149,15 +156,25 @@ void Server::take_totals(const net::Letter& letter, const wire::RequestT& reques
   answer({letter.from, request.number, true}, true, request.stage + 1);
 }
 
+void Server::advance_scale(bool has_overflowed, uint64_t examples) {
+  if (options_.scaling && examples > 0)
+    ledger_.loss_scale.advance(*options_.scaling, has_overflowed);
+}
+
 void Server::commit_step() {
+  uint64_t examples = 0;
   for (size_t lane = 0; lane < options_.lanes; ++lane) {
     ++ledger_.lanes[lane].batches;
     if (!pushes_[lane].payload) continue;
     ledger_.lanes[lane].account += pushes_[lane].account;
+    examples += pushes_[lane].account.examples;
     data::add_words(pushes_[lane].stats, ledger_.stats);
   }
-  options_.before_commit();
-  store_.apply();
+  if (!has_overflowed_) {
+    options_.before_commit();
+    store_.apply();
+  }
+  advance_scale(has_overflowed_, examples);
   ledger_.updates = store_.updates();
   ++step_;
   drop_step();

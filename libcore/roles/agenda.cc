@@ -107,7 +107,8 @@ bool Agenda::is_idle() const {
   const auto is_done = [](const Member* member) { return member->tasks == 0; };
   return std::ranges::all_of(roster_->ranks(), is_done) &&
          std::ranges::all_of(roster_->hosts(), is_done) &&
-         (roster_->saver() == nullptr || is_done(roster_->saver()));
+         (roster_->saver() == nullptr || is_done(roster_->saver())) &&
+         (!has_lane_state() || std::ranges::all_of(roster_->outset().standing.replicas, is_done));
 }
 
 // What belongs to an earlier formation is out of date.
@@ -135,6 +136,8 @@ void Agenda::take_done(Member& member, const wire::DoneT& done) {
   if (!done.nccl_ids.empty()) nccl_ids_ = done.nccl_ids;
   if (done.shards) member.shards = cluster::Holding::of(done.shards.get());
   if (done.replica) member.replica = cluster::Holding::of(done.replica.get());
+  if (done.replica && done.replica->end_lane > 0)
+    member.lanes = {done.replica->first_lane, done.replica->end_lane};
   if (!done.mesh_host.empty()) member.mesh = {done.mesh_host, done.mesh_port};
   if (done.gpu >= 0) member.gpu = done.gpu;
 }
@@ -209,7 +212,7 @@ bool Agenda::wants_pause() const {
 void Agenda::pause() {
   paused_at_ = now_;
   was_held_ = !is_idle();
-  if (!was_held_) return end_pause();
+  if (!was_held_) return rest();
   reaches_.clear();
   for (Member* worker : roster_->ranks())
     effects_.send(worker->connection, cluster::message(wire::HoldT()));
@@ -227,6 +230,13 @@ void Agenda::level() {
   for (const auto& [worker, reach] : reaches_) until = std::max(until, reach);
   for (Member* worker : roster_->ranks())
     assign(*worker, wire::TrainT{.until = until, .limit = std::max(until, limit_)});
+  when(&Agenda::is_idle, &Agenda::rest);
+}
+
+void Agenda::rest() {
+  if (!job_.strategy.step.local_sgd) return end_pause();
+  for (Member* worker : roster_->ranks())
+    assign(*worker, wire::TrainT{.limit = std::max(results_.step(), limit_), .rests = true});
   when(&Agenda::is_idle, &Agenda::end_pause);
 }
 
@@ -267,20 +277,24 @@ void Agenda::end_training(bool is_early) {
   when(&Agenda::is_disk_idle, job_.checkpoint.at_end ? &Agenda::save_last_cut : &Agenda::save);
 }
 
-std::vector<Checkpointer::Writer> Agenda::writers() const {
+std::vector<Checkpointer::Writer> Agenda::writers(bool of_checkpoint) const {
   std::vector<Checkpointer::Writer> found;
   for (size_t host = 0; host < roster_->hosts().size(); ++host) {
     if (roster_->primaries(host).any())
       found.push_back({roster_->hosts()[host], roster_->primaries(host)});
   }
   if (roster_->saver() != nullptr) found.push_back({roster_->saver()});
+  if (!of_checkpoint || !has_lane_state()) return found;
+  for (Member* worker : is_salvaging_ ? roster_->outset().standing.replicas : roster_->ranks()) {
+    if (worker != roster_->saver()) found.push_back({worker});
+  }
   return found;
 }
 
 // Unset unless all that was written has the same batches.
-std::optional<data::Ledger> Agenda::agreed_ledger() const {
+std::optional<data::Ledger> Agenda::agreed_ledger(bool of_checkpoint) const {
   std::optional<data::Ledger> agreed;
-  for (const auto& [member, shards] : writers()) {
+  for (const auto& [member, shards] : writers(of_checkpoint)) {
     const std::optional<cluster::Holding>& holding =
         shards.any() ? member->shards : member->replica;
     if (!holding || (agreed && !agreed->agrees_with(holding->ledger))) return std::nullopt;
@@ -290,16 +304,18 @@ std::optional<data::Ledger> Agenda::agreed_ledger() const {
 }
 
 void Agenda::cut(Step then) {
-  const std::vector<Checkpointer::Writer> all = writers();
+  const std::vector<Checkpointer::Writer> all = writers(true);
   std::vector<wire::SnapshotT> tasks = checkpointer_.begin(all, journal_.formation, now_);
-  for (size_t part = 0; part < all.size(); ++part)
+  for (size_t part = 0; part < all.size(); ++part) {
+    tasks[part].has_only_lanes = part >= writers(false).size();
     assign(*all[part].member, std::move(tasks[part]));
+  }
   after_cut_ = then;
   when(&Agenda::is_idle, &Agenda::end_cut);
 }
 
 void Agenda::end_cut() {
-  const std::optional<data::Ledger> ledger = agreed_ledger();
+  const std::optional<data::Ledger> ledger = agreed_ledger(true);
   wire::StatusT status;
   fill(status);
   checkpoint::Manifest manifest{{ledger.value_or(data::Ledger()), plan_->training()},
@@ -324,7 +340,7 @@ void Agenda::end_last_cut() {
 }
 
 void Agenda::start_saving(bool is_best, Step then) {
-  const std::vector<Checkpointer::Writer> all = writers();
+  const std::vector<Checkpointer::Writer> all = writers(false);
   results_.begin_saving(all.size());
   for (uint32_t part = 0; part < all.size(); ++part) {
     assign(*all[part].member, wire::SaveT{.folder = model_staging(journal_.formation, is_best),
@@ -336,7 +352,7 @@ void Agenda::start_saving(bool is_best, Step then) {
 }
 
 void Agenda::start_commit(bool is_best) {
-  const std::optional<data::Ledger> ledger = agreed_ledger();
+  const std::optional<data::Ledger> ledger = agreed_ledger(false);
   if (!ledger || ledger->batches() != results_.totals().batches)
     throw Error("the parts of the model do not all hold every batch");
   if (!is_best) {

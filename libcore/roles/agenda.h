@@ -103,10 +103,14 @@ class Agenda {
   void pause();
   bool are_held() const;
   void level();
+  void rest();
   void end_pause();
   void end_training(bool is_early);
-  std::vector<Checkpointer::Writer> writers() const;
-  std::optional<data::Ledger> agreed_ledger() const;
+  bool has_lane_state() const {
+    return job_.strategy.step.lane_field() != nullptr && job_.layout.has_any(Home::kWorkers);
+  }
+  std::vector<Checkpointer::Writer> writers(bool of_checkpoint) const;
+  std::optional<data::Ledger> agreed_ledger(bool of_checkpoint) const;
   void cut(Step then);
   void end_cut();
   bool is_disk_idle() const { return !checkpointer_.is_busy() && !committing_; }

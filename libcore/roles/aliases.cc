@@ -17,8 +17,7 @@ using config::Value;
 struct Alias {
   std::string group;  // Empty for a field of the strategy itself.
   std::string name;
-  std::string field;     // Empty for a setting that is not built,
-  std::string standard;  // which is accepted only at this value.
+  std::string field;
 };
 
 std::vector<Alias> all_aliases() {
@@ -27,21 +26,21 @@ std::vector<Alias> all_aliases() {
       {"", "hierarchical_allreduce_inter_nranks", "hierachical_allreduce_inter_ranks"},
       {"a_sync_configs", "k_steps", "async_k_step"},
       {"amp_configs", "init_loss_scaling", "amp_loss_scaling"},
-      {"amp_configs", "incr_every_n_steps", "", "1000"},
-      {"amp_configs", "decr_every_n_nan_or_inf", "", "2"},
-      {"amp_configs", "incr_ratio", "", "2"},
-      {"amp_configs", "decr_ratio", "", "0.8"},
-      {"amp_configs", "use_dynamic_loss_scaling", "", "true"},
+      {"amp_configs", "incr_every_n_steps", "amp_incr_every_n_steps"},
+      {"amp_configs", "decr_every_n_nan_or_inf", "amp_decr_every_n_nan_or_inf"},
+      {"amp_configs", "incr_ratio", "amp_incr_ratio"},
+      {"amp_configs", "decr_ratio", "amp_decr_ratio"},
+      {"amp_configs", "use_dynamic_loss_scaling", "amp_dynamic_loss_scaling"},
       {"recompute_configs", "checkpoints", "recompute_checkpoints"},
       {"localsgd_configs", "k_steps", "localsgd_k_step"},
-      {"localsgd_configs", "begin_step", "", "1"},
+      {"localsgd_configs", "begin_step", "localsgd_begin_step"},
       {"gradient_merge_configs", "k_steps", "gradient_merge_k_step"},
-      {"gradient_merge_configs", "avg", "", "true"},
+      {"gradient_merge_configs", "avg", "gradient_merge_avg"},
       {"pipeline_configs", "micro_batch", "pipeline_micro_batch"},
       {"pipeline_configs", "accumulate_steps", "pipeline_micro_batch"},
-      {"dgc_configs", "rampup_begin_step", "", "0"},
-      {"dgc_configs", "rampup_step", "", "1"},
-      {"dgc_configs", "sparsity", "", "0.999"},
+      {"dgc_configs", "rampup_begin_step", "dgc_rampup_begin_step"},
+      {"dgc_configs", "rampup_step", "dgc_rampup_step"},
+      {"dgc_configs", "sparsity", "dgc_sparsity"},
       {"build_strategy", "enable_sequential_execution", "sequential_execution"}};
   const auto add_same = [&](const char* group, const char* names) {
     for (const std::string& name : split(names, ' ')) aliases.push_back({group, name, name});
@@ -52,7 +51,7 @@ std::vector<Alias> all_aliases() {
   add_same("build_strategy",
            "fuse_broadcast_ops fuse_all_optimizer_ops fuse_elewise_add_act_ops fuse_bn_act_ops "
            "fuse_relu_depthwise_conv enable_auto_fusion enable_inplace "
-           "enable_backward_optimizer_op_deps");
+           "enable_backward_optimizer_op_deps sync_batch_norm");
   add_same("execution_strategy",
            "num_threads num_iteration_per_drop_scope num_iteration_per_run use_thread_barrier");
   return aliases;
@@ -103,11 +102,7 @@ void translate_group(Value& strategy, const std::string& name, const std::vector
     const auto alias = std::ranges::find_if(
         aliases, [&](const Alias& each) { return each.group == name && each.name == key; });
     if (alias == aliases.end()) group[key].fail("unknown key" + suggest(key, known));
-    if (!alias->field.empty()) {
-      move_to(strategy, alias->field, group[key]);
-    } else if (!group[key].is_null() && !is_same(group[key], Value::plain(alias->standard))) {
-      group[key].fail("this is not built yet; remove it, or leave it at " + alias->standard);
-    }
+    move_to(strategy, alias->field, group[key]);
   }
 }
 
@@ -132,11 +127,8 @@ std::string alias_reference() {
       "| In `strategy` | Stands for |\n|---|---|\n"
       "| `a_sync` | `async`, and the opposite of `sync`. True means `mode: ps` too |\n";
   for (const Alias& alias : all_aliases()) {
-    text +=
-        fmt::format("| `{}{}{}` | {} |\n", alias.group, alias.group.empty() ? "" : ".", alias.name,
-                    alias.field.empty()
-                        ? fmt::format("**Not built yet:** only `{}` is accepted", alias.standard)
-                        : fmt::format("`{}`", alias.field));
+    text += fmt::format("| `{}{}{}` | `{}` |\n", alias.group, alias.group.empty() ? "" : ".",
+                        alias.name, alias.field);
   }
   return text;
 }

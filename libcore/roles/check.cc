@@ -83,11 +83,33 @@ std::vector<std::string> describe_parameters(const Job& job, const char* shards)
         fmt::format("{}{}", p.sparse ? "ids x " : "", fmt::join(p.shape, " x "));
     lines.push_back(fmt::format(
         "  {:<{}}  {:<6}  {:<11}  {:<17}  {}", p.name, width, p.sparse ? "sparse" : "dense", shape,
-        p.home == Home::kShards ? shards : "on every worker", job.optimizers[i].describe()));
+        p.home == Home::kShards ? shards : "on every worker",
+        p.statistic && !job.optimizers[i].frozen ? "follows the data"
+                                                 : job.optimizers[i].describe()));
   }
   lines.emplace_back("update blocks, of which those of one kind run in parallel:");
   for (std::string& line : optim::Program(job.layout, job.optimizers).describe())
     lines.push_back(std::move(line));
+  return lines;
+}
+
+std::vector<std::string> describe_passes(const Job& job, size_t lanes) {
+  const size_t rows = job.trainer.lane_batch(lanes) / job.trainer.merged_batches;
+  std::vector<std::string> lines{fmt::format(
+      "passes, with the ops and the activations of a batch of {}:", counted(rows, "row"))};
+  for (const graph::PassEffect& each :
+       graph::measure_passes(*job.graph, job.strategy.passes, rows)) {
+    lines.emplace_back(
+        trim(fmt::format("  {:<24}  {:>8}  {:>9}  {}",
+                         each.field.empty() ? "as written" : each.field, counted(each.ops, "op"),
+                         bytes_text(static_cast<double>(each.activation_bytes)), each.remark)));
+    lines.back().insert(0, "  ");
+  }
+  for (size_t p = 0; p < job.optimizers.size(); ++p) {
+    if (job.strategy.step.compresses(job.layout.parameters[p], job.optimizers[p]))
+      lines.push_back("  dgc compresses " + job.layout.parameters[p].name);
+  }
+  for (std::string& line : describe_unused_strategies(job, lanes)) lines.push_back(std::move(line));
   return lines;
 }
 
@@ -139,6 +161,12 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
       job.strategy.exchange.is_plain())
     shards = "on the GPU";
   for (std::string& line : describe_parameters(job, shards)) plan.push_back(std::move(line));
+  for (std::string& line : describe_passes(job, lanes)) plan.push_back(std::move(line));
+  if (const std::string why = device.why_not_faster(job.strategy.passes.precision);
+      !why.empty() && !on_gpus)
+    plan.push_back(why);
+  if (!on_gpus)
+    check_memory(job, {workers, has_servers ? servers : 0, lanes, threads}, ids.data_rows);
   if (ids.sampled_rows > 0 || options.table_rows || ids.tables.empty()) {
     const ClusterSize size{workers, has_servers ? servers : 0, lanes, threads, on_gpus};
     for (std::string& line : describe_needs(job, size, ids)) plan.push_back(std::move(line));

@@ -44,7 +44,8 @@ struct ScoringArguments {
   std::string model;
   std::vector<std::string> files;
   std::vector<std::string> assignments;
-  std::vector<std::string> kept;  // Columns.
+  std::vector<std::string> kept;     // Columns.
+  std::optional<std::string> layer;  // Whose output is printed in place of the scores.
 };
 
 // A line for each row of the files: the kept cells, and then each task's score or its classes'

@@ -65,6 +65,62 @@ void check_optimizers(const Job& job, const Value& source) {
   }
 }
 
+void check_lane_state(const Job& job, const Value& strategy) {
+  const train::StepOptions& step = job.strategy.step;
+  if (step.lane_field() == nullptr) return;
+  const Value& field = strategy[step.lane_field()];
+  if (!job.layout.dense_runs(Home::kShards).empty())
+    refuse_pair(field, "a dense parameter's home: pservers", "it takes the place of the allreduce");
+  if (step.local_sgd && job.averages())
+    refuse_pair(field, "optimizer.average", "the lanes have different weights to average");
+  if (std::ranges::any_of(job.optimizers, &optim::Optimizer::clips_global_norm))
+    refuse_pair(field, "optimizer.clip_global_norm", "no lane sees the whole gradient");
+  for (size_t p = 0; p < job.optimizers.size(); ++p) {
+    const optim::Optimizer& own = job.optimizers[p];
+    if (!step.compresses(job.layout.parameters[p], own) || own.rule == optim::Rule::kMomentum)
+      continue;
+    for (const char* other : {"lars", "lamb"}) {
+      if (strategy[other].text == "true")
+        refuse_pair(field, fmt::format("strategy.{}", other), "it corrects plain momentum");
+    }
+    field.fail(
+        fmt::format("this does not go with optimizer.type {}, which {} has; give that parameter "
+                    "the type momentum",
+                    own.rule_name(), quote(job.layout.parameters[p].name)));
+  }
+}
+
+void check_dense_strategies(const Job& job, const Value& strategy) {
+  const Strategy& own = job.strategy;
+  check_lane_state(job, strategy);
+  const auto is_statistic = [](const Parameter& p) { return p.statistic && !p.sparse; };
+  if (own.passes.syncs_batch_norm && std::ranges::any_of(job.layout.parameters, is_statistic) &&
+      !job.layout.has_any(Home::kWorkers))
+    refuse_pair(strategy["sync_batch_norm"], "home: pservers for every parameter",
+                "the workers then have no ties among them");
+  for (size_t p = 0; p < job.optimizers.size(); ++p) {
+    const Parameter& each = job.layout.parameters[p];
+    if (is_statistic(each) && !job.optimizers[p].frozen && own.passes.has_stale_weights &&
+        own.exchange.most_merged(2) > 1)
+      throw InputError(
+          "strategy.max_merge_var_num: a merged push would add up the running figures of {}; set "
+          "it to 1, or use `layer_norm`",
+          quote(each.name));
+  }
+  const size_t rows = job.trainer.lane_batch(job.trainer.choose_lanes(1));
+  for (const graph::Node& node : job.graph->nodes()) {
+    if (rows > job.trainer.merged_batches || !node.op || node.shape.fields > 1) continue;
+    const graph::Traits traits = node.op->traits();
+    if (traits.mixes_rows && (traits.forward_sums.empty() || !own.passes.syncs_batch_norm))
+      throw InputError(
+          "trainer.batch_size: {} compares the rows of a batch, which has one; raise it",
+          quote(node.name));
+  }
+  if (rows > size_t{1} << 24)
+    strategy["gradient_merge_k_step"].fail(
+        "a lane's step would hold over 16,777,216 rows; lower this, or the batch size");
+}
+
 void check_streaming(const Job& job, const Value& data) {
   const auto refuse = [&](bool applies, const char* what, const char* fix) {
     if (applies)
@@ -115,6 +171,7 @@ void check_conflicts(const Job& job, const Value& source) {
     source["strategy"]["runtime_split_send_recv"].fail(
         "every worker holds all of this model, so there are no requests; remove this");
   }
+  check_dense_strategies(job, source["strategy"]);
   job.strategy.allreduce.check(source["strategy"], job.layout.has_any(Home::kWorkers));
   check_data(job, source);
   check_recovery(job, source);

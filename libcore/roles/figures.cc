@@ -32,7 +32,7 @@ train::TaskFigures read_task(const std::string& name, const ordered_json& json) 
 std::string describe(const train::Figures& figures) {
   std::string text = counted(figures.examples, "example");
   for (const std::string& name :
-       split(figures["logloss"] ? "auc group_auc logloss accuracy" : "rmse mae", ' ')) {
+       split(figures["logloss"] ? "auc group_auc logloss accuracy" : "rmse mae recall", ' ')) {
     if (const auto value = figures[name]) text += fmt::format(", {} {:.4f}", name, *value);
   }
   return figures.why_no_auc.empty() || figures.examples == 0

@@ -101,17 +101,27 @@ Job::Job(const Value& source) : sets_verbatim(!source["data"]["verbatim"].is_nul
   optimizer.resolve(source["optimizer"]);
   data.resolve(source["data"]);
   trainer.resolve(source["trainer"]);
+  trainer.merged_batches = strategy.step.batches();
   const graph::Signature signature = resolve_signature(data, model, source);
   graph = std::make_shared<graph::Graph>(model.layer_list(signature), signature);
-  check_model(*graph, source);
+  check_model(*graph, data, source);
   layout = graph->layout();
   for (Parameter& p : layout.parameters) {
-    if (!p.sparse && strategy.mode == Strategy::Mode::kCollective) p.home = Home::kWorkers;
+    // Workers that meet over statistics need the ties that a replica brings.
+    const bool is_shared = p.statistic && strategy.passes.syncs_batch_norm && strategy.sync;
+    if (!p.sparse && (strategy.mode == Strategy::Mode::kCollective || is_shared))
+      p.home = Home::kWorkers;
   }
   optimizers = apply_rules(parameters, optimizer, layout);
+  for (size_t p = 0; p < optimizers.size() && strategy.passes.has_stale_weights; ++p) {
+    const Parameter& own = layout.parameters[p];
+    if (own.statistic && !own.sparse) optimizers[p].l2 = static_cast<double>(own.statistic->uses);
+  }
   strategy.large_batch.apply(source["strategy"], layout, optimizers);
   trainer.watch.resolve(source, *graph, data.id || data.content);
-  evaluation.resolve(source["evaluation"], signature);
+  strategy.passes.watched = trainer.watch.nodes();
+  strategy.passes.resolve(source["strategy"], *graph);
+  evaluation.resolve(source["evaluation"], graph->signature());
   check_conflicts(*this, source);
 }
 
@@ -156,7 +166,8 @@ std::string Job::scoring_yaml(const std::string& fit) const {
   copy.data = data::with_fit(data, fit);
   copy.evaluation = {.group_by = evaluation.group_by,
                      .slices = evaluation.slices,
-                     .weighted = evaluation.weighted};
+                     .weighted = evaluation.weighted,
+                     .recall_at = evaluation.recall_at};
   // Files of these formats say what they are, so the model may be given any.
   if (data.format != input::Format::kTsv &&
       (data.format <= input::Format::kJsonLines || data.format >= input::Format::kParquet))

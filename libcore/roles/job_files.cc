@@ -27,6 +27,7 @@ JobFiles::JobFiles(const Job& job, Pulse& pulse)
   add(options.eval, "data.eval", !job.evaluation.every_steps);
   for (size_t file = 0; options.filters_holdout() && file < train_files; ++file)
     all.push_back(all[file]);
+  all.shrink_to_fit();
   make_recipes(options);
   unfitted_ = training_;
   // Counting may not read a file for evaluation, and a misspelt column is not to wait for the end.
@@ -74,13 +75,12 @@ void JobFiles::count_all() {
 }
 
 data::Dataset JobFiles::training() const {
-  return {training_, {all.begin(), all.begin() + static_cast<ptrdiff_t>(train_files)}};
+  return {training_, std::span(all).first(train_files)};
 }
 
 data::Dataset JobFiles::evaluation() const {
-  const auto middle = all.begin() + static_cast<ptrdiff_t>(train_files);
-  return {evaluation_, job_.data.splits_rows() ? std::vector(all.begin(), middle)
-                                               : std::vector(middle, all.end())};
+  return {evaluation_, job_.data.splits_rows() ? std::span(all).first(train_files)
+                                               : std::span(all).subspan(train_files)};
 }
 
 RowCounts JobFiles::rows() const {

@@ -25,6 +25,7 @@ class JobFiles {
   void fit_alone();
   void count_all();
 
+  // Neither may outlive this.
   data::Dataset training() const;
   data::Dataset evaluation() const;
   RowCounts rows() const;

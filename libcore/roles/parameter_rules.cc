@@ -71,13 +71,16 @@ void apply_rule(const config::Value& source, Layout& layout,
   if (rule.frozen.value_or(false) && !rule.optimizer.is_null())
     source["optimizer"].fail("frozen parameters have no optimizer; remove one of the two");
 
+  bool has_selected = false;
   std::vector<std::string> passed_over;
   for (size_t p = 0; p < layout.parameters.size(); ++p) {
     Parameter& parameter = layout.parameters[p];
-    if (!rule.selects(parameter)) {
-      passed_over.push_back(parameter.name);
+    const bool is_out_of_reach = parameter.statistic && !rule.frozen && source["home"].is_null();
+    if (!rule.selects(parameter) || is_out_of_reach) {
+      if (!is_out_of_reach) passed_over.push_back(parameter.name);
       continue;
     }
+    has_selected = true;
     if (!source["home"].is_null()) parameter.home = rule.home;
     if (parameter.sparse && parameter.home == Home::kWorkers) {
       source["home"].fail(fmt::format(
@@ -85,8 +88,9 @@ void apply_rule(const config::Value& source, Layout& layout,
           "pservers to have workers host the shards",
           quote(parameter.name)));
     }
-    optimizers[p] = optimizers[p].overridden(rule.optimizer);
+    if (!parameter.statistic) optimizers[p] = optimizers[p].overridden(rule.optimizer);
     optimizers[p].frozen = rule.frozen.value_or(optimizers[p].frozen);
+    if (parameter.statistic) continue;
     config::Section initializer;
     declare_initializer(initializer, parameter.initializer);
     initializer.read(source["initializer"]);
@@ -97,7 +101,7 @@ void apply_rule(const config::Value& source, Layout& layout,
           quote(parameter.name)));
     }
   }
-  if (passed_over.size() == layout.parameters.size()) {
+  if (!has_selected) {
     source.fail("it selects no parameter of the model" +
                 (rule.name ? suggest(*rule.name, passed_over) : "; remove it"));
   }
@@ -111,6 +115,12 @@ std::vector<optim::Optimizer> apply_rules(const config::Value& rules,
     rules.fail("expected a list, such as [{kind: sparse, optimizer: {type: adagrad}}]");
   }
   std::vector<optim::Optimizer> optimizers(layout.parameters.size(), standard);
+  for (size_t p = 0; p < optimizers.size(); ++p) {
+    if (const std::optional<Statistic>& own = layout.parameters[p].statistic)
+      optimizers[p] = {.rule = optim::Rule::kSgd,
+                       .learning_rate = own->rate / static_cast<double>(own->uses),
+                       .takes_sum = own->is_total};
+  }
   for (const config::Value& rule : rules.items) apply_rule(rule, layout, optimizers);
   bool is_asked = false;
   for (size_t p = 0; p < optimizers.size(); ++p) {

@@ -103,8 +103,10 @@ std::vector<std::string> describe_batches_and_promises(const Job& job, size_t la
     same_model = job.trainer.lanes ? "yes" : fmt::format("once you set trainer.lanes: {}", lanes);
     if (on_gpus) same_model += ", up to rounding; on GPUs only the same cluster repeats its bits";
   }
-  return {fmt::format("{} training: {} of {} each, a global batch of {}", kind_of(job.strategy),
-                      counted(lanes, "lane"), counted(batch, "row"), with_commas(lanes * batch)),
+  const size_t merged = job.trainer.merged_batches;
+  return {fmt::format("{} training: {} of {}{} each, a global batch of {}", kind_of(job.strategy),
+                      counted(lanes, "lane"), merged > 1 ? fmt::format("{} x ", merged) : "",
+                      counted(batch / merged, "row"), with_commas(lanes * batch)),
           "promise: the same model on any cluster: " + same_model,
           std::string("promise: the same model after a crash: ") +
               (!job.strategy.sync ? "no, but every row is trained once"
@@ -113,6 +115,25 @@ std::vector<std::string> describe_batches_and_promises(const Job& job, size_t la
           fmt::format("promise: no hang: yes, a lost node is named within {} s and a stuck one "
                       "after {} s",
                       job.cluster.node_timeout, job.cluster.progress_timeout)};
+}
+
+std::vector<std::string> describe_unused_strategies(const Job& job, size_t lanes) {
+  const train::StepOptions& step = job.strategy.step;
+  std::vector<std::string> lines;
+  const auto note = [&](bool applies, const std::string& field, const char* why) {
+    if (applies) lines.push_back(fmt::format("unused: strategy.{}, as {}", field, why));
+  };
+  const size_t rows = job.trainer.lane_batch(lanes) / step.batches();
+  for (const graph::PassEffect& effect :
+       graph::measure_passes(*job.graph, job.strategy.passes, rows))
+    note(effect.is_idle, effect.field, "it finds nothing to change in this model");
+  size_t compressed = 0;
+  for (size_t p = 0; p < job.optimizers.size(); ++p)
+    compressed += step.compresses(job.layout.parameters[p], job.optimizers[p]) ? 1 : 0;
+  note(step.dgc && compressed == 0, "dgc", "no dense parameter has 16,384 weights");
+  note(step.local_sgd && lanes == 1, "localsgd", "there is one lane");
+  note(step.merges && step.batches() == 1, "gradient_merge", "gradient_merge_k_step is 1");
+  return lines;
 }
 
 size_t worker_threads(size_t cores, size_t workers) {

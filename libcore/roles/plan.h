@@ -55,6 +55,9 @@ class Plan {
 // A line on the lanes and batches, and one for each promise that says whether it holds.
 std::vector<std::string> describe_batches_and_promises(const Job& job, size_t lanes, bool on_gpus);
 
+// A line for each field that is on, and has no effect on this job.
+std::vector<std::string> describe_unused_strategies(const Job& job, size_t lanes);
+
 // The lanes of a job whose first workers have so many threads and GPUs between them.
 size_t default_lanes(const Job& job, size_t computers, size_t workers);
 

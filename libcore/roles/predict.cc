@@ -17,9 +17,10 @@ void log_skipped(const Scorer::Batch& batch, const char* what) {
 }
 
 // A bad row keeps its line, since every later score would otherwise be on the wrong one.
-std::string lines_of(const Scorer::Batch& batch, const graph::Signature& signature) {
+std::string lines_of(const Scorer::Batch& batch, const graph::Signature& signature,
+                     bool are_scores) {
   const data::Examples& examples = batch.examples;
-  std::vector<float> scores(signature.outputs());
+  std::vector<float> scores(are_scores ? signature.scores() : batch.outputs.columns);
   std::string text;
   auto skipped = batch.skipped.begin();
   for (size_t r = 0;; ++r) {
@@ -31,7 +32,8 @@ std::string lines_of(const Scorer::Batch& batch, const graph::Signature& signatu
       append_escaped(tag, text);
       text += '\t';
     }
-    signature.score(batch.outputs.row(r), scores.data());
+    std::copy_n(batch.outputs.row(r), scores.size(), scores.begin());
+    if (are_scores) signature.score(batch.outputs.row(r), scores.data());
     fmt::format_to(std::back_inserter(text), "{}\n", fmt::join(scores, "\t"));
   }
 }
@@ -42,12 +44,16 @@ void predict(const ScoringArguments& arguments) {
   Scorer scorer(arguments.model, arguments.assignments);
   data::Purpose purpose{.has_labels = false, .has_weights = false};
   for (const std::string& column : arguments.kept) purpose.tags.push_back({column, "--keep"});
-  scorer.score(arguments.files, purpose, [&](const Scorer::Batch& batch) {
-    return [&batch, text = lines_of(batch, scorer.job().graph->signature())] {
+  const graph::Graph& graph = *scorer.job().graph;
+  std::optional<size_t> node;
+  if (arguments.layer) node = graph.find_layer(*arguments.layer, {.key = "--layer"});
+  const auto visit = [&](const Scorer::Batch& batch) {
+    return [&batch, text = lines_of(batch, graph.signature(), !node)] {
       log_skipped(batch, "no score for");
       print(text);
     };
-  });
+  };
+  scorer.score(arguments.files, purpose, visit, node);
 }
 
 void evaluate(const ScoringArguments& arguments) {

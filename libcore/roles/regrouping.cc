@@ -103,9 +103,9 @@ std::optional<cluster::Standing> Agenda::survey(bool counts_all) const {
   const bool has_shards = job_.layout.has_any(Home::kShards);
   const bool needs_shards =
       has_shards && (members_.wanted().servers > 0 || std::ranges::any_of(members_.all(), serves));
-  return cluster::survey(members_.all(),
-                         {journal_.valid_since, job_.strategy.sync, needs_shards,
-                          job_.layout.has_any(Home::kWorkers) || !needs_shards, counts_all});
+  return cluster::survey(members_.all(), {journal_.valid_since, job_.strategy.sync, needs_shards,
+                                          job_.layout.has_any(Home::kWorkers) || !needs_shards,
+                                          counts_all, has_lane_state()});
 }
 
 cluster::Size Agenda::least_size(bool has_state) const {

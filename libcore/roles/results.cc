@@ -109,6 +109,12 @@ std::string Results::digest() const {
 
 // Lanes that stream take empty steps until the scheduler has heard that all have ended.
 void Results::end_saving(const data::Ledger& ledger) {
+  if (ledger.updates == 0 && ledger.loss_scale.skipped > 0)
+    throw InputError(
+        "every step overflowed fp16; lower strategy.amp_loss_scaling, or scale the dense columns "
+        "and the label");
+  if (ledger.loss_scale.factor > 0) summary_.loss_scale = ledger.loss_scale.factor;
+  summary_.skipped_steps = ledger.loss_scale.skipped;
   summary_.steps = is_dry() ? totals_.last_step : ledger.step();
   summary_.examples = ledger.total().examples;
   summary_.bad_training_rows = ledger.total().bad_rows;

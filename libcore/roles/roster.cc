@@ -266,7 +266,8 @@ std::vector<std::string> Roster::describe_devices() const {
 }
 
 std::vector<std::string> Roster::describe_unused() const {
-  std::vector<std::string> lines;
+  std::vector<std::string> lines =
+      describe_unused_strategies(job_, outset_.standing.ledger.lanes.size());
   const auto note = [&](bool applies, const std::string& what, const char* why) {
     if (applies) lines.push_back(fmt::format("unused: {}, as {}", what, why));
   };

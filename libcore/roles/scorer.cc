@@ -60,26 +60,36 @@ Job scoring_job(const checkpoint::SavedModel& model, const std::vector<std::stri
   return job;
 }
 
+data::Purpose only_needed(data::Purpose purpose, const graph::Schedule& schedule) {
+  const std::vector<std::string>& columns = schedule.graph().signature().sparse_columns;
+  purpose.has_dense = graph::sources_of(schedule.graph().nodes(), schedule.output_node())[0];
+  purpose.unread = columns;
+  for (const graph::Traits& op : schedule.traits()) {
+    for (const size_t column : op.columns) std::erase(purpose.unread, columns[column]);
+  }
+  return purpose;
+}
+
 }  // namespace
 
 // Threads take turns to read a batch, score theirs side by side, and take turns again to finish.
 class Scorer::Run {
  public:
   Run(Scorer& scorer, const std::vector<std::string>& paths, const data::Purpose& purpose,
-      const Visit& visit)
+      const Visit& visit, std::optional<size_t> node)
       : scorer_(scorer),
         job_(scorer.job_),
         visit_(visit),
-        recipe_(job_.data, purpose),
+        schedule_(graph::Schedule::forward(*job_.graph, {}, backend::cpu_device(), node)),
+        recipe_(job_.data, only_needed(purpose, schedule_)),
         patience_{scorer.pulse_, job_.data.pipe_command ? job_.cluster.reading_limit() : INFINITY},
         files_(input::find_files(paths, "", job_.data, patience_)) {}
 
   void work() try {
     const cluster::ShardMap shards = cluster::ShardMap::even(1);
     ps::KeyPlan keys(job_.layout, shards);
-    graph::Executor executor(*job_.graph, backend::cpu_device());
+    graph::Executor executor(schedule_, backend::cpu_device());
     Buffer<float> rows;
-    Buffer<float> outputs;
     Batch batch{data::Examples(recipe_)};
     const data::Examples& examples = batch.examples;
     while (const std::optional<uint64_t> turn = read(batch)) {
@@ -91,16 +101,14 @@ class Scorer::Run {
         scorer_.store_.read_rows(keys.keys(0), table::Store::Unknown::kZeros,
                                  rows.data() + keys.rows_start(0));
       }
-      outputs.reset(examples.size * job_.graph->signature().outputs());
-      executor.predict({.examples = examples.size,
-                        .dense_input = examples.dense.data(),
-                        .cells = {.places = keys.places(),
-                                  .items = examples.items.data(),
-                                  .item_count = examples.item_count()},
-                        .weights = scorer_.weights_.data(),
-                        .rows = rows.data()},
-                       outputs.data());
-      batch.outputs = {outputs.data(), examples.size, job_.graph->signature().outputs()};
+      executor.run({.examples = examples.size,
+                    .dense_input = examples.dense.data(),
+                    .cells = {.places = keys.places(),
+                              .items = examples.items.data(),
+                              .item_count = examples.item_count()},
+                    .weights = scorer_.weights_.data(),
+                    .rows = rows.data()});
+      batch.outputs = executor.output();
       finish(*turn, visit_(batch));
     }
   } catch (...) {
@@ -162,6 +170,7 @@ class Scorer::Run {
   Scorer& scorer_;
   const Job& job_;
   const Visit& visit_;
+  const graph::Schedule schedule_;
   const data::Recipe recipe_;
   const data::Patience patience_;
   const std::vector<input::FileInfo> files_;
@@ -192,8 +201,8 @@ Scorer::Scorer(const std::string& folder, const std::vector<std::string>& assign
 }
 
 void Scorer::score(const std::vector<std::string>& paths, const data::Purpose& purpose,
-                   const Visit& visit) {
-  Run run(*this, paths, purpose, visit);
+                   const Visit& visit, std::optional<size_t> node) {
+  Run run(*this, paths, purpose, visit, node);
   Team(Cgroup().allowed_cores(usable_cores().size()), "score").run([&](size_t /*member*/) {
     run.work();
   });

@@ -17,7 +17,7 @@ class Scorer {
     data::Examples examples;
     std::vector<std::pair<size_t, data::BadRow>>
         skipped;          // Each with the example before which it stood.
-    ConstMatrix outputs;  // Of the last layer.
+    ConstMatrix outputs;  // Of the node that was asked for.
   };
   // Any thread calls it, and then calls what it returns in the order of the batches.
   using Visit = std::function<std::function<void()>(const Batch&)>;
@@ -27,8 +27,9 @@ class Scorer {
 
   const Job& job() const { return job_; }
   // Scores the rows of some files on all cores. Those before a row that ends it are still visited.
+  // They need only the features on which the node depends, by default the last.
   void score(const std::vector<std::string>& paths, const data::Purpose& purpose,
-             const Visit& visit);
+             const Visit& visit, std::optional<size_t> node = std::nullopt);
 
  private:
   class Run;

@@ -132,10 +132,11 @@ void ShardHost::start_afresh(const wire::ServeT& task, size_t lanes) {
   const ps::Keeper::Options options{
       own_.job_id,
       {shards, job_.optimizers, static_cast<uint64_t>(job_.trainer.seed), task.threads,
-       Home::kShards},
+       Home::kShards, job_.strategy.step.fuses_updates},
       lanes,
       job_.strategy.sync,
-      most_bytes};
+      most_bytes,
+      job_.strategy.step.loss_scaling()};
   keeper_ = std::make_unique<ps::Keeper>(job_.layout, options, mailbox_.buffers(),
                                          [this](net::ConnectionId to, net::Outgoing reply) {
                                            for (const net::Bytes part : reply.payload)

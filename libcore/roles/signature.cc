@@ -84,7 +84,8 @@ graph::Signature resolve_signature(data::DataOptions& data, graph::ModelOptions&
   return signature;
 }
 
-void check_model(const graph::Graph& graph, const config::Value& source) {
+void check_model(const graph::Graph& graph, const data::DataOptions& data,
+                 const config::Value& source) {
   const graph::Signature& signature = graph.signature();
   std::vector<bool> is_read(signature.sparse_columns.size());
   for (const TableLayout& table : graph.layout().tables) {
@@ -95,18 +96,21 @@ void check_model(const graph::Graph& graph, const config::Value& source) {
     source["data"]["sparse"].fail(fmt::format("no layer reads {}; embed it, or remove it here",
                                               quote(signature.sparse_columns[column])));
   }
-  const auto reads_dense = [](const graph::Graph::Node& node) {
+  const auto reads_dense = [](const graph::Node& node) {
     return std::count(node.inputs.begin(), node.inputs.end(), 0) > 0;
   };
   if (signature.dense_width > 0 &&
       std::none_of(graph.nodes().begin(), graph.nodes().end(), reads_dense)) {
     source["data"]["dense"].fail("no layer has dense_input as an input; add it, or remove this");
   }
-  if (signature.heads[0].loss != backend::Loss::kRegression &&
-      graph.layers().items.back()["activation"].text == "sigmoid") {
-    source["model"]["layers"].items.back()["activation"].fail(
-        "the last layer gives logits, to which the loss applies its own sigmoid; remove this");
-  }
+  const bool retrieves = signature.heads[0].loss == backend::Loss::kRetrieval;
+  if (!retrieves && std::ranges::any_of(data.tasks, &data::LabelOptions::is_implicit))
+    source["data"][data.labels.is_null() ? "label" : "labels"].fail(
+        "only a retrieval model learns from positives alone; name a column, or choose the preset "
+        "two_tower");
+  if (retrieves && data.keep_negatives < 1)
+    source["data"]["keep_negatives"].fail(
+        "a retrieval model takes its negatives from the batch; remove this");
 }
 
 }  // namespace flotilla::roles

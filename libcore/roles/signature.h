@@ -12,6 +12,7 @@ graph::Signature resolve_signature(data::DataOptions& data, graph::ModelOptions&
                                    const config::Value& source);
 
 // Refuses a model that leaves a feature unread, or whose output cannot be what the loss takes.
-void check_model(const graph::Graph& graph, const config::Value& source);
+void check_model(const graph::Graph& graph, const data::DataOptions& data,
+                 const config::Value& source);
 
 }  // namespace flotilla::roles

@@ -1,8 +1,11 @@
 #include "roles/sizing.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 
+#include "base/resources.h"
 #include "base/text.h"
 #include "cluster/placement.h"
 #include "table/sum_order.h"
@@ -42,8 +45,20 @@ class Estimate {
                                   ids.data_rows > 0 ? ids.data_rows : UINT64_MAX)),
         own_lanes_(std::ceil(1.0 * size.lanes / size.workers)) {
     weigh_parameters();
-    place_blocks();
     count_subtrees();
+  }
+
+  // A model has few dense blocks, so one host may have far more than its share.
+  void place_blocks() {
+    const auto map = cluster::ShardMap::even(hosts_);
+    for (size_t host = 0; host < hosts_; ++host) {
+      double bytes = 0;
+      for (const table::Block& block :
+           table::dense_blocks(job_.layout, map.shards_of(host), Home::kShards)) {
+        bytes += block.size * sizeof(float);
+      }
+      if (bytes > 0) dense_share_ = std::max(dense_share_, bytes / sharded_.weights);
+    }
   }
 
   // Shards, on a pserver or on a worker.
@@ -85,6 +100,16 @@ class Estimate {
             needs.received + reduced};
   }
 
+  // What a worker cannot do without: for its dense parameters, and for its activations.
+  std::pair<double, double> least_bytes() const {
+    const double dense = sharded_.weights + replicated_.weights;
+    const double hosted = size_.servers == 0 ? sharded_.with_state / hosts_ : 0;
+    return {
+        sharded_.weights + replicated_.with_state + hosted + (sync_ ? own_lanes_ : 1) * dense +
+            own_lanes_ * lane_bytes(),
+        ids_.data_rows > 0 ? std::min<double>(size_.threads, own_lanes_) * activation_bytes() : 0};
+  }
+
   double examples_per_step() const { return batch_ * size_.lanes; }
 
  private:
@@ -113,19 +138,6 @@ class Estimate {
     }
   }
 
-  // A model has few dense blocks, so one host may have far more than its share.
-  void place_blocks() {
-    const auto map = cluster::ShardMap::even(hosts_);
-    for (size_t host = 0; host < hosts_; ++host) {
-      double bytes = 0;
-      for (const table::Block& block :
-           table::dense_blocks(job_.layout, map.shards_of(host), Home::kShards)) {
-        bytes += block.size * sizeof(float);
-      }
-      if (bytes > 0) dense_share_ = std::max(dense_share_, bytes / sharded_.weights);
-    }
-  }
-
   // A synchronous worker sends one dense gradient for each whole subtree of its lanes.
   void count_subtrees() {
     for (size_t rank = 0; rank < size_.workers; ++rank) {
@@ -144,11 +156,19 @@ class Estimate {
     const double dense = sharded_.weights + replicated_.weights;
     const double round = sharded_.weights + (sync_ ? own_lanes_ : 1) * (dense + 2 * row_bytes_);
     const double rounds = train::Crew::rounds_under_way(job_.layout, true, sync_);
-    double activations = 0;
-    for (const graph::Graph::Node& node : job_.graph->nodes()) {
-      activations += 2 * batch_ * node.shape.width * sizeof(float);
-    }
-    return (sync_ ? 1 : threads) * rounds * round + threads * (activations + kThreadBytes);
+    const double executors = schedule_.meetings() > 0 ? own_lanes_ : threads;
+    return (sync_ ? 1 : threads) * rounds * round + executors * activation_bytes() +
+           threads * kThreadBytes + own_lanes_ * lane_bytes();
+  }
+
+  double activation_bytes() const {
+    const size_t rows = job_.trainer.lane_batch(size_.lanes) / job_.trainer.merged_batches;
+    return schedule_.floats(std::min(rows, static_cast<size_t>(batch_))) * sizeof(float);
+  }
+
+  double lane_bytes() const {
+    if (job_.strategy.step.local_sgd) return replicated_.with_state;
+    return job_.strategy.step.dgc ? 2 * replicated_.weights : 0;
   }
 
   double data_bytes() const {
@@ -167,6 +187,7 @@ class Estimate {
   const Job& job_;
   const ClusterSize& size_;
   const IdCensus& ids_;
+  const graph::Schedule schedule_{*job_.graph, job_.strategy.passes, backend::cpu_device()};
   const bool sync_;
   const size_t ranks_;
   const size_t hosts_;
@@ -200,9 +221,33 @@ std::string describe_ids(const IdCensus& ids) {
 
 }  // namespace
 
+void check_memory(const Job& job, const ClusterSize& size, uint64_t data_rows) {
+  IdCensus ids = IdCensus::at_worst(job.layout, 1);
+  ids.data_rows = data_rows;
+  const auto [dense, activations] = Estimate(job, size, ids).least_bytes();
+  const auto limit = static_cast<double>(
+      std::min(Cgroup().memory_limit().value_or(UINT64_MAX), physical_memory()));
+  if (dense + activations <= limit) return;
+  const auto weight = [](const Parameter& p) { return p.sparse ? 0 : p.size(); };
+  const Parameter& largest = *std::ranges::max_element(job.layout.parameters, {}, weight);
+  const graph::Node& widest = *std::ranges::max_element(
+      job.graph->nodes(), {}, [](const graph::Node& node) { return node.shape.width; });
+  throw InputError(
+      "the model does not fit: a worker needs at least {}, and this host has {}; {}",
+      bytes_text(dense + activations), bytes_text(limit),
+      dense > activations
+          ? fmt::format("{} is for dense parameters, of which {} [{}] is the largest; make the "
+                        "layers narrower",
+                        bytes_text(dense), quote(largest.name), fmt::join(largest.shape, " x "))
+          : fmt::format("{} is for activations, of which {} {} is the widest; lower the batch "
+                        "size, or set strategy.recompute or strategy.gradient_merge",
+                        bytes_text(activations), quote(widest.name), widest.shape.describe()));
+}
+
 std::vector<std::string> describe_needs(const Job& job, const ClusterSize& size,
                                         const IdCensus& ids) {
-  const Estimate estimate(job, size, ids);
+  Estimate estimate(job, size, ids);
+  estimate.place_blocks();
   std::vector<std::string> lines{ids.tables.empty() ? "estimates:" : describe_ids(ids)};
   double busiest = 0;
   const char* bound = "";
@@ -224,6 +269,8 @@ std::vector<std::string> describe_needs(const Job& job, const ClusterSize& size,
     lines.emplace_back(
         "  these are for a push of each batch, and leave out queues, merges and geo's windows");
   if (busiest == 0) return lines;
+  if (const char* field = job.strategy.step.lane_field())
+    lines.push_back(fmt::format("  this traffic is that of the allreduce, which {} cuts", field));
   lines.push_back(
       fmt::format("  at 10 Gbit/s for each node, a {}'s link is full at {} examples a second",
                   bound, roughly(estimate.examples_per_step() * kLinkBytesPerSecond / busiest)));

@@ -16,6 +16,10 @@ struct ClusterSize {
   bool on_gpus = false;
 };
 
+// Throws InputError, with the size, if a worker's CPUs need more for the dense weights and the
+// activations alone than this host has. `data_rows` is 0 if they have not been counted.
+void check_memory(const Job& job, const ClusterSize& size, uint64_t data_rows);
+
 // The memory and the traffic of the busiest node of each role, and the rate that links allow.
 std::vector<std::string> describe_needs(const Job& job, const ClusterSize& size,
                                         const IdCensus& ids);

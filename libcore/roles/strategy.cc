@@ -1,40 +1,47 @@
 #include "roles/strategy.h"
 
+#include <fmt/core.h>
+
 #include "base/error.h"
 
 namespace flotilla::roles {
 namespace {
 
-void reserve_algorithms(config::Section& s) {
-  s.reserve("amp", false, "Mixed precision.");
-  s.reserve("amp_loss_scaling", 32768.0, "The first scale of the loss under `amp`.");
-  s.reserve("recompute", false, "Compute activations again in the backward pass.");
-  s.reserve("recompute_checkpoints", std::vector<std::string>(), "The activations that are kept.");
-  s.reserve("localsgd", false, "Train locally, and average the weights now and then.");
-  s.reserve("localsgd_k_step", int64_t{4}, "Steps between those averages.");
-  s.reserve("dgc", false, "Deep gradient compression.");
-  s.reserve("gradient_merge", false, "Update once for several batches.");
-  s.reserve("gradient_merge_k_step", int64_t{1}, "Batches for each such update.");
-  s.reserve("pipeline", false, "Cut the model into stages.");
-  s.reserve("pipeline_micro_batch", int64_t{1}, "Micro-batches in each batch.");
-  s.reserve("sync_batch_norm", false, "Batch statistics over all workers.");
-  s.reserve("auto", false, "Choose the strategy.");
-}
-
-void reserve_execution(config::Section& s) {
-  s.reserve("fuse_all_optimizer_ops", false, "Update all dense weights in one call.");
-  s.reserve("fuse_elewise_add_act_ops", false, "Fuse an addition with its activation.");
-  s.reserve("fuse_bn_act_ops", false, "Fuse batch norm with its activation.");
-  s.reserve("fuse_relu_depthwise_conv", false, "Fuse a ReLU into a depthwise convolution.");
-  s.reserve("enable_auto_fusion", false, "Fuse chains of elementwise ops.");
-  s.reserve("enable_inplace", false, "Reuse the buffers of dead inputs.");
-  s.reserve("sequential_execution", false, "Run ops in the order of the layers.");
-  s.reserve("num_threads", int64_t{1}, "Threads that run the ops of one lane.");
-  s.reserve("num_iteration_per_drop_scope", int64_t{1}, "Steps between resets of temporaries.");
-  s.reserve("num_iteration_per_run", int64_t{1}, "Steps in each run of the executor.");
+void check_pairs(const Strategy& own, const config::Value& source) {
+  if (const char* field = own.step.lane_field()) {
+    const char* const replaces = "it takes the place of the allreduce";
+    if (own.step.local_sgd && own.step.dgc)
+      refuse_pair(source[field], "strategy.dgc", "each takes the place of the allreduce");
+    if (own.mode == Strategy::Mode::kPs) refuse_pair(source[field], "strategy.mode: ps", replaces);
+    if (const auto change = own.allreduce.first_change())
+      refuse_pair(source[*change], fmt::format("strategy.{}", field),
+                  "that takes the place of the allreduce");
+    if (own.elastic)
+      refuse_pair(source[field], "strategy.elastic",
+                  "its lanes have state that stays with their worker");
+  }
+  if (own.step.loss_scaling() && (own.exchange.is_geo() || own.exchange.shares_weights())) {
+    source["amp"].fail(
+        fmt::format("fp16 does not go with {}, as an overflow could not be skipped there; use "
+                    "bf16, or remove one of the two",
+                    own.exchange.is_geo() ? "strategy.async_k_step"
+                                          : "a queue of gradients or trainer.device_worker"));
+  }
+  if (own.passes.syncs_batch_norm && !own.sync)
+    source["sync_batch_norm"].fail(
+        "this does not go with strategy.async, as the lanes meet in each step; set strategy.sync: "
+        "true, or remove this");
+  if (own.passes.threads > 1 && (own.passes.recomputes || own.passes.is_sequential))
+    refuse_pair(source["num_threads"],
+                own.passes.recomputes ? "strategy.recompute" : "strategy.sequential_execution",
+                "that runs one op at a time");
 }
 
 }  // namespace
+
+void refuse_pair(const config::Value& one, const std::string& other, const char* why) {
+  one.fail(fmt::format("this does not go with {}, as {}; remove one of the two", other, why));
+}
 
 void Strategy::declare(config::Section& section) {
   section
@@ -54,8 +61,11 @@ void Strategy::declare(config::Section& section) {
   allreduce.declare(section);
   exchange.declare_in_strategy(section);
   large_batch.declare(section);
-  reserve_algorithms(section);
-  reserve_execution(section);
+  step.declare(section);
+  passes.declare(section);
+  section.reserve("pipeline", false, "Cut the model into stages.");
+  section.reserve("pipeline_micro_batch", int64_t{1}, "Micro-batches in each batch.");
+  section.reserve("auto", false, "Choose the strategy.");
 }
 
 void Strategy::resolve(const config::Value& job) {
@@ -76,6 +86,10 @@ void Strategy::resolve(const config::Value& job) {
   if (mode == Mode::kCollective) sync = true;
   async = !sync;
   exchange.resolve(job, mode == Mode::kCollective, sync);
+  step.resolve(source);
+  passes.precision = step.precision();
+  passes.has_stale_weights = !sync && !exchange.is_geo();
+  check_pairs(*this, source);
 }
 
 void Strategy::check_cluster(size_t servers) const {

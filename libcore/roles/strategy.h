@@ -4,8 +4,10 @@
 #include <cstddef>
 
 #include "collective/options.h"
+#include "graph/passes.h"
 #include "optim/large_batch.h"
 #include "train/exchange_options.h"
+#include "train/step_options.h"
 
 namespace flotilla::roles {
 
@@ -30,6 +32,11 @@ struct Strategy {
   collective::Options allreduce;
   train::ExchangeOptions exchange;
   optim::LargeBatch large_batch;
+  train::StepOptions step;
+  graph::Passes passes;
 };
+
+// Throws InputError at `one`.
+[[noreturn]] void refuse_pair(const config::Value& one, const std::string& other, const char* why);
 
 }  // namespace flotilla::roles

@@ -71,6 +71,8 @@ Summary from_json(const Json& json) {
   summary.bad_training_rows -= summary.bad_evaluation_rows;
   if (json.contains("evaluations")) summary.trials = trials_of(json["evaluations"]);
   if (!json.at("model_digest").is_null()) summary.model_digest = json.at("model_digest");
+  if (json.contains("loss_scale")) summary.loss_scale = json["loss_scale"];
+  summary.skipped_steps = json.value("skipped_steps", uint64_t{0});
   summary.on_gpus = json.value("device", "cpu") == "cuda";
   summary.counters = json.value("counters", summary.counters);
   const Json stats = json.value("stats", Json::object());
@@ -143,6 +145,7 @@ void Summary::write(const Path& file) const {
                {"model_digest", model_digest.empty() ? Json() : Json(model_digest)},
                {"device", on_gpus ? "cuda" : "cpu"},
                {"counters", counters}});
+  if (loss_scale) json.update({{"loss_scale", *loss_scale}, {"skipped_steps", skipped_steps}});
   if (!trials.history.empty()) json["evaluations"] = trials_json(trials);
   for (const auto& [name, sums] : stats) json["stats"][name] = stat_json(sums);
   write_file_atomically(file, json.dump(2) + "\n");
@@ -166,6 +169,8 @@ std::string Summary::text() const {
     text += fmt::format("skipped    {}; rejects.jsonl in the output folder has them\n",
                         counted(bad, "bad row"));
   }
+  if (skipped_steps > 0)
+    text += fmt::format("skipped    {} that overflowed fp16\n", counted(skipped_steps, "step"));
   if (recoveries > 0) {
     text += fmt::format("recovered  {}, with {} redone\n", counted(recoveries, "time"),
                         counted(steps_redone, "step"));

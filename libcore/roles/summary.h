@@ -53,6 +53,8 @@ struct Summary {
   uint64_t table_rows = 0;
   uint64_t recoveries = 0;
   uint64_t steps_redone = 0;
+  std::optional<double> loss_scale;  // Unset unless the loss was scaled.
+  uint64_t skipped_steps = 0;
   std::string model_digest;  // Empty until the model is saved.
   bool on_gpus = false;
   std::map<std::string, std::vector<double>> stats;

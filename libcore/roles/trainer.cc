@@ -51,8 +51,10 @@ Trainer::Trainer(Assignment& own, const WorkerDevice& device, size_t gpu)
       choice_(device),
       gpu_(gpu),
       layout_(layout_of(own, device)),
-      program_(layout_, job_.optimizers),
-      device_(device.open(gpu)) {}
+      program_(layout_, job_.strategy.step.common_optimizers(layout_, job_.optimizers)),
+      device_(device.open(gpu)),
+      training_(*job_.graph, job_.strategy.passes, *device_),
+      evaluating_(graph::Schedule::forward(*job_.graph, job_.strategy.passes, *device_)) {}
 
 void Trainer::start(const wire::StartT& start, const optim::Horizon& horizon,
                     collective::Mesh* mesh) {
@@ -64,19 +66,22 @@ void Trainer::start(const wire::StartT& start, const optim::Horizon& horizon,
     const bool is_kept = start.origin == wire::Origin::Kept;
     if (!replica_ || !is_kept) make_replica(start);
     if (!is_kept && start.rank == start.root) load_replica(start);
+    if (job_.strategy.step.lane_field() != nullptr) load_lanes(start);
     if (start.ranks.size() > 1) join_ranks(mesh, start);
     if (reducer_ && start.shares) share_replica(start, ledger);
     replica_->adopt(ledger);
-    replica_formation_ = own_.formation;
   }
   workplace_ = std::make_unique<train::Workplace>(
       train::Workplace{.graph = *job_.graph,
+                       .training = training_,
+                       .evaluating = evaluating_,
                        .layout = layout_,
                        .device = *device_,
                        .pulse = own_.pulse,
                        .tally = own_.tally,
                        .program = program_,
                        .exchange = job_.strategy.exchange,
+                       .step = job_.strategy.step,
                        .watch = job_.trainer.watch,
                        .evaluation = job_.evaluation,
                        .counters = past_,
@@ -87,11 +92,14 @@ void Trainer::start(const wire::StartT& start, const optim::Horizon& horizon,
                        .puller = puller_.get(),
                        .dumper = dumper_.get(),
                        .profiler = profiler_.get(),
+                       .lane_state = lane_state_.get(),
                        .lanes = ledger.lanes.size(),
                        .own_lanes = {start.first_lane, start.end_lane},
                        .threads = start.threads,
                        .synchronous = job_.strategy.sync,
                        .on_fault = [this](const std::exception& error) { own_.fail(error); }});
+  if (lane_state_) lane_state_->start(*workplace_, start.origin == wire::Origin::Start);
+  if (replica_) replica_formation_ = own_.formation;
 }
 
 void Trainer::halt() {
@@ -117,7 +125,7 @@ void Trainer::start_watching(const wire::StartT& start, const data::Ledger& ledg
   if (!watch.trace.empty())
     trace = Path(watch.trace[0]) /
             fmt::format("trace-{}-{:03}.json", own_.formation.load(), start.rank);
-  profiler_ = std::make_unique<train::Profiler>(*job_.graph, watch.debug, trace);
+  profiler_ = std::make_unique<train::Profiler>(training_.nodes(), watch.debug, trace);
 }
 
 std::unique_ptr<ps::Client> Trainer::connect_to_shards(const wire::StartT& start,
@@ -140,7 +148,7 @@ std::unique_ptr<ps::Client> Trainer::connect_to_shards(const wire::StartT& start
 // Weights pass through a store on their way from and to files.
 table::Store Trainer::make_store(bool has_state) const {
   return {layout_,
-          {.optimizers = has_state ? job_.optimizers : std::vector<optim::Optimizer>(),
+          {.optimizers = has_state ? program_.optimizers() : std::vector<optim::Optimizer>(),
            .seed = static_cast<uint64_t>(job_.trainer.seed),
            .home = Home::kWorkers},
           backend::cpu_device()};
@@ -149,9 +157,12 @@ table::Store Trainer::make_store(bool has_state) const {
 void Trainer::make_replica(const wire::StartT& start) {
   replica_formation_ = 0;
   replica_.reset();
+  lane_state_.reset();
   const bool may_reduce = start.ranks.size() > 1 || job_.strategy.elastic;
-  train::Replica::Options options{job_.optimizers,
-                                  may_reduce && !job_.strategy.allreduce.updates_after_backward};
+  train::Replica::Options options{
+      .optimizers = program_.optimizers(),
+      .has_shadow = may_reduce && !job_.strategy.allreduce.updates_after_backward,
+      .fuses_updates = job_.strategy.step.fuses_updates};
   if (layout_.has_tables(Home::kWorkers)) {
     std::vector<size_t> state_sizes(job_.optimizers.size());
     for (size_t p = 0; p < state_sizes.size(); ++p)
@@ -175,6 +186,22 @@ void Trainer::load_replica(const wire::StartT& start) {
   replica_->read_from(store, own_.pulse);
 }
 
+// A model that is only evaluated needs none.
+void Trainer::load_lanes(const wire::StartT& start) {
+  const cluster::LaneRange lanes{start.first_lane, start.end_lane};
+  if (start.origin == wire::Origin::Kept) {
+    const cluster::LaneRange held = lane_state_ ? lane_state_->held_lanes() : cluster::LaneRange();
+    if (held.first != lanes.first || held.end != lanes.end)
+      throw Error("the scheduler gave this worker lanes whose state it lacks");
+  } else if (start.origin != wire::Origin::Model) {
+    lane_state_ =
+        train::LaneState::make({layout_, job_.optimizers, job_.strategy.step, *device_, lanes});
+  }
+  if (start.origin != wire::Origin::Checkpoint) return;
+  read_checkpoint(own_, start.checkpoint, &checkpoint::PartFile::has_blocks,
+                  [&](const table::Piece& piece) { lane_state_->absorb(piece); });
+}
+
 void Trainer::join_ranks(collective::Mesh* mesh, const wire::StartT& start) {
   backend::Fabric* fabric = mesh;
   if (mesh != nullptr) {
@@ -189,9 +216,9 @@ void Trainer::join_ranks(collective::Mesh* mesh, const wire::StartT& start) {
         own_.pulse);
     fabric = nccl_.get();
   }
-  reducer_ =
-      std::make_unique<collective::Reducer>(layout_, job_.strategy.allreduce, *fabric, *device_,
-                                            start.rank, start.ranks.size(), own_.pulse);
+  reducer_ = std::make_unique<collective::Reducer>(layout_, job_.strategy.allreduce, *fabric,
+                                                   *device_, start.rank, start.ranks.size(),
+                                                   own_.pulse, lane_state_ == nullptr);
 }
 
 // A CPU that has these very values loses nothing if the broadcast breaks off.
@@ -207,8 +234,12 @@ void Trainer::share_replica(const wire::StartT& start, const data::Ledger& ledge
 
 std::unique_ptr<wire::HoldingT> Trainer::holding() const {
   if (replica_formation_ == 0) return nullptr;
+  const cluster::LaneRange lanes = lane_state_ ? lane_state_->held_lanes() : cluster::LaneRange();
   return std::make_unique<wire::HoldingT>(
-      wire::HoldingT{.formation = replica_formation_, .ledger = replica_->ledger().pack()});
+      wire::HoldingT{.formation = replica_formation_,
+                     .ledger = replica_->ledger().pack(),
+                     .first_lane = static_cast<uint32_t>(lanes.first),
+                     .end_lane = static_cast<uint32_t>(lanes.end)});
 }
 
 // A replica has no sweep, so training waits until all of it is queued for the disk.
@@ -216,7 +247,9 @@ void Trainer::snapshot(const wire::SnapshotT& task) {
   const uint64_t floats = layout_.dense_size * replica_->planes().size();
   writer_.reset();
   writer_ = write_checkpoint(own_, task, floats * sizeof(float));
-  replica_->give_pieces([&](std::span<const std::byte> piece) { writer_->add(piece); }, own_.pulse);
+  const auto add = [&](std::span<const std::byte> piece) { writer_->add(piece); };
+  if (!task.has_only_lanes) replica_->give_pieces(add, own_.pulse);
+  if (lane_state_) lane_state_->give_pieces(add, own_.pulse);
   writer_->finish();
 }
 
@@ -239,6 +272,7 @@ Counters Trainer::counters() const {
   Counters counters = past_;
   count_ties(counters);
   if (replica_) replica_->count(counters);
+  if (lane_state_) lane_state_->count(counters);
   return counters;
 }
 

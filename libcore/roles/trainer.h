@@ -7,6 +7,7 @@
 #include "roles/work.h"
 #include "roles/worker_device.h"
 #include "train/dumper.h"
+#include "train/lane_state.h"
 #include "train/profiler.h"
 #include "train/workplace.h"
 
@@ -45,6 +46,7 @@ class Trainer {
   void start_watching(const wire::StartT& start, const data::Ledger& ledger);
   void make_replica(const wire::StartT& start);
   void load_replica(const wire::StartT& start);
+  void load_lanes(const wire::StartT& start);
   void join_ranks(collective::Mesh* mesh, const wire::StartT& start);
   void share_replica(const wire::StartT& start, const data::Ledger& ledger);
   table::Store make_store(bool has_state = false) const;
@@ -55,9 +57,12 @@ class Trainer {
   const WorkerDevice& choice_;
   const size_t gpu_;
   const Layout layout_;
-  const optim::Program program_;
+  const optim::Program program_;  // Of the replica and the shards.
   std::unique_ptr<backend::Device> device_;
+  const graph::Schedule training_;
+  const graph::Schedule evaluating_;
   std::unique_ptr<train::Replica> replica_;
+  std::unique_ptr<train::LaneState> lane_state_;
   uint64_t replica_formation_ = 0;  // 0 while it is not whole.
   std::unique_ptr<checkpoint::PartWriter> writer_;
   Counters past_;

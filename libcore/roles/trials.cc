@@ -6,10 +6,11 @@ namespace flotilla::roles {
 
 void Trials::heed(const train::EvaluationOptions& options, const std::string& rows) {
   const std::string wanted = (options.task ? lowercase(*options.task) + "." : "") + options.watched;
-  const std::string way = fmt::format(
-      "{}{}{}", rows, options.weighted ? "" : ", unweighted",
-      options.watched == "group_auc" ? ", by " + printable(lowercase(options.group_by.value_or("")))
-                                     : "");
+  std::string way = fmt::format("{}{}{}", rows, options.weighted ? "" : ", unweighted",
+                                options.watched == "group_auc"
+                                    ? ", by " + printable(lowercase(options.group_by.value_or("")))
+                                    : "");
+  if (options.watched == "recall") way += fmt::format(", at {}", options.recall_at);
   if (options.every_steps && (watched != wanted || basis != way)) *this = {wanted, way};
 }
 
@@ -29,7 +30,8 @@ bool Trials::is_best(const train::Figures& figures, const train::EvaluationOptio
   const std::optional<double> own = figures[options.watched];
   const std::optional<double> before = best ? best->figures[options.watched] : std::nullopt;
   if (!own || !before) return own.has_value();
-  const bool should_rise = options.watched.ends_with("auc") || options.watched == "accuracy";
+  const bool should_rise = options.watched.ends_with("auc") || options.watched == "accuracy" ||
+                           options.watched == "recall";
   return (should_rise ? *own - *before : *before - *own) > options.min_gain;
 }
 

@@ -37,6 +37,15 @@ std::string WorkerDevice::describe() const {
   return why_no_gpu_.empty() ? "its CPUs to compute on" : "no GPU to use: " + why_no_gpu_;
 }
 
+std::string WorkerDevice::why_not_faster(backend::Precision precision) const {
+  const bool is_bf16 = precision == backend::Precision::kBf16;
+  if (precision == backend::Precision::kFloat || !cards_.empty() ||
+      (is_bf16 && backend::cpu_device().has_bf16()))
+    return "";
+  return fmt::format("strategy.amp will not be faster here, as {}; it rounds all the same",
+                     is_bf16 ? "this CPU has no bf16" : "CPUs do not multiply in fp16");
+}
+
 std::unique_ptr<backend::Device> WorkerDevice::open(size_t gpu) const {
   return cards_.empty() ? backend::cpu_device().make_queue()
                         : plugin_->open(first_card_ + gpu, tf32_);

@@ -22,6 +22,9 @@ class WorkerDevice {
   const std::string& why_no_gpu() const { return why_no_gpu_; }
   std::string describe() const;
 
+  // Empty unless products in this precision gain nothing here.
+  std::string why_not_faster(backend::Precision precision) const;
+
   // `gpu` is a position in `gpus`.
   std::unique_ptr<backend::Device> open(size_t gpu) const;
   const backend::CudaPlugin& plugin() const { return *plugin_; }

@@ -6,6 +6,7 @@
 #include "roles/model_parts.h"
 #include "roles/rejects.h"
 #include "roles/shard_host.h"
+#include "roles/sizing.h"
 #include "roles/trainer.h"
 #include "train/loop.h"
 
@@ -22,6 +23,10 @@ class WorkerWork final : public Work {
         device_(job_.trainer, true) {}
 
   wire::ReadyT prepare() override {
+    check_fit(own_.environment.workers, 1, 0);
+    if (const std::string why = device_.why_not_faster(job_.strategy.passes.precision);
+        !why.empty())
+      log::warning("{}", why);
     wire::ReadyT ready{.train_files = static_cast<uint32_t>(files_.train_files),
                        .gpus = device_.gpus(),
                        .gpu_name = device_.gpu_name(),
@@ -58,9 +63,9 @@ class WorkerWork final : public Work {
       for (const uint32_t file : count->files) done.files.push_back(count_file(file));
     } else if (const wire::StartT* first = task.AsStart()) {
       start(*first);
-    } else if (task.AsTrain() != nullptr && pass_) {
+    } else if (const wire::TrainT* order = task.AsTrain(); order != nullptr && pass_) {
       if (!loop_) loop_ = std::make_unique<train::Loop>(trainer_->workplace(), *pass_);
-      loop_->run();
+      order->rests ? loop_->rest() : loop_->run();
       report(trainer_->counters(), done);
     } else if (const wire::SnapshotT* cut = task.AsSnapshot(); cut != nullptr && has_replica()) {
       trainer_->snapshot(*cut);
@@ -79,6 +84,13 @@ class WorkerWork final : public Work {
 
  private:
   bool has_replica() const { return trainer_ && trainer_->holding(); }
+
+  void check_fit(size_t lanes, size_t threads, uint64_t rows) const {
+    const size_t workers =
+        std::max<size_t>(own_.environment.workers, job_.cluster.max_workers.value_or(1));
+    if (device_.gpus().empty())
+      check_memory(job_, {workers, own_.environment.servers, lanes, threads}, rows);
+  }
 
   void halt(wire::DoneT& done) {
     loop_.reset();
@@ -142,6 +154,7 @@ class WorkerWork final : public Work {
       data.disks.push_back({{start.disk_rows[i]}, {start.disk_rows[i + 1]}});
     data.disks.at(start.disk) = files_.rows();
     plan_ = std::make_unique<Plan>(job_, lanes, data, start.disk);
+    if (!job_.data.stream) check_fit(lanes, start.threads, plan_->training().rows() / lanes);
     rows_ = std::make_unique<data::Dataset>(files_.training());
     if (job_.data.in_memory) rows_->keep_in_memory();
   }

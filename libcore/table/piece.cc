@@ -40,7 +40,7 @@ Piece Piece::make(const PieceHeader& header, Buffer<std::byte>& bytes) {
 Piece Piece::view(std::span<std::byte> bytes) {
   PieceHeader header;
   if (bytes.size() >= sizeof header) std::memcpy(&header, bytes.data(), sizeof header);
-  if (header.bytes() != bytes.size() || header.kind > Kind::kBlock) {
+  if (header.bytes() != bytes.size() || header.kind > Kind::kLaneBlock) {
     throw InputError("a piece of it is malformed");
   }
   return parts_of(header, bytes.data());
@@ -112,7 +112,7 @@ void PieceCodec::absorb(const Piece& piece, const ShardSet& shards) {
     std::ranges::copy(piece.values.subspan(size), dense.state(*block).begin());
     return;
   }
-  if (!store_.has_tables()) return;
+  if (piece.header.kind != Kind::kRows || !store_.has_tables()) return;
   piece.require(number < runs_.size() ? row_floats_[number] : SIZE_MAX, piece.ids.size());
   ids_.clear();
   sources_.clear();

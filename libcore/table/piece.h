@@ -12,7 +12,9 @@
 namespace flotilla::table {
 
 struct PieceHeader {
-  enum class Kind : uint32_t { kRows, kBlock };
+  enum class Kind : uint32_t { kRows, kBlock, kLaneBlock };
+  // A lane's block has the lane's number in its offset, from this bit up.
+  static constexpr int kLaneShift = 48;
 
   // With the header, and the padding to a multiple of 8.
   uint64_t bytes() const;

@@ -45,7 +45,8 @@ class Store {
     std::vector<optim::Optimizer> optimizers;  // For each parameter; none if it never trains.
     uint64_t seed = 0;
     size_t threads = 1;
-    std::optional<Home> home;  // If set, it holds no other parameters.
+    std::optional<Home> home;    // If set, it holds no other parameters.
+    bool fuses_updates = false;  // Each thread updates its dense blocks in one call.
   };
   enum class Unknown { kCreate, kZeros, kCreateBlank };
 
@@ -122,6 +123,7 @@ class Store {
   }
   // How often the optimizers have run.
   uint64_t updates() const { return commits_; }
+  uint64_t dense_update_calls() const;
   void set_updates(uint64_t count) { commits_ = count; }
   // The time of model averaging, on which all stores must agree. It is `updates` unless it is set.
   uint64_t ticks() const { return ticks_.value_or(commits_); }
@@ -164,6 +166,8 @@ class Store {
     bool finite = true;
     optim::Sums sums;
     std::vector<backend::RowPair> measured;
+    std::vector<backend::DenseUpdate> updates;
+    uint64_t update_calls = 0;
   };
 
   void lay_out_rows();

@@ -75,18 +75,29 @@ void Store::apply() {
   const std::span<const optim::Update> updates = program_.updates();
   dense_.begin_step();
   team_.run([&](size_t member) {
+    Member& own = members_[member];
     for (size_t b = member; b < dense_.blocks().size(); b += members_.size()) {
       const Block& block = dense_.blocks()[b];
-      device_.update({&updates[block.parameter], nullptr, gradient + dense_.start(b),
-                      dense_.planes_before(b), dense_.planes(b), block.size});
+      own.updates.push_back({&updates[block.parameter], nullptr, gradient + dense_.start(b),
+                             dense_.planes_before(b), dense_.planes(b), block.size});
+      if (options_.fuses_updates && b + members_.size() < dense_.blocks().size()) continue;
+      device_.update(own.updates);
+      own.updates.clear();
+      ++own.update_calls;
     }
     for (size_t table = 0; table < runs_.size(); ++table) {
       for (const auto& [parameter, segment] : runs_[table]) {
         if (!options_.optimizers[parameter].frozen)
-          device_.update_rows(updates[parameter], segment, members_[member].staged[table]);
+          device_.update_rows(updates[parameter], segment, own.staged[table]);
       }
     }
   });
+}
+
+uint64_t Store::dense_update_calls() const {
+  uint64_t calls = 0;
+  for (const Member& member : members_) calls += member.update_calls;
+  return calls;
 }
 
 void Store::blend(float share) {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,14 @@ struct Run {
 // Appends a run, or lengthens the last one if the two meet.
 void join_run(std::vector<Run>& runs, Run run);
 
+// A parameter that follows the data, and is not trained. It moves by its rate times its "gradient",
+// so that it travels and is saved like any other.
+struct Statistic {
+  double rate = 1;
+  bool is_total = false;  // Its gradient is summed over the examples, and not averaged.
+  size_t uses = 1;        // The layers that share it. Each adds to its gradient.
+};
+
 struct Parameter {
   size_t size() const;
   // Of a dense parameter, with the gap that starts the next one on a cache line.
@@ -39,6 +48,7 @@ struct Parameter {
   size_t table = 0;           // Of a sparse parameter.
   size_t offset = 0;          // Within its table's row, or within the flat array of dense weights.
   Home home = Home::kShards;  // The same for all sparse parameters.
+  std::optional<Statistic> statistic;
 };
 
 // A set of ids. All the sparse parameters of a table share its rows, so that an id which has an

@@ -15,6 +15,7 @@ Packing::Packing(const Workplace& work, size_t capacity, size_t item_count) {
   const bool has_ids = work.gpu_tables() != nullptr;
   labels = take(capacity * signature.heads.size() * sizeof(float));
   weights = take(capacity * sizeof(float));
+  seeds = take(work.training.draws() ? capacity * sizeof(uint32_t) : 0);
   dense = take(capacity * signature.dense_width * sizeof(float));
   present = take(has_ids ? count : 0);
   cells = take((count + item_count) * (has_ids ? sizeof(uint64_t) : sizeof(uint32_t)));
@@ -22,13 +23,21 @@ Packing::Packing(const Workplace& work, size_t capacity, size_t item_count) {
 }
 
 Batch::Batch(const Workplace& work, const data::Recipe& recipe, size_t capacity)
-    : examples(recipe), packing(work, capacity), packs_ids(work.gpu_tables() != nullptr) {
+    : examples(recipe),
+      packing(work, capacity),
+      packs_ids(work.gpu_tables() != nullptr),
+      has_seeds(work.training.draws()) {
   if (work.client != nullptr) keys.emplace(work.layout, work.client->shards());
   if (work.device.is_host()) return;
   packed.reserve(work.device, packing.bytes, "a batch", backend::Side::kHost);
 }
 
-void Batch::finish() {
+// A row's seed does not depend on its lane or its batch.
+void Batch::finish(uint64_t seed) {
+  constexpr uint64_t kNoiseStream = 6;
+  seeds.resize(has_seeds ? examples.size : 0);
+  for (size_t r = 0; r < seeds.size(); ++r)
+    seeds[r] = static_cast<uint32_t>(draw(draw(draw(seed, kNoiseStream), step), examples.rows[r]));
   if (keys) {
     keys->build(examples.size, examples.ids.data(), examples.present.data(), examples.all_items(),
                 examples.item_ids.data());
@@ -49,6 +58,7 @@ void Batch::pack() {
   const size_t cells = examples.size * examples.sparse_width;
   put(packing.labels, examples.labels.data(), examples.size * examples.label_width);
   put(packing.weights, examples.weights.data(), examples.has_weights ? examples.size : 0);
+  put(packing.seeds, seeds.data(), seeds.size());
   put(packing.dense, examples.dense.data(), examples.size * examples.dense_width);
   put(packing.items, examples.items.data(), examples.item_count());
   if (packs_ids) {

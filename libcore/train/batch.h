@@ -14,6 +14,7 @@ struct Packing {
 
   size_t labels = 0;
   size_t weights = 0;
+  size_t seeds = 0;
   size_t dense = 0;
   size_t present = 0;
   size_t cells = 0;
@@ -24,9 +25,9 @@ struct Packing {
 // All of a step that needs no parameter, for one lane or for neighbouring lanes fused.
 struct Batch {
   Batch(const Workplace& work, const data::Recipe& recipe, size_t capacity);
-  // Works out the rest from `examples`. One with items is left to be packed by the thread that may
-  // allocate for a GPU.
-  void finish();
+  // Works out the rest from `examples` and the job's seed. One with items is left to be packed by
+  // the thread that may allocate for a GPU.
+  void finish(uint64_t seed);
   void pack_with_items(const Workplace& work, size_t capacity);
 
   size_t reader = 0;  // To which it goes back.
@@ -38,10 +39,13 @@ struct Batch {
   uint64_t last_step = 0;
   data::Account account;
   data::Examples examples;
+  std::vector<size_t> lane_ends;    // Among the examples.
+  std::vector<uint32_t> seeds;      // For each example, if an op draws.
   std::optional<ps::KeyPlan> keys;  // Unset with no client.
   Packing packing;
   backend::Array<std::byte> packed;  // Empty on the CPU.
   bool packs_ids;
+  bool has_seeds;
 
  private:
   void pack();

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "table/sum_order.h"
+#include "train/lane_state.h"
 
 namespace flotilla::train {
 namespace {
@@ -13,6 +14,22 @@ namespace {
 Run share(Run run, size_t member, size_t members) {
   const auto start = [&](size_t m) { return run.size / 16 * m / members * 16; };
   return {run.offset + start(member), start(member + 1) - start(member)};
+}
+
+void add_progress(const wire::ProgressT& part, wire::ProgressT& sum) {
+  sum.batches += part.batches;
+  sum.examples += part.examples;
+  sum.loss += part.loss;
+  sum.ended_lanes += part.ended_lanes;
+  sum.last_step = std::max(sum.last_step, part.last_step);
+}
+
+// A GPU in lockstep makes one task of all its lanes.
+Computer::Options computing(const Workplace& work, const Pass& pass, const Crew::Options& options) {
+  const size_t lanes = options.lockstep ? options.lanes.size() : 1;
+  const size_t fused = work.device.is_host() ? 1 : lanes;
+  return {!options.evaluates_at, options.number, lanes / fused, fused,
+          std::clamp<uint64_t>(pass.order.rows(), 1, pass.order.batch_size() * fused)};
 }
 
 }  // namespace
@@ -30,9 +47,14 @@ Crew::Crew(const Workplace& work, const Pass& pass, const Options& options,
       options_(options),
       gate_(pass.gate),
       full_step_(work.lanes * pass.order.batch_size()),
+      batch_rows_(static_cast<float>(pass.order.batch_size()) /
+                  static_cast<float>(work.step.batches())),
+      scaling_(trains() ? work.step.loss_scaling() : std::nullopt),
+      lane_state_(trains() ? work.lane_state : nullptr),
       pulled_runs_(layout_.dense_runs(Home::kShards)),
       copies_(device_.make_queue()),
       team_(options.threads, "compute"),
+      computer_(work, pass, team_, computing(work, pass, options)),
       rounds_(trains() && work.exchange.is_geo()
                   ? 1
                   : rounds_under_way(layout_, device_.is_host(), options.lockstep)),
@@ -43,18 +65,15 @@ Crew::Crew(const Workplace& work, const Pass& pass, const Options& options,
       reduced_([this](const backend::Device& queue, size_t bucket) { on_reduced(queue, bucket); }),
       metrics_(work.graph.signature(), work.evaluation) {
   const bool fuses = options.lockstep && !device_.is_host();
-  const size_t tasks = options.lockstep && !fuses ? options.lanes.size() : 1;
-  const size_t capacity = std::clamp<uint64_t>(
-      pass.order.rows(), 1, pass.order.batch_size() * (fuses ? options.lanes.size() : 1));
+  const size_t tasks = computing(work, pass, options).tasks;
+  const size_t capacity = computing(work, pass, options).capacity;
   for (Round& round : rounds_) {
     for (size_t i = 0; i < tasks; ++i) round.tasks.emplace_back(work, capacity, trains());
     if (!pulled_runs_.empty())
       round.weights.reserve(device_, layout_.dense_size, "the dense weights");
     round.veto.reserve(device_, 1, "a flag", backend::Side::kHost);
-    for (Recordings& each : round.recordings) {
-      each.passes.resize(1 + (reduces() ? work.reducer->buckets().size() : 0));
-      each.early_updates.resize(each.passes.size() - 1);
-    }
+    for (Recordings& each : round.recordings)
+      each.early_updates.resize(reduces() ? work.reducer->buckets().size() : 0);
   }
   for (size_t member = 0; member < options.threads; ++member) {
     Feeder::Options feeder{.fuses = fuses, .capacity = capacity, .held = rounds_.size()};
@@ -68,12 +87,7 @@ Crew::Crew(const Workplace& work, const Pass& pass, const Options& options,
     }
     feeder.laggards_first = work.exchange.max_staleness.has_value();
     feeder.stops_when_dry = !trains() || !(options.lockstep || feeder.laggards_first);
-    executors_.emplace_back(work.graph, device_);
-    if (trains()) inspectors_.emplace_back(work, pass, executors_.back(), options.number + member);
-    if (!device_.is_host()) {
-      feeder.readers = std::max<size_t>(2, work.threads) - 1;
-      executors_.back().reserve(capacity);
-    }
+    if (!device_.is_host()) feeder.readers = std::max<size_t>(2, work.threads) - 1;
     feeders_.emplace_back(work, pass, std::move(feeder));
   }
 }
@@ -103,6 +117,7 @@ void Crew::run_rounds() {
     commit(open);
   }
   for (size_t number = loaded_; number < done_ + rounds_.size(); ++number) retire(round(number));
+  end_run();
 }
 
 data::Account Crew::account_of(const Round& round) {
@@ -126,7 +141,9 @@ bool Crew::load(Round& round) {
     const Profiler::Span span = timed(Profiler::kRead);
     std::unique_ptr<Batch> batch = exchange_->take(feeders_[i % feeders_.size()]);
     if (!batch) return false;
-    round.gradients.push_back({batch->lane, batch->lanes, round.tasks[i].d_weights.device()});
+    round.gradients.push_back({batch->lane, batch->lanes,
+                               lane_state_ != nullptr ? lane_state_->gradient(batch->lane)
+                                                      : round.tasks[i].d_weights.device()});
     round.tasks[i].load(std::move(batch), *copies_);
   }
   round.is_received = false;
@@ -168,7 +185,8 @@ void Crew::compute(Round& round) {
   const Profiler::Span span = timed(Profiler::kCompute);
   device_.follow(round.ready);
   if (trains() && work_.replica != nullptr && work_.replica->has_shadow()) {
-    work_.replica->prepare(device_, full_step_, work_.horizon);
+    work_.replica->prepare(device_, static_cast<double>(full_step_), work_.horizon,
+                           work_.replica->ledger());
   }
   if (work_.replica != nullptr && !pulled_runs_.empty()) {
     for (const Run run : work_.replica->runs()) {
@@ -180,50 +198,31 @@ void Crew::compute(Round& round) {
     reducing_ = &round;
     work_.reducer->begin(round.gradients, account_of(round), reduced_);
   }
-  team_.run([&](size_t member) {
-    for (size_t i = member; i < round.tasks.size(); i += team_.size()) {
-      compute(round, round.tasks[i], member);
-      work_.pulse.beat();
-    }
-  });
-}
-
-// The backward pass stops wherever it completes a bucket, so that the allreduce can start.
-void Crew::compute(Round& round, Task& task, size_t member) {
-  graph::Executor& executor = executors_[member];
   const float* weights =
       round.shared_weights != nullptr ? round.shared_weights : round.weights.device();
   if (pulled_runs_.empty() && work_.replica != nullptr) weights = work_.replica->weights();
-  const graph::Feed feed = task.feed(weights);
-  if (trains()) inspectors_[member].begin(task, feed);
-  const bool replays = !trains() || !inspectors_[member].watches_ops();
-  const std::vector<graph::Graph::Node>& nodes = work_.graph.nodes();
-  std::vector<backend::Recording>& passes = recordings(round).passes;
-  size_t node = trains() ? nodes.size() - 1 : 0;
-  for (size_t part = 0; part < passes.size(); ++part) {
-    const bool is_last = work_.reducer == nullptr || part + 1 == passes.size();
-    const size_t first = node;
-    while (node > 0 && (is_last || nodes[node].dense_end > work_.reducer->buckets()[part].offset))
-      --node;
-    const auto work = [&] {
-      if (part == 0) {
-        begin_pass(task);
-        trains() ? executor.begin(feed) : executor.predict(feed, task.outputs.device());
-      }
-      for (size_t n = first; n > node; --n) executor.backward(feed, n);
-    };
-    if (part == 0 || first > node)
-      replays ? task.replay(device_, passes[part], std::cref(work)) : work();
-    if (!is_last) work_.reducer->completed(part, device_);
-  }
-  if (trains()) inspectors_[member].end(task, feed);
+  set_scale(round);
+  computer_.run(round.tasks, weights, recordings(round).passes);
+  for (const Task& task : round.tasks) task.overflow.download(device_, 0, 1);
 }
 
-void Crew::begin_pass(const Task& task) {
-  if (const backend::GpuTables* tables = work_.gpu_tables()) {
-    tables->read(device_, task.lookups(), task.rows.device());
-  }
-  if (trains()) device_.zero({task.d_rows.device(), 1, task.row_floats()});
+// The loss is a sum, and the factor is meant for a batch's mean.
+void Crew::set_scale(Round& round) const {
+  if (!scaling_) return;
+  const float factor = work_.replica != nullptr
+                           ? static_cast<float>(work_.replica->ledger().loss_scale.now(*scaling_))
+                           : work_.client->progress().loss_scale;
+  for (Task& task : round.tasks) task.set_scale(factor / batch_rows_);
+}
+
+// In any lane that shares the replica's step.
+bool Crew::has_overflowed(const Round& round) const {
+  if (!scaling_ || work_.replica == nullptr) return false;
+  device_.finish();
+  uint64_t count = 0;
+  for (const Task& task : round.tasks) count += *task.overflow.host();
+  if (reduces()) work_.reducer->sum_words({&count, 1});
+  return count > 0;
 }
 
 // An early update counts on a full step. `commit` works it out again if the step was short.
@@ -270,10 +269,17 @@ void Crew::push(Round& round) {
     for (size_t i = first; i < first + count; ++i) {
       const Task& task = round.tasks[i];
       const Batch& batch = task.batch();
-      exchange_->push(
-          round.ticket, batch,
-          {batch.step, batch.lane, batch.account, task.d_rows.host(), task.d_weights.host(),
-           i == first ? count * batch.lanes : 0, batch.lanes, task.stats, i == 0});
+      exchange_->push(round.ticket, batch,
+                      {.step = batch.step,
+                       .lane = batch.lane,
+                       .account = batch.account,
+                       .rows = task.d_rows.host(),
+                       .dense = task.d_weights.host(),
+                       .dense_lanes = i == first ? count * batch.lanes : 0,
+                       .lanes = batch.lanes,
+                       .stats = task.stats,
+                       .wants_norms = i == 0,
+                       .has_overflowed = scaling_ && *task.overflow.host() != 0});
     }
   }
 }
@@ -284,36 +290,56 @@ void Crew::push(Round& round) {
 void Crew::commit(Round& round) {
   const Profiler::Span span = timed(Profiler::kWait);
   Replica* replica = trains() ? work_.replica : nullptr;
-  const backend::GpuTables* tables = work_.gpu_tables();
-  const Task& first = round.tasks[0];
   const data::Account account = reduces() ? work_.reducer->finish() : account_of(round);
   const uint64_t examples = account.examples;
-  if (replica != nullptr) {
-    if (!reduces()) sum_dense(round.gradients, replica->runs());
-    const auto check = [&] {
-      for (const Run run : replica->runs()) {
-        device_.check_finite({first.d_weights.device() + run.offset, run.size}, veto_.data());
-      }
-      if (tables != nullptr)
-        device_.check_finite({first.d_rows.device(), first.row_floats()}, veto_.data());
-    };
-    first.replay(device_, recordings(round).check, std::cref(check));
-  }
+  const bool skips = has_overflowed(round);
+  if (replica != nullptr && !skips) check_gradients(round);
   report(round);
-  if (options_.lockstep && (work_.client != nullptr || reduces())) confirm(round);
+  if (options_.lockstep && (work_.client != nullptr || reduces() || lane_state_ != nullptr))
+    confirm(round);
+  if (skips) {
+    round.ticket.norms.clear();
+    return record(round, account, true);
+  }
+  if (lane_state_ != nullptr && examples > 0) lane_state_->take(work_, team_, examples);
   const bool is_early = reduces() && replica->has_shadow() && examples == full_step_;
-  if (replica != nullptr && !is_early) replica->prepare(device_, examples, work_.horizon);
-  if (options_.lockstep || replica != nullptr) norms_.settle(first, round.ticket);
+  if (replica != nullptr && !is_early)
+    replica->prepare(device_, static_cast<double>(examples), work_.horizon, replica->ledger());
+  if (options_.lockstep || replica != nullptr)
+    norms_.settle(round.tasks[0], round.gradients[0].values, round.ticket);
   if (replica == nullptr) return;
-  stats_.clear();
-  for (const Task& task : round.tasks) data::add_words(task.stats, stats_);
-  if (reduces() && !stats_.empty()) work_.reducer->sum_words(stats_);
-  replica->record(options_.lockstep ? std::nullopt : std::optional(first.batch().lane), account,
-                  stats_);
+  record(round, account, false);
   if (examples == 0) return;
   if (!is_early) update_replica(round);
   replica->commit(is_early);
+  if (lane_state_ != nullptr) lane_state_->commit();
   device_.set(round.done);
+}
+
+void Crew::check_gradients(Round& round) {
+  const Task& first = round.tasks[0];
+  if (!reduces() && lane_state_ == nullptr) sum_dense(round.gradients, work_.replica->runs());
+  const auto check = [&] {
+    for (size_t lane = 0; lane < (lane_state_ != nullptr ? options_.lanes.size() : 1); ++lane) {
+      const float* gradient =
+          lane > 0 ? lane_state_->gradient(options_.lanes[lane]) : round.gradients[0].values;
+      for (const Run run : work_.replica->runs())
+        device_.check_finite({gradient + run.offset, run.size}, veto_.data());
+    }
+    if (work_.gpu_tables() != nullptr)
+      device_.check_finite({first.d_rows.device(), first.row_floats()}, veto_.data());
+  };
+  first.replay(device_, recordings(round).check, std::cref(check));
+}
+
+void Crew::record(const Round& round, const data::Account& account, bool skips) {
+  stats_.clear();
+  for (const Task& task : round.tasks) data::add_words(task.stats, stats_);
+  if (reduces() && !stats_.empty()) work_.reducer->sum_words(stats_);
+  work_.replica->record(
+      options_.lockstep ? std::nullopt : std::optional(round.tasks[0].batch().lane), account,
+      stats_);
+  if (scaling_ && account.examples > 0) work_.replica->advance_scale(*scaling_, skips);
 }
 
 void Crew::update_replica(Round& round) {
@@ -322,7 +348,7 @@ void Crew::update_replica(Round& round) {
   const auto update = [&] {
     team_.run([&](size_t member) {
       for (const Run run : replica.runs())
-        replica.update(device_, share(run, member, team_.size()), first.d_weights.device(),
+        replica.update(device_, share(run, member, team_.size()), round.gradients[0].values,
                        veto_.data());
     });
     if (replica.tables() == nullptr) return;
@@ -361,17 +387,19 @@ void Crew::retire(Round& round) {
   if (!round.tasks[0].is_loaded()) return;
   const Profiler::Span span = timed(Profiler::kWait);
   confirm(round);
-  work_.tally.update([&](wire::ProgressT& progress) {
-    if (!trains()) return;
+  if (trains()) {
     for (const Task& task : round.tasks) {
-      progress.batches += task.batch().lanes;
-      progress.examples += task.batch().examples.size;
-      progress.loss += *task.loss.host();
-      progress.ended_lanes += task.batch().endings;
-      progress.last_step = std::max(progress.last_step, task.batch().last_step);
+      const Batch& batch = task.batch();
+      add_progress({.batches = batch.lanes,
+                    .examples = batch.examples.size,
+                    .loss = *task.loss.host(),
+                    .ended_lanes = batch.endings,
+                    .last_step = batch.last_step},
+                   unreported_);
     }
-    if (work_.gpu_tables() != nullptr) progress.table_rows = work_.gpu_tables()->row_count();
-  });
+    // Lanes that have run dry take empty steps until the scheduler knows.
+    if (++run_rounds_ == work_.step.run_steps || unreported_.ended_lanes > 0) end_run();
+  }
   for (size_t i = 0; i < round.tasks.size(); ++i) {
     const Task& task = round.tasks[i];
     const data::Examples& examples = task.batch().examples;
@@ -380,6 +408,20 @@ void Crew::retire(Round& round) {
                    {task.outputs.host(), examples.size, work_.graph.signature().outputs()});
     feeders_[i % feeders_.size()].give_back(round.tasks[i].unload());
   }
+}
+
+void Crew::end_run() {
+  if (std::exchange(run_rounds_, 0) == 0) return;
+  ++runs_;
+  work_.tally.update([&](wire::ProgressT& progress) {
+    add_progress(std::exchange(unreported_, {}), progress);
+    if (work_.gpu_tables() != nullptr) progress.table_rows = work_.gpu_tables()->row_count();
+  });
+}
+
+void Crew::count(Counters& counters) {
+  computer_.count(counters);
+  counters["runs"] += std::exchange(runs_, 0);
 }
 
 }  // namespace flotilla::train

@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "base/team.h"
+#include "train/computer.h"
 #include "train/exchange.h"
-#include "train/inspector.h"
 #include "train/metrics.h"
 #include "train/norms.h"
 #include "train/pace.h"
@@ -38,12 +38,14 @@ class Crew {
   // again.
   void run();
   uint64_t rounds_done() const { return done_; }
+  // Adds what is new.
+  void count(Counters& counters);
   Metrics& metrics() { return metrics_; }
 
  private:
   // What a round replays, with one copy of the replica live.
   struct Recordings {
-    std::vector<backend::Recording> passes;         // Up to each bucket, and then the rest.
+    std::vector<backend::Recording> passes;
     std::vector<backend::Recording> early_updates;  // For each bucket.
     backend::Recording check;
     backend::Recording update;
@@ -77,16 +79,19 @@ class Crew {
   void pull(Round& round);
   void receive(Round& round);
   void compute(Round& round);
-  void compute(Round& round, Task& task, size_t member);
-  void begin_pass(const Task& task);
+  void set_scale(Round& round) const;
+  bool has_overflowed(const Round& round) const;
   void on_reduced(const backend::Device& queue, size_t bucket);
   void sum_dense(std::span<backend::Term> terms, const std::vector<Run>& runs);
   void push(Round& round);
   void commit(Round& round);
+  void check_gradients(Round& round);
+  void record(const Round& round, const data::Account& account, bool skips);
   void update_replica(Round& round);
   void report(Round& round);
   void confirm(Round& round);
   void retire(Round& round);
+  void end_run();
 
   const Workplace& work_;
   const Layout& layout_;
@@ -94,12 +99,14 @@ class Crew {
   const Options options_;
   Gate* const gate_;
   const uint64_t full_step_;  // The examples in a synchronous step with no short batch.
+  const float batch_rows_;
+  const std::optional<optim::LossScaling> scaling_;
+  LaneState* const lane_state_;
   const std::vector<Run> pulled_runs_;
   const std::unique_ptr<backend::Device> copies_;  // The queue that brings inputs in.
   Team team_;
   std::deque<Feeder> feeders_;  // One for each member of the team.
-  std::deque<graph::Executor> executors_;
-  std::deque<Inspector> inspectors_;  // None in evaluation.
+  Computer computer_;
   std::deque<Round> rounds_;
   const std::unique_ptr<Exchange> exchange_;
   Pace pace_;
@@ -110,6 +117,9 @@ class Crew {
   Round* reducing_ = nullptr;
   size_t loaded_ = 0;  // Both count rounds.
   size_t done_ = 0;
+  wire::ProgressT unreported_;
+  int64_t run_rounds_ = 0;  // That are in it.
+  uint64_t runs_ = 0;
   Metrics metrics_;
 };
 

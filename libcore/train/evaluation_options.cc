@@ -10,6 +10,7 @@ namespace {
 // The first is the default.
 std::vector<std::string> watchable(backend::Loss loss, bool has_groups) {
   if (loss == backend::Loss::kMulticlass) return {"logloss", "accuracy"};
+  if (loss == backend::Loss::kRetrieval) return {"recall"};
   if (loss == backend::Loss::kRegression) return {"rmse", "mae"};
   return split(std::string("auc pr_auc logloss normalized_entropy accuracy rmse mae") +
                    (has_groups ? " group_auc" : ""),
@@ -19,8 +20,8 @@ std::vector<std::string> watchable(backend::Loss loss, bool has_groups) {
 }  // namespace
 
 const std::vector<std::string>& figure_names() {
-  static const auto names =
-      split("auc group_auc pr_auc logloss normalized_entropy calibration accuracy rmse mae", ' ');
+  static const auto names = split(
+      "auc group_auc pr_auc logloss normalized_entropy calibration accuracy rmse mae recall", ' ');
   return names;
 }
 
@@ -32,6 +33,10 @@ void EvaluationOptions::declare(config::Section& section) {
   section.add("slices", slices, "Columns, for each of whose values all is measured again.")
       .keeps_model();
   section.add("weighted", weighted, "Whether rows count by `data.weight`, if that is set.")
+      .keeps_model();
+  section
+      .add("recall_at", recall_at, "The k of a [retrieval](models.md#retrieval) model's `recall`.")
+      .range(1, 1e6)
       .keeps_model();
   section.add("every_steps", every_steps, "Also evaluate after every so many steps.")
       .range(1, 1e15)
@@ -47,7 +52,8 @@ void EvaluationOptions::declare(config::Section& section) {
       .keeps_model();
   section
       .add("metric", metric,
-           "What tells the best. Unset: `auc`, for classes `logloss`, and for regression `rmse`.")
+           "What tells the best. Unset: `auc`, for classes `logloss`, for regression `rmse`, and "
+           "for retrieval `recall`.")
       .only_with("`every_steps`", is_periodic)
       .keeps_model();
   section.add("task", task, "Whose metric that is, of several labels. Unset: the first's.")
@@ -61,6 +67,12 @@ void EvaluationOptions::declare(config::Section& section) {
 
 void EvaluationOptions::resolve(const config::Value& source, const graph::Signature& signature) {
   data::refuse_repeats(slices, source["slices"]);
+  const bool retrieves = signature.heads[0].loss == backend::Loss::kRetrieval;
+  if (retrieves && !slices.empty())
+    source["slices"].fail("a retrieval model is measured only as a whole; remove this");
+  if (!retrieves && recall_at != EvaluationOptions().recall_at)
+    source["recall_at"].fail(
+        "this has an effect only with a retrieval model, such as the preset two_tower; remove it");
   std::vector<std::string> tasks(signature.heads.size());
   std::ranges::transform(signature.heads, tasks.begin(), &graph::Head::name);
   if (task && !data::find_name(tasks, *task))

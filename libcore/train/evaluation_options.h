@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "data/recipe.h"
-#include "graph/op.h"
+#include "graph/signature.h"
 
 namespace flotilla::train {
 
@@ -25,6 +25,7 @@ struct EvaluationOptions {
   std::optional<std::string> group_by;
   config::Names slices;
   bool weighted = true;
+  int64_t recall_at = 10;
   std::optional<int64_t> every_steps;
   std::optional<int64_t> patience;
   std::optional<bool> keep_best;

@@ -113,16 +113,18 @@ void Feeder::read_all(size_t reader) {
     batch->step = step;
     batch->account = {};
     batch->examples.size = 0;
+    batch->lane_ends.clear();
     batch->endings = 0;
     batch->last_step = 0;
     for (size_t i = first; i < first + lanes; ++i) {
       batch->account += streams[i]->read(step, pass_.on_bad_row, batch->examples);
+      batch->lane_ends.push_back(batch->examples.size);
       if (has_ended[i] || step + 1 < streams[i]->steps().value_or(UINT64_MAX)) continue;
       has_ended[i] = true;
       ++batch->endings;
       batch->last_step = std::max(batch->last_step, *streams[i]->steps());
     }
-    batch->finish();
+    batch->finish(pass_.order.options().seed);
     pulse_.beat();
     if (!readers_[reader].full.push(std::move(batch))) return;
   }

@@ -30,17 +30,18 @@ ConstMatrix Inspector::fetch(ConstMatrix values) {
 }
 
 ConstMatrix Inspector::fetch(const Field& field, const Batch& batch) {
-  const data::Examples& examples = batch.examples;
+  const size_t rows = executor_.feed().examples;
+  const size_t start = executor_.feed().cells.first * field.width;
   if (field.kind == Field::Kind::kLayer) return fetch(executor_.output(field.node));
   if (field.kind == Field::Kind::kDenseInput)
-    return {examples.dense.data(), examples.size, field.width};
+    return {batch.examples.dense.data() + start, rows, field.width};
   if (field.kind == Field::Kind::kLabel)
-    return {examples.labels.data(), examples.size, field.width};
+    return {batch.examples.labels.data() + start, rows, field.width};
   const ConstMatrix outputs = fetch(executor_.output(field.node));
-  scores_.resize(examples.size * field.width);
-  for (size_t r = 0; r < examples.size; ++r)
+  scores_.resize(rows * field.width);
+  for (size_t r = 0; r < rows; ++r)
     work_.graph.signature().score(outputs.row(r), &scores_[r * field.width]);
-  return {scores_.data(), examples.size, field.width};
+  return {scores_.data(), rows, field.width};
 }
 
 void Inspector::check(ConstMatrix values, const char* what, const std::string& name) {
@@ -53,12 +54,12 @@ void Inspector::check(ConstMatrix values, const char* what, const std::string& n
   op_began_at_ = monotonic_seconds();
 }
 
-void Inspector::check_parameters(size_t node, const float* values, const char* what) {
-  if (!work_.watch.check_nan) return;
-  const std::vector<graph::Graph::Node>& nodes = work_.graph.nodes();
-  for (const Parameter& p : work_.layout.parameters) {
-    if (!p.sparse && p.offset >= nodes[node - 1].dense_end && p.offset < nodes[node].dense_end)
-      check({values + p.offset, 1, p.size()}, what, p.name);
+template <class Float>
+void Inspector::check_parameters(const graph::Node& node, std::span<Float* const> values,
+                                 const char* what) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    const Parameter& own = work_.layout.parameters[node.parameters[i]];
+    check({values[i], 1, own.size()}, what, own.name);
   }
 }
 
@@ -69,22 +70,17 @@ void Inspector::time(size_t label) {
   work_.profiler->record(thread_, label, std::exchange(op_began_at_, now), now);
 }
 
-void Inspector::begin(const Task& task, const graph::Feed& feed) {
+void Inspector::resume(const Batch& batch, bool is_start) {
   if (!watches_ops()) return;
-  step_ = task.batch().step;
+  step_ = batch.step;
   op_began_at_ = monotonic_seconds();
-  check({feed.dense_input, feed.examples, work_.graph.signature().dense_width}, "input",
-        graph::kDenseInput);
+  const graph::Feed& feed = executor_.feed();
+  if (is_start)
+    check({feed.dense_input, feed.examples, work_.graph.signature().dense_width}, "input",
+          graph::kDenseInput);
 }
 
-void Inspector::after_forward(size_t node, const graph::Frame& frame) {
-  time(Profiler::op(node, false));
-  check_parameters(node, frame.feed.weights, "parameter");
-  check(frame.output, "output of the layer", work_.graph.nodes()[node].name);
-}
-
-void Inspector::after_loss(const graph::Feed& feed) {
-  time(Profiler::kLoss);
+void Inspector::check_loss(const graph::Feed& feed) {
   if (!work_.watch.check_nan) return;
   double loss = 0;
   work_.device.transfer(&loss, feed.loss, sizeof loss);
@@ -93,11 +89,21 @@ void Inspector::after_loss(const graph::Feed& feed) {
     refuse_diverged("loss, though every layer's output is finite,", step_, true);
 }
 
-void Inspector::after_backward(size_t node, const graph::Frame& frame) {
-  const std::vector<graph::Graph::Node>& nodes = work_.graph.nodes();
-  time(Profiler::op(node, true));
-  check(frame.d_output, "gradient of the layer", nodes[node].name);
-  check_parameters(node, frame.feed.d_weights, "gradient of the parameter");
+// Where the loss is scaled, a gradient that is not finite is no fault.
+void Inspector::after(const graph::Step& step, const graph::Frame& frame) {
+  using Kind = graph::Step::Kind;
+  const graph::Node& node = work_.training.nodes()[step.node];
+  time(step.kind == Kind::kLoss ? Profiler::kLoss
+                                : Profiler::op(step.node, step.kind == Kind::kBackward));
+  if (step.kind == Kind::kLoss) {
+    check_loss(frame.feed);
+  } else if (step.kind == Kind::kForward && frame.output.data != nullptr) {
+    check_parameters(node, frame.weights, "parameter");
+    check(frame.output, "output of the layer", node.name);
+  } else if (step.kind == Kind::kBackward && frame.feed.scale == nullptr) {
+    check(frame.d_output, "gradient of the layer", node.name);
+    check_parameters(node, frame.d_weights, "gradient of the parameter");
+  }
 }
 
 void Inspector::add_stats(Task& task) {
@@ -127,24 +133,27 @@ void Inspector::sample_scores(const Batch& batch) {
     if (monotonic_seconds() - sampled_at_ < kGpuSeconds) return;
     sampled_at_ = monotonic_seconds();
   }
-  ConstMatrix logits = executor_.output(work_.graph.nodes().size() - 1);
-  logits.rows = batch.examples.size;
-  work_.tally.add_scores(fetch(logits),
-                         {batch.examples.labels.data(), logits.rows, batch.examples.label_width});
+  const ConstMatrix logits = executor_.output();
+  const size_t tasks = batch.examples.label_width;
+  work_.tally.add_scores(
+      fetch(logits),
+      {&batch.examples.labels[executor_.feed().cells.first * tasks], logits.rows, tasks});
 }
 
-void Inspector::dump(const Batch& batch, const float* weights) {
+void Inspector::dump(const Batch& batch, bool has_parameters) {
+  const graph::Feed& feed = executor_.feed();
   const WatchOptions& options = work_.watch;
   const data::Examples& examples = batch.examples;
   Dumper::Entry entry{batch.step};
   std::vector<size_t> chosen;
-  for (size_t r = 0; r < examples.size && !options.dumped_fields.empty(); ++r) {
+  for (size_t r = feed.cells.first;
+       r < feed.cells.first + feed.examples && !options.dumped_fields.empty(); ++r) {
     Dumper::Tag tag{data_.id ? examples.tags_of(r).front() : std::to_string(examples.rows[r] + 1),
                     data_.content ? examples.tags_of(r).back() : ""};
     const uint64_t luck =
         options.samples_by_id ? xxh64(tag.id) : draw(draw(seed_, batch.step), examples.rows[r]);
     if (options.samples && luck % static_cast<uint64_t>(options.dump_interval) != 0) continue;
-    chosen.push_back(r);
+    chosen.push_back(r - feed.cells.first);
     entry.tags.push_back(std::move(tag));
   }
   for (const Field& field : options.dumped_fields) {
@@ -155,21 +164,21 @@ void Inspector::dump(const Batch& batch, const float* weights) {
       kept.insert(kept.end(), values.row(r), values.row(r) + field.width);
   }
   for (const size_t p : options.dumped_parameters) {
-    if (batch.lane != 0) break;
+    if (!has_parameters) break;
     const Parameter& parameter = work_.layout.parameters[p];
-    const float* values = fetch({weights + parameter.offset, 1, parameter.size()}).data;
+    const float* values = fetch({feed.weights + parameter.offset, 1, parameter.size()}).data;
     entry.parameters.emplace_back(values, values + parameter.size());
   }
   if (!chosen.empty() || !entry.parameters.empty()) work_.dumper->add(std::move(entry));
 }
 
-void Inspector::end(Task& task, const graph::Feed& feed) {
-  task.stats.assign(work_.watch.stat_width(), 0);
+void Inspector::end(Task& task, bool is_first_piece) {
+  const graph::Feed& feed = executor_.feed();
   if (feed.examples > 0) {
     add_stats(task);
     sample_scores(task.batch());
   }
-  if (work_.dumper != nullptr) dump(task.batch(), feed.weights);
+  if (work_.dumper != nullptr) dump(task.batch(), is_first_piece && task.batch().lane == 0);
   if (work_.profiler != nullptr) work_.profiler->count_batch(feed.examples);
 }
 

@@ -14,24 +14,24 @@ class Inspector final : graph::Watcher {
   // Whether it stops after each op, so that a GPU's work cannot be replayed.
   bool watches_ops() const { return work_.watch.check_nan || work_.profiler != nullptr; }
 
-  // Before the forward pass, and after the backward one. The second sets `task.stats`.
-  void begin(const Task& task, const graph::Feed& feed);
-  void end(Task& task, const graph::Feed& feed);
+  // Before each part of a piece's passes, and after the last. The second adds to `task.stats`.
+  void resume(const Batch& batch, bool is_start);
+  void end(Task& task, bool is_first_piece);
 
  private:
-  void after_forward(size_t node, const graph::Frame& frame) override;
-  void after_loss(const graph::Feed& feed) override;
-  void after_backward(size_t node, const graph::Frame& frame) override;
+  void after(const graph::Step& step, const graph::Frame& frame) override;
+  void check_loss(const graph::Feed& feed);
 
   void time(size_t label);
   // On the host. Both last until the next call.
   ConstMatrix fetch(ConstMatrix values);
   ConstMatrix fetch(const Field& field, const Batch& batch);
   void check(ConstMatrix values, const char* what, const std::string& name);
-  void check_parameters(size_t node, const float* values, const char* what);
+  template <class Float>
+  void check_parameters(const graph::Node& node, std::span<Float* const> values, const char* what);
   void add_stats(Task& task);
   void sample_scores(const Batch& batch);
-  void dump(const Batch& batch, const float* weights);
+  void dump(const Batch& batch, bool has_parameters);
 
   const Workplace& work_;
   const data::DataOptions& data_;

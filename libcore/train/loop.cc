@@ -4,6 +4,7 @@
 
 #include "train/dumper.h"
 #include "train/geo.h"
+#include "train/lane_state.h"
 
 namespace flotilla::train {
 
@@ -57,8 +58,13 @@ void Loop::run() {
   });
   if (!trains_) return;
   if (work_.client != nullptr && work_.synchronous) commit_last_step();
+  for (Crew& crew : crews_) crew.count(work_.counters);
   if (work_.dumper != nullptr) work_.dumper->flush();
   if (work_.profiler != nullptr) work_.profiler->flush();
+}
+
+void Loop::rest() {
+  if (work_.lane_state != nullptr) abort_on_error([&] { work_.lane_state->rest(work_); });
 }
 
 // A pull of nothing, for the step after the last, commits the last.

@@ -18,6 +18,8 @@ class Loop {
   // Runs until the pass is over or its gate is closed. All that it trained has then been applied.
   // It may be called again, unless it threw.
   void run();
+  // See `LaneState::rest`. A run may end a step short of another worker's, so it does not do this.
+  void rest();
   Metrics metrics();
 
  private:

@@ -39,6 +39,7 @@ Metrics::Metrics(const graph::Signature& signature, const EvaluationOptions& opt
       outputs_(signature.outputs()),
       scores_(signature.outputs()) {
   part({});
+  if (signature.heads[0].loss == Loss::kRetrieval) recall_.emplace(signature.outputs() / 2);
 }
 
 Metrics::Part& Metrics::part(const Slice& slice) {
@@ -95,7 +96,27 @@ void Metrics::add_task(const graph::Head& head, const float* outputs, float labe
   }
 }
 
+void Metrics::add_pairs(Recall& recall, const data::Examples& examples, ConstMatrix outputs) {
+  parts_.begin()->second[0].examples += examples.size;
+  for (size_t r = 0; r < examples.size; ++r) {
+    const size_t start = r * examples.sparse_width;
+    const size_t own = start + signature_.heads[0].candidate_column;
+    if (examples.present[own] == 0) continue;
+    const float weight =
+        examples.labels[r] == 1 ? (examples.has_weights ? examples.weights[r] : 1) : 0;
+    uint64_t lot = std::bit_cast<uint32_t>(weight);
+    for (size_t cell = start; cell < start + examples.sparse_width; ++cell)
+      lot = draw(lot, examples.present[cell] != 0 ? examples.ids[cell] : 0);
+    for (size_t item = examples.items_before(r); item < examples.item_ends[r]; ++item)
+      lot = draw(lot, examples.item_ids[item]);
+    for (size_t i = 0; i < examples.dense_width; ++i)
+      lot = draw(lot, std::bit_cast<uint32_t>(examples.dense[r * examples.dense_width + i]));
+    recall.add(lot, examples.ids[own], weight, outputs.row(r) + 1);
+  }
+}
+
 void Metrics::add(const data::Examples& examples, ConstMatrix outputs) {
+  if (recall_) return add_pairs(*recall_, examples, outputs);
   for (size_t r = 0; r < examples.size; ++r) {
     std::span<const std::string> tags = examples.tags_of(r);
     group_ =
@@ -115,6 +136,7 @@ void Metrics::add(const data::Examples& examples, ConstMatrix outputs) {
 }
 
 void Metrics::merge(const wire::MetricsT& other) {
+  if (recall_ && other.pairs) recall_->merge(*other.pairs);
   for (const auto& theirs : other.counts) {
     if (theirs->slice > options_.slices.size() || theirs->task >= signature_.heads.size() ||
         (theirs->slice == 0 && !theirs->value.empty()))
@@ -129,6 +151,7 @@ void Metrics::merge(const wire::MetricsT& other) {
 
 wire::MetricsT Metrics::pack() {
   wire::MetricsT packed;
+  if (recall_) packed.pairs = std::make_unique<wire::PairsT>(recall_->pack());
   for (auto& [slice, all] : parts_) {
     for (uint32_t task = 0; task < all.size(); ++task) {
       Counts& counts = all[task];
@@ -149,6 +172,9 @@ wire::MetricsT Metrics::pack() {
 
 Figures Metrics::figures(const graph::Head& head, Counts& counts) const {
   Figures result{counts.examples};
+  if (const auto recall =
+          recall_ ? recall_->at(static_cast<size_t>(options_.recall_at)) : std::nullopt)
+    result.values["recall"] = *recall;
   const double weight = counts.sums.total(kWeightSum);
   if (weight == 0) {
     if (head.loss == Loss::kBinary)

@@ -9,6 +9,7 @@
 #include "data/examples.h"
 #include "optim/sums.h"
 #include "train/evaluation_options.h"
+#include "train/recall.h"
 #include "train/score_counts.h"
 
 namespace flotilla::wire {
@@ -69,11 +70,13 @@ class Metrics {
   Part& part(const Slice& slice);
   void add_task(const graph::Head& head, const float* outputs, float label, double weight,
                 size_t task);
+  void add_pairs(Recall& recall, const data::Examples& examples, ConstMatrix outputs);
   Figures figures(const graph::Head& head, Counts& counts) const;
 
   const graph::Signature& signature_;
   const EvaluationOptions& options_;
   std::map<Slice, Part> parts_;
+  std::optional<Recall> recall_;
   // Of the example in hand.
   std::vector<Part*> own_parts_;
   std::optional<uint64_t> group_;

@@ -2,13 +2,13 @@
 
 namespace flotilla::train {
 
-void Norms::settle(const Task& task, ps::Client::Ticket& ticket) {
+void Norms::settle(const Task& task, const float* gradient, ps::Client::Ticket& ticket) {
   for (const optim::Stage stage : {optim::Stage::kGradient, optim::Stage::kTrust}) {
     const bool on_workers = work_.program.measures(stage, Home::kWorkers);
     const bool in_shards = work_.program.measures(stage, Home::kShards);
     if (!on_workers && !in_shards) continue;
     sums_.reset(work_.program.slots());
-    if (on_workers) work_.replica->measure(stage, task.d_weights.device(), sums_);
+    if (on_workers) work_.replica->measure(stage, gradient, sums_);
     if (work_.gpu_tables() != nullptr && stage == optim::Stage::kGradient)
       work_.replica->measure_tables(task.lookups(), task.d_rows.device(), sums_);
     if (in_shards) {

@@ -9,8 +9,9 @@ class Norms {
  public:
   explicit Norms(const Workplace& work) : work_(work) {}
 
-  // The task holds the replica's whole gradient. The ticket holds the replies to the step's pushes.
-  void settle(const Task& task, ps::Client::Ticket& ticket);
+  // `gradient` and the task hold the replica's whole gradient. The ticket holds the replies to the
+  // step's pushes.
+  void settle(const Task& task, const float* gradient, ps::Client::Ticket& ticket);
 
  private:
   const Workplace& work_;

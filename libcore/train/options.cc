@@ -91,8 +91,9 @@ size_t TrainerOptions::choose_lanes(size_t threads) const {
 }
 
 size_t TrainerOptions::lane_batch(size_t lane_count) const {
-  if (global_batch_size) return static_cast<size_t>(*global_batch_size) / lane_count;
-  return static_cast<size_t>(batch_size.value_or(kDefaultBatch));
+  if (global_batch_size)
+    return static_cast<size_t>(*global_batch_size) / lane_count * merged_batches;
+  return static_cast<size_t>(batch_size.value_or(kDefaultBatch)) * merged_batches;
 }
 
 }  // namespace flotilla::train

@@ -20,6 +20,7 @@ struct TrainerOptions {
 
   // `lanes` if it is set, or else the most up to `threads` among which the global batch divides.
   size_t choose_lanes(size_t threads) const;
+  // The rows that a lane takes in a step, in all its batches.
   size_t lane_batch(size_t lane_count) const;
 
   int64_t epochs = 1;
@@ -35,6 +36,7 @@ struct TrainerOptions {
   bool host_tables = false;
   config::Paths init_from;
   WatchOptions watch;
+  size_t merged_batches = 1;  // As the strategy has it.
 };
 
 }  // namespace flotilla::train

@@ -28,13 +28,13 @@ Profiler::Span::~Span() {
   if (profiler_ != nullptr) profiler_->record(thread_, label_, start_, monotonic_seconds());
 }
 
-Profiler::Profiler(const graph::Graph& graph, bool logs, std::optional<Path> trace)
+Profiler::Profiler(const std::vector<graph::Node>& nodes, bool logs, std::optional<Path> trace)
     : logs_(logs),
       trace_(std::move(trace)),
       began_at_(monotonic_seconds()),
       names_{"read", "pull", "compute", "push", "wait", "loss"},
       reported_at_(began_at_) {
-  for (const graph::Graph::Node& node : graph.nodes())
+  for (const graph::Node& node : nodes)
     names_.insert(names_.end(), {node.name + " forward", node.name + " backward"});
   seconds_.resize(names_.size());
   if (!trace_) return;
@@ -82,8 +82,10 @@ void Profiler::report() {
   log::info("time for each of {} batches, at {} examples/s: {}", with_commas(batches_),
             with_commas(static_cast<uint64_t>(static_cast<double>(examples_) / seconds)),
             join(phases));
-  for (size_t label = op(1, false); label < names_.size(); label += 2)
-    log::info("  {} {:.3f} ms, backward {:.3f} ms", names_[label], each(label), each(label + 1));
+  for (size_t label = op(1, false); label < names_.size(); label += 2) {
+    if (seconds_[label] > 0)
+      log::info("  {} {:.3f} ms, backward {:.3f} ms", names_[label], each(label), each(label + 1));
+  }
   log::info("  loss {:.3f} ms", each(kLoss));
   seconds_.assign(names_.size(), 0);
   batches_ = examples_ = 0;

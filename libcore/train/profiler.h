@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/file.h"
-#include "graph/graph.h"
+#include "graph/op.h"
 
 namespace flotilla::train {
 
@@ -33,7 +33,7 @@ class Profiler {
     double start_;
   };
 
-  Profiler(const graph::Graph& graph, bool logs, std::optional<Path> trace);
+  Profiler(const std::vector<graph::Node>& nodes, bool logs, std::optional<Path> trace);
 
   void record(size_t thread, size_t label, double start, double end);
   // It logs every ten seconds.

@@ -142,7 +142,8 @@ void Replica::absorb(const table::Piece& piece) {
                   piece.ids.size());
     return tables()->put(device_, number, piece.ids, piece.values);
   }
-  if (number >= layout_.parameters.size()) return;
+  if (piece.header.kind != table::PieceHeader::Kind::kBlock || number >= layout_.parameters.size())
+    return;
   const Parameter& parameter = layout_.parameters[number];
   const size_t offset = piece.header.offset;
   if (parameter.sparse || parameter.home != Home::kWorkers || offset >= parameter.size()) return;
@@ -168,11 +169,10 @@ void Replica::upload_updates(const backend::Device& queue) {
   queue.transfer(updates_.data(), program_.updates().data(), program_.updates().size_bytes());
 }
 
-void Replica::prepare(const backend::Device& queue, uint64_t examples,
-                      const optim::Horizon& horizon) {
-  program_.begin(ledger_.updates + 1, ledger_.updates,
-                 static_cast<double>(std::max<uint64_t>(1, examples)),
-                 {ledger_.step(), ledger_.total().examples, horizon});
+void Replica::prepare(const backend::Device& queue, double examples, const optim::Horizon& horizon,
+                      const data::Ledger& before) {
+  program_.begin(before.updates + 1, before.updates, examples > 0 ? examples : 1,
+                 {before.step(), before.total().examples, horizon});
   upload_updates(queue);
 }
 
@@ -228,17 +228,23 @@ void Replica::settle(optim::Stage stage, const optim::Sums& totals) {
 
 void Replica::update(const backend::Device& queue, Run part, const float* gradient,
                      const uint32_t* veto) const {
+  thread_local std::vector<backend::DenseUpdate> listed;
+  listed.clear();
   for (const auto& [run, parameter] : stretches_) {
     const size_t first = std::max(run.offset, part.offset);
     const size_t end = std::min(run.offset + run.size, part.offset + part.size);
-    if (first >= end) continue;
-    queue.update({updates() + parameter, veto, gradient + first, planes_of(live_, first),
-                  planes_of(has_shadow() ? 1 - live_ : live_, first), end - first});
+    if (first >= end || (options_.optimizers[parameter].frozen && !has_shadow())) continue;
+    listed.push_back({updates() + parameter, veto, gradient + first, planes_of(live_, first),
+                      planes_of(has_shadow() ? 1 - live_ : live_, first), end - first});
   }
+  const size_t together = options_.fuses_updates ? listed.size() : 1;
+  for (size_t first = 0; first < listed.size(); first += together, ++calls_)
+    queue.update(std::span(listed).subspan(first, together));
 }
 
 void Replica::count(Counters& counters) const {
   if (has_shadow()) counters["early_updates"] = early_commits_;
+  if (calls_ > 0) counters["optimizer_calls"] += calls_;
 }
 
 void Replica::commit(bool updated_early) {

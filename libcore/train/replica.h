@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -21,6 +22,7 @@ class Replica {
     // Whether updates go to a second copy, and so take effect only at `commit`.
     bool has_shadow = false;
     std::unique_ptr<backend::GpuTables> tables;  // Null unless they live here.
+    bool fuses_updates = false;
   };
 
   Replica(const Layout& layout, const backend::Device& device, Options options);
@@ -42,8 +44,13 @@ class Replica {
   void record(std::optional<size_t> lane, const data::Account& account,
               std::span<const uint64_t> stats);
 
+  void advance_scale(const optim::LossScaling& rule, bool has_overflowed) {
+    ledger_.loss_scale.advance(rule, has_overflowed);
+  }
+
   // In the layout of all dense weights, with gaps where the others are.
   float* weights() const { return copies_[live_].weights.data(); }
+  float* state() const { return copies_[live_].state.data(); }
   // Which copy `weights` is. It changes only if there is a shadow.
   size_t live_copy() const { return live_; }
   bool has_shadow() const { return options_.has_shadow; }
@@ -51,8 +58,9 @@ class Replica {
   const std::vector<Run>& runs() const { return runs_; }
 
   // A step is `prepare`, `measure` and `settle` for each stage of norms, `update` of each part, and
-  // `commit`. The gradient sums `examples` rows.
-  void prepare(const backend::Device& queue, uint64_t examples, const optim::Horizon& horizon);
+  // `commit`. The gradient sums `examples` rows, and comes after all in `before`.
+  void prepare(const backend::Device& queue, double examples, const optim::Horizon& horizon,
+               const data::Ledger& before);
   // Adds the dense parameters' part to `sums`, and so waits for the device.
   void measure(optim::Stage stage, const float* gradient, optim::Sums& sums);
   void measure_tables(const backend::GpuTables::Batch& batch, const float* d_rows,
@@ -61,8 +69,9 @@ class Replica {
   void update(const backend::Device& queue, Run part, const float* gradient,
               const uint32_t* veto) const;
   void commit(bool updated_early);
-  // The steps that needed no work after the last bucket had arrived.
+  // Its calls of the optimizer, and the steps that needed none after the last bucket had arrived.
   void count(Counters& counters) const;
+  const optim::Program& program() const { return program_; }
   // What `prepare` worked out for each parameter, on the device.
   const optim::Update* updates() const { return updates_.data(); }
 
@@ -90,6 +99,7 @@ class Replica {
   size_t live_ = 0;
   data::Ledger ledger_;
   uint64_t early_commits_ = 0;
+  mutable std::atomic<uint64_t> calls_ = 0;
   optim::Program program_;
   backend::Array<optim::Update> updates_;
   backend::Mirror<optim::Squares> squares_;

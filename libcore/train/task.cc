@@ -10,10 +10,14 @@ Task::Task(const Workplace& work, size_t capacity, bool trains)
   const backend::Device& device = work.device;
   const Layout& layout = work.layout;
   loss.reserve(device, 1, "the loss");
-  if (trains) {
+  if (trains && work.step.loss_scaling()) {
+    overflow.reserve(device, 1, "a flag");
+    scale_.reserve(device, 2, "the factor of the loss");
+  }
+  if (trains && work.lane_state == nullptr) {
     d_weights.reserve(device, layout.dense_size, "the gradient of the dense weights",
                       !layout.dense_runs(Home::kShards).empty());
-  } else {
+  } else if (!trains) {
     outputs.reserve(device, capacity * work.graph.signature().outputs(), "a batch's scores");
   }
   if (!device.is_host()) reserve_cells(0);
@@ -92,6 +96,14 @@ backend::Cells Task::cells() const {
           examples.item_count()};
 }
 
+void Task::set_scale(float factor) {
+  scale_.host()[0] = factor;
+  scale_.host()[1] = 1 / factor;
+  *overflow.host() = 0;
+  scale_.upload(work_.device, 0, 2);
+  overflow.upload(work_.device, 0, 1);
+}
+
 graph::Feed Task::feed(const float* weights) const {
   const data::Examples& examples = batch_->examples;
   const bool on_host = work_.device.is_host();
@@ -106,7 +118,10 @@ graph::Feed Task::feed(const float* weights) const {
           .d_weights = d_weights.device(),
           .d_rows = d_rows.device(),
           .loss = loss.device(),
-          .example_weights = examples.has_weights ? own_weights : nullptr};
+          .example_weights = examples.has_weights ? own_weights : nullptr,
+          .keys = on_host ? batch_->seeds.data() : packed<uint32_t>(batch_->packing.seeds),
+          .scale = scale_.device(),
+          .overflow = overflow.device()};
 }
 
 backend::GpuTables::Batch Task::lookups() const {

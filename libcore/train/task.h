@@ -23,6 +23,8 @@ class Task {
   void replay(const backend::Device& queue, backend::Recording& recording,
               const std::function<void()>& work) const;
 
+  // Sets the factor of the loss.
+  void set_scale(float factor);
   graph::Feed feed(const float* weights) const;
   backend::GpuTables::Batch lookups() const;
   // How much of `rows` and `d_rows` the device may use for this batch.
@@ -30,10 +32,11 @@ class Task {
 
   backend::Mirror<float> rows;
   backend::Mirror<float> d_rows;
-  backend::Mirror<float> d_weights;
+  backend::Mirror<float> d_weights;  // Empty if the lanes' state has them.
   backend::Mirror<float> outputs;
   backend::Mirror<double> loss;
-  std::vector<uint64_t> stats;  // The batch's sums of `trainer.stat_vars`.
+  backend::Mirror<uint32_t> overflow;  // Empty unless the loss is scaled.
+  std::vector<uint64_t> stats;         // The batch's sums of `trainer.stat_vars`.
 
  private:
   template <class T>
@@ -49,6 +52,7 @@ class Task {
   const size_t capacity_;
   const bool trains_;
   std::unique_ptr<Batch> batch_;
+  backend::Mirror<float> scale_;
 
   // Only on a GPU.
   backend::Array<std::byte> packed_;

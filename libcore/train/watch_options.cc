@@ -27,14 +27,14 @@ std::vector<Field> find_fields(const std::vector<std::string>& names, const grap
                                const config::Value& source) {
   std::vector<Field> all;
   for (size_t node = 0; node < graph.nodes().size(); ++node) {
-    const graph::Graph::Node& own = graph.nodes()[node];
-    if (own.shape.width > 0)
+    const graph::Node& own = graph.nodes()[node];
+    if (own.shape.width > 0 && own.name.find('/') == std::string::npos)
       all.push_back({own.name, node > 0 ? Field::Kind::kLayer : Field::Kind::kDenseInput, node,
                      own.shape.width});
   }
   all.push_back({"label", Field::Kind::kLabel, 0, graph.signature().heads.size()});
   all.push_back(
-      {"score", Field::Kind::kScore, graph.nodes().size() - 1, graph.signature().outputs()});
+      {"score", Field::Kind::kScore, graph.nodes().size() - 1, graph.signature().scores()});
   std::vector<std::string> known(all.size());
   std::ranges::transform(all, known.begin(), &Field::name);
   std::vector<Field> fields;
@@ -140,6 +140,16 @@ void WatchOptions::resolve(const config::Value& job, const graph::Graph& graph, 
     job["data"][job["data"]["id"].is_null() ? "content" : "id"].fail(
         "this has an effect only with trainer.dump_fields; set that, or remove this");
   }
+}
+
+std::vector<size_t> WatchOptions::nodes() const {
+  std::vector<size_t> found;
+  for (const std::vector<Field>* fields : {&stats, &dumped_fields}) {
+    for (const Field& field : *fields) {
+      if (field.kind == Field::Kind::kLayer) found.push_back(field.node);
+    }
+  }
+  return found;
 }
 
 size_t WatchOptions::stat_width() const {

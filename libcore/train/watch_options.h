@@ -30,6 +30,8 @@ struct WatchOptions {
 
   bool dumps() const { return !dump_fields.empty() || !dump_param.empty(); }
   bool times() const { return debug || !trace.empty(); }
+  // Those whose outputs are read.
+  std::vector<size_t> nodes() const;
   size_t stat_width() const;
 
   std::vector<std::string> stat_vars;

@@ -3,29 +3,34 @@
 #include "cluster/placement.h"
 #include "collective/reducer.h"
 #include "data/lane_stream.h"
-#include "graph/graph.h"
+#include "graph/schedule.h"
 #include "ps/client.h"
 #include "train/evaluation_options.h"
 #include "train/exchange_options.h"
 #include "train/gate.h"
 #include "train/replica.h"
+#include "train/step_options.h"
 #include "train/tally.h"
 #include "train/watch_options.h"
 
 namespace flotilla::train {
 
 class Dumper;
+class LaneState;
 class Profiler;
 
 // What a worker brings to every pass.
 struct Workplace {
   const graph::Graph& graph;
+  const graph::Schedule& training;
+  const graph::Schedule& evaluating;
   const Layout& layout;  // With each parameter's home.
   const backend::Device& device;
   Pulse& pulse;
   Tally& tally;
   const optim::Program& program;
   const ExchangeOptions& exchange;
+  const StepOptions& step;
   const WatchOptions& watch;
   const EvaluationOptions& evaluation;
   Counters& counters;  // Whoever writes to it keeps its own threads apart.
@@ -36,7 +41,8 @@ struct Workplace {
   ps::Client* puller = nullptr;            // Null unless dense pulls have connections of their own.
   Dumper* dumper = nullptr;                // Both are null unless the job asks for them.
   Profiler* profiler = nullptr;
-  size_t lanes = 1;  // Of the whole job.
+  LaneState* lane_state = nullptr;  // Null if lanes have none.
+  size_t lanes = 1;                 // Of the whole job.
   cluster::LaneRange own_lanes;
   size_t threads = 1;  // They compute, or beside a GPU they parse.
   bool synchronous = true;

@@ -187,7 +187,10 @@ def test_a_gpu_and_a_cpu_go_on_from_each_other_s_checkpoints(host):
 
 @pytest.fixture
 def golden(host, request):
-    """A run of format 1 that has no model after one epoch. `states-1` has every kind of state."""
+    """A run of format 1 that has no model after one epoch. `states-1` has every optimizer's state.
+
+    `lanes-1` has that of lanes, of a batch norm and of the loss's factor.
+    """
     shutil.copytree(
         ROOT / "test/golden" / getattr(request, "param", "unfinished-1"), host.folder / "out"
     )
@@ -197,7 +200,7 @@ def golden(host, request):
     return ["worker", job, *sets("trainer.epochs=2")]
 
 
-@pytest.mark.parametrize("golden", ["unfinished-1", "states-1"], indirect=True)
+@pytest.mark.parametrize("golden", ["unfinished-1", "states-1", "lanes-1"], indirect=True)
 def test_a_checkpoint_and_a_journal_of_format_1_open(host, golden):
     assert "each row once in 1 whole epoch" in host.run("ms-sched", "inspect", "out")
     host.start(*golden, "--output=out").ends(0, "resuming from checkpoint")

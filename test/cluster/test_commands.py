@@ -106,7 +106,7 @@ def test_check_reads_the_data_unless_told_not_to(host):
 
 def test_the_example_jobs_are_valid(host):
     for path in (ROOT / "configs").glob("*.yaml"):
-        base = [ROOT / "configs/quickstart.yaml"] if path.name == "layers.yaml" else []
+        base = [ROOT / each for each in re.findall(r"#   worker (configs/\S+) ", path.read_text())]
         assert "job_hash" in host.run("ms-sched", "check", *base, path, "--no-data")
 
 

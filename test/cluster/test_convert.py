@@ -119,17 +119,39 @@ def test_a_strategy_of_today_is_carried_over(host):
            trainer_desc_configs { stat_var_names: "label" }""",
     )
     assert job["strategy"] == {
+        "amp": True,
         "async": True,
         "sync": False,
         "mode": "ps",
         "async_k_step": 100,
         "send_queue_size": 16,
     }
-    for field in "mode", "amp", "fuse_all_reduce_ops", "cudnn_search", "max_merge_var_num":
+    for field in "mode", "fuse_all_reduce_ops", "cudnn_search", "max_merge_var_num":
         assert f"{field}: " in report
     assert "sparse_table_configs.shard_num" in report and "sharding" not in report
     assert job["trainer"] == {"stat_vars": "label"}
     assert "geo training" in host.run("ms-sched", "check", host.write_job(), "new.yaml")
+
+
+@pytest.mark.parametrize(
+    ("text", "left_out"),
+    [
+        ("dgc: true fuse_all_reduce_ops: true", "fuse_all_reduce_ops"),
+        ("localsgd: true dgc: true", "localsgd"),
+        ('recompute: true recompute_configs { checkpoints: "fc_0.tmp_0" }', "checkpoints"),
+        ("recompute: true execution_strategy { num_threads: 4 }", "num_threads"),
+        ("sync_batch_norm: true a_sync: true", "sync_batch_norm"),
+    ],
+)
+def test_what_paddle_would_switch_off_is_left_out(host, text, left_out):
+    _, report = convert(host, text)
+    assert f"{left_out}: " in report
+    host.run(
+        "ms-sched",
+        "check",
+        host.write_job(model={"hidden": [4]}, strategy={"mode": None, "sync": None}),
+        "new.yaml",
+    )
 
 
 def test_paddle_s_defaults_ask_for_no_parameter_server(host):

@@ -175,7 +175,7 @@ def test_a_run_does_not_drop_to_the_cpu_unasked(host, job):
 def test_running_out_of_memory_names_what_did_not_fit(host, job):
     host.use_stand_in(STAND_IN_MEMORY_MB=60)
     wide = host.start("worker", job, *sets("model.hidden=[30000]", "trainer.batch_size=150"))
-    wide.ends(2, "no room for the output of the layer 'hidden1' (600 rows of 30000)")
+    wide.ends(2, "no room for the activations of 600 rows, at their widest in 'hidden1' [30000]")
 
     host.write_rows("train.csv", [[n % 2, 0, n, 0] for n in range(40_000)])
     many = sets("model={preset: fm, embedding_dim: 256}", "trainer.batch_size=100")

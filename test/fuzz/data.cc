@@ -80,7 +80,7 @@ void run_data(std::string_view input) {
   }
   invariant(count == file.extent.rows);
   if (!last_good) return;
-  const data::Dataset dataset(recipe, {file});
+  const data::Dataset dataset(recipe, {&file, 1});
   data::Examples again(*recipe);
   data::Dataset::Cursor(dataset, patience).read(*last_good, again);
   invariant(again.present[0] == rows.present[rows.size - 1] &&

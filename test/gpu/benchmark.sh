@@ -42,12 +42,15 @@ benchmark() {
   row "A generated log" quietly 60 worker generate "$scratch/log.tsv" --rows "${ROWS:-2000000}"
   row "Flotilla, fp32" flotilla_rate fp32 0 "$epochs" "$kept"
   row "Flotilla, TF32" flotilla_rate tf32 0 "$epochs" "$kept" trainer.tf32=true
+  row "Flotilla, amp" flotilla_rate amp 0 "$epochs" "$kept" strategy.amp=true
   row "Flotilla, TF32, from text" flotilla_rate text 0 $((epochs / 5 + 1)) trainer.tf32=true
   row "Flotilla, TF32, tables on a pserver" flotilla_rate remote 1 $((epochs / 10 + 1)) "$kept" trainer.tf32=true
   row "PyTorch, eager, fp32" pytorch_rate eager
   row "PyTorch, compiled, graph, TF32" pytorch_rate compiled --compile --graph --tf32
-  row "PyTorch, the same in bf16, host tables" pytorch_rate host --compile --graph --bf16 --host-tables --threads 8
+  row "PyTorch, the same in bf16" pytorch_rate bf16 --compile --graph --bf16
+  row "PyTorch, the same with host tables" pytorch_rate host --compile --graph --bf16 --host-tables --threads 8
   row "Ratio: fp32 to eager" ratio fp32 eager 2.5
   row "Ratio: TF32 to compiled" ratio tf32 compiled 1.2
+  row "Ratio: amp to bf16" ratio amp bf16 1.3
   row "Ratio: a pserver to host tables" ratio remote host 2
 }

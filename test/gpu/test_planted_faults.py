@@ -27,12 +27,15 @@ FAULTS = {
     ),
     "a write past the end": (
         "backend/cuda/sort.cu",
-        ("count, 1, [=] __device__(size_t cell,", "count + 1, 1, [=] __device__(size_t cell,"),
+        (
+            "count, 1, [=] __device__(size_t position,",
+            "count + 1, 1, [=] __device__(size_t position,",
+        ),
         (KERNELS, "outside"),
     ),
     "a host pointer in a kernel": (
         "backend/cuda/lookup.cu",
-        ("device.constant(words);", "((void)device, (new std::vector(words))->data());"),
+        ("device.constant<uint32_t>(words);", "((void)device, (new std::vector(words))->data());"),
         (KERNELS, "host pointer"),
     ),
     "a pinned buffer reused early": (

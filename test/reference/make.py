@@ -12,14 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.nn.functional as F
-import xxhash
-from cases import BATCH, CASES, DENSE, FOLDER, LABELS, LANES, SPARSE, STEPS, Case, job_of
+from cases import BATCH, CASES, DENSE, FOLDER, LABELS, LANES, SPARSE, STEPS, job_of, rows_of
+from networks import COUNTS, Network, is_statistic
 from safetensors.numpy import save_file
 from torch import Tensor
 from weights import read_model
-
-Weights = dict[str, Tensor]
 
 
 def write_rows() -> None:
@@ -35,33 +32,15 @@ def write_rows() -> None:
             writer.writerow(labels + ["" if draw.random() < 0.1 else x for x in features])
 
 
-def forward(case: Case, w: Weights, dense: Tensor, places: dict[str, Tensor]) -> Tensor:
-    def look_up(layer: str) -> Tensor:
-        padded = [F.pad(w[f"{layer}.{column}"], (0, 0, 0, 1)) for column in SPARSE]
-        return torch.stack([rows[places[c]] for rows, c in zip(padded, SPARSE, strict=True)], 1)
-
-    def linear(layer: str, x: Tensor) -> Tensor:
-        return F.linear(x, w[f"{layer}.weight"], w.get(f"{layer}.bias"))
-
-    output = torch.zeros(1)
-    if case.preset != "dnn":
-        output = output + look_up("linear").sum(1) + linear("dense_linear", dense)
-    if case.preset in ("fm", "deepfm"):
-        vectors = look_up("embedding")
-        pairs = (vectors.sum(1).square() - vectors.square().sum(1)) / 2
-        many = case.loss == "multiclass"
-        output = output + (linear("fm_classes", pairs) if many else pairs.sum(1, keepdim=True))
-    if case.preset not in ("lr", "fm"):
-        x = torch.cat([look_up("embedding").flatten(1), dense], 1)
-        output = output + linear("deep", linear("hidden2", linear("hidden1", x).relu()).relu())
-    return output
-
-
-def mean_loss(case: Case, output: Tensor, labels: Tensor) -> Tensor:
-    if case.loss == "multiclass":
-        return F.cross_entropy(output, labels.long())
-    loss = F.binary_cross_entropy_with_logits if case.loss == "binary" else F.mse_loss
-    return loss(output[:, 0], labels)
+def write_more_rows() -> None:
+    """The same, with a history and a picture."""
+    draw = random.Random(2)
+    header, *lines = (FOLDER / "rows.csv").read_text().splitlines()
+    text = header + ",seen,picture\n"
+    for line in lines:
+        seen = " ".join(str(draw.randrange(9)) for _ in range(draw.randrange(6)))
+        text += f"{line},{seen},{' '.join(str(draw.randrange(10)) for _ in range(60))}\n"
+    (FOLDER / "more_rows.csv").write_text(text)
 
 
 def make_optimizer(options: dict[str, Any], parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
@@ -80,23 +59,29 @@ def train(name: str, worker: Path) -> dict[str, Any]:
         command = [str(worker), *job_of(name, frozen=True), f"--output={output}"]
         subprocess.run(command, check=True, capture_output=True, timeout=300)
         first, ids = read_model(Path(output) / "model")
-    w = {key: torch.tensor(values, requires_grad=True) for key, values in first.items()}
-    in_table = {key: key.rpartition(".")[2] in SPARSE for key in w}
-    optimizers = [
-        make_optimizer(case.dense, [w[key] for key in w if not in_table[key]]),
-        make_optimizer(case.sparse, [w[key] for key in w if in_table[key]]),
-    ]
+    w = {
+        key: torch.tensor(values, requires_grad=not is_statistic(key))
+        for key, values in first.items()
+    }
+    trained = [key for key in w if not is_statistic(key)]
+    in_table = [key for key in trained if key.rpartition(".")[2] in SPARSE]
+    optimizers = [make_optimizer(case.dense, [w[key] for key in trained if key not in in_table])]
+    if in_table:
+        optimizers.append(make_optimizer(case.sparse, [w[key] for key in in_table]))
 
-    def place(column: str, cell: str) -> int:
-        return ids[column].tolist().index(xxhash.xxh3_64_intdigest(cell.encode())) if cell else -1
-
-    rows = list(csv.DictReader((FOLDER / "rows.csv").read_text().splitlines()))
+    rows = list(csv.DictReader(rows_of(case).read_text().splitlines()))
     for start in range(0, len(rows), LANES * BATCH):
-        batch = rows[start : start + LANES * BATCH]
-        raw = torch.tensor([[float(row[column] or 0) for column in DENSE] for row in batch])
-        places = {c: torch.tensor([place(c, row[c]) for row in batch]) for c in SPARSE}
-        labels = torch.tensor([float(row[LABELS[case.loss]]) for row in batch])
-        mean_loss(case, forward(case, w, raw.sign() * raw.abs().log1p(), places), labels).backward()
+        step = rows[start : start + LANES * BATCH]
+        changes = {key: torch.zeros_like(w[key]) for key in w if is_statistic(key)}
+        lanes = LANES if case.preset in ("mobilenet", "two_tower") else 1  # Where they matter.
+        for lane in range(lanes):
+            own = step[len(step) * lane // lanes : len(step) * (lane + 1) // lanes]
+            network = Network(case, w | {key: w[key].clone() for key in changes}, own, ids)
+            (network.loss() * len(own) / len(step)).backward()
+            for key, change in changes.items():
+                change += (network.w[key] - w[key]) * (1 if key == COUNTS else len(own) / len(step))
+        for key, change in changes.items():
+            w[key] += change
         for optimizer in optimizers:
             optimizer.step()
             optimizer.zero_grad()
@@ -105,6 +90,7 @@ def train(name: str, worker: Path) -> dict[str, Any]:
 
 if __name__ == "__main__":
     write_rows()
+    write_more_rows()
     for case_name in CASES:
         trained = train(case_name, FOLDER.parents[1] / "build/bin/worker")
         save_file(trained, FOLDER / f"{case_name}.safetensors")

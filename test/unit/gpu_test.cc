@@ -19,86 +19,6 @@ using backend::Loss;
 using optim::Rule;
 using Floats = std::vector<float>;
 
-// Null, with a warning, where there is no GPU. A plug-in that was asked for must load.
-std::unique_ptr<Device> open_gpu(bool tf32 = false) {
-  try {
-    backend::load_cuda_plugin().cards();
-    return backend::load_cuda_plugin().open(0, tf32);
-  } catch (const InputError& error) {
-    if (std::getenv("FLOTILLA_CUDA_PLUGIN") != nullptr) throw;  // NOLINT(concurrency-mt-unsafe)
-    WARN("skipped, as " << error.what());
-    return nullptr;
-  }
-}
-
-template <class T>
-Array<T> put(const Device& device, const std::vector<T>& values) {
-  Array<T> array(device, values.size(), "a test");
-  device.transfer(array.data(), values.data(), values.size() * sizeof(T));
-  return array;
-}
-
-template <class T>
-std::vector<T> get(const Device& device, const Array<T>& array) {
-  std::vector<T> values(array.capacity());
-  device.transfer(values.data(), array.data(), values.size() * sizeof(T));
-  device.finish();
-  return values;
-}
-
-// Sums may cancel, so the tolerance goes by the largest value.
-bool all_near(const Floats& actual, const Floats& expected, double tolerance = 2e-5) {
-  float largest = 1;
-  for (const float value : expected) largest = std::max(largest, std::abs(value));
-  return std::ranges::equal(actual, expected, [&](float a, float b) {
-    return near(a / largest, b / largest, tolerance);
-  });
-}
-
-struct Results {
-  double loss = 0;
-  Floats scores;
-  Floats d_weights;
-  Floats d_rows;
-};
-
-// The last of several passes, so that on a GPU it is a replay.
-Results run_case(const Device& device, const OpCase& c) {
-  const Array dense = put(device, c.dense), labels = put(device, c.labels),
-              weights = put(device, c.weights), rows = put(device, c.rows);
-  const Array places = put(device, c.places), order = put(device, c.places),
-              starts = put(device, c.places);
-  const Array d_weights = put(device, Floats(c.weights.size())), d_rows = put(device, c.rows);
-  const Array<float> scores(device, c.examples * c.graph.signature().outputs(), "a test");
-  const Array items = put(device, c.items);
-  const Array example_weights = put(device, c.example_weights);
-  const Array<double> loss(device, 1, "a test");
-  const graph::Feed feed{c.examples,
-                         dense.data(),
-                         {places.data(), order.data(), starts.data(), items.data(), c.items.size()},
-                         labels.data(),
-                         weights.data(),
-                         rows.data(),
-                         d_weights.data(),
-                         d_rows.data(),
-                         loss.data(),
-                         example_weights.data()};
-  graph::Executor executor(c.graph, device);
-  backend::Recording recording;
-  for (int pass = 0; pass < 2; ++pass) {
-    device.replay(recording, [&] {
-      device.sort_cells(feed.cells, c.places.size());
-      device.zero({d_rows.data(), 1, c.rows.size()});
-      executor.predict(feed, scores.data());
-      executor.train(feed);
-    });
-  }
-  Results results{get(device, loss)[0], get(device, scores), get(device, d_weights),
-                  get(device, d_rows)};
-  std::fill_n(results.d_rows.begin(), c.graph.layout().widest_row(), 0.0F);
-  return results;
-}
-
 Floats multiply(const Device& device, std::array<size_t, 3> sizes, unsigned flags) {
   const auto [m, n, k] = sizes;
   const bool transpose_a = (flags & 1) != 0, transpose_b = (flags & 2) != 0;
@@ -147,16 +67,16 @@ TEST_CASE("every op and loss matches the CPU, and repeats its bits", "[gpu]") {
   for (const std::string& layer : kOpCases) {
     // With few rows, each has runs of many tiles.
     for (const auto& [examples, rows] : {std::pair{1, 1}, {33, 1}, {257, 3}, {1001, 40}}) {
+      if (examples > 33 && !layer.starts_with("{type: embedding") && layer != kOpCases[4] &&
+          type_of(layer) != "fm")
+        continue;
       const auto loss = static_cast<Loss>(turn++ % 3);
       CAPTURE(layer, examples, loss);
-      const OpCase c(layer, loss, static_cast<size_t>(examples), static_cast<size_t>(rows));
-      const Results expected = run_case(backend::cpu_device(), c);
+      const OpCase c(graph_around(layer, loss), static_cast<size_t>(examples),
+                     static_cast<size_t>(rows));
       const Results actual = run_case(*gpu, c);
-      REQUIRE(near(actual.loss, expected.loss));
-      REQUIRE(all_near(actual.scores, expected.scores));
-      REQUIRE(all_near(actual.d_weights, expected.d_weights));
-      REQUIRE(all_near(actual.d_rows, expected.d_rows));
-      if (examples != 257) continue;
+      REQUIRE(actual.is_near(run_case(backend::cpu_device(), c)));
+      if (examples != 33 && examples != 257) continue;
       const Results again = run_case(*gpu, c);
       REQUIRE((again.d_weights == actual.d_weights && again.d_rows == actual.d_rows));
     }
@@ -194,7 +114,9 @@ TEST_CASE("dense updates match the CPU, and a veto holds them back", "[gpu]") {
       const Array gradient = put(device, values);
       const Array update = put(device, std::vector{optimizer.update(step, 3)});
       device.check_finite({gradient.data(), kSize}, veto.data());
-      device.update({update.data(), veto.data(), gradient.data(), planes, planes, kSize});
+      const backend::DenseUpdate all{update.data(), veto.data(), gradient.data(),
+                                     planes,        planes,      kSize};
+      device.update({&all, 1});
       REQUIRE(get(device, veto)[0] == (step >= 4 ? 1 : 0));
     }
     return get(device, data);

@@ -2,8 +2,10 @@
 #include <hwy/targets.h>
 
 #include <limits>
+#include <numeric>
 
 #include "backend/device.h"
+#include "graph/expression.h"
 #include "optim/optimizer.h"
 #include "testing.h"
 
@@ -173,6 +175,135 @@ TEST_CASE("first values have the bits of the scalar formula") {
       for (size_t i = 0; i < width; ++i) CHECK(values[i] == initializer.value(5, 77, i));
     }
   });
+}
+
+TEST_CASE("a formula matches a loop, whatever its period and its gaps") {
+  using graph::Expression;
+  const Expression x = Expression::matrix(0) * Expression::vector(1);
+  const backend::Formula formula = graph::compile(
+      {{gate(x, tanh(x)) + log(1 + exp(x)) / sqrt(2 + sigmoid(x))}, {relu(x), true}});
+  on_every_target([&](const backend::Device& device, size_t width) {
+    for (const auto& [period, periods, gap] :
+         {std::array<size_t, 3>{width, 70, 0}, {width, 7, 3}, {13 * width, 2, 1}}) {
+      const size_t columns = period * periods;
+      const std::vector<float> in = random_floats(1, 3 * (columns + gap)),
+                               factors = random_floats(2, period);
+      std::vector<float> out(3 * columns, 1), sums(period, NAN), expected(period);
+      device.evaluate(formula, {3,
+                                columns,
+                                period,
+                                {{{in.data(), columns + gap}, {factors.data()}}},
+                                {{{out.data(), columns, true}, {sums.data()}}}});
+      size_t wrong = 0;
+      for (size_t i = 0; i < out.size(); ++i) {
+        const float own = in[i + i / columns * gap] * factors[i % period];
+        expected[i % period] += std::max(own, 0.0F);
+        wrong +=
+            near(out[i], 1 + std::max(std::tanh(own), 0.0F) +
+                             std::log1p(std::exp(own)) / std::sqrt(2 + 1 / (1 + std::exp(-own))))
+                ? 0
+                : 1;
+      }
+      for (size_t i = 0; i < period; ++i) wrong += near(sums[i], expected[i]) ? 0 : 1;
+      REQUIRE(wrong == 0);
+    }
+  });
+}
+
+TEST_CASE("a batch of small products matches one product at a time") {
+  on_every_target([](const backend::Device& device, size_t n) {
+    for (unsigned flags = 0; flags < 8; ++flags) {
+      constexpr size_t kRows = 6;
+      constexpr size_t kInner = 5;
+      const std::vector<float> a = random_floats(1, 2 * kRows * kInner),
+                               b = random_floats(2, 2 * kInner * n);
+      std::vector<float> together = random_floats(3, 2 * kRows * n), alone = together;
+      const auto product = [&](size_t number, std::vector<float>& out) {
+        const bool turns_a = (flags & 1) != 0, turns_b = (flags & 2) != 0;
+        return backend::Product{
+            {&a[number * kRows * kInner], turns_a ? kInner : kRows, turns_a ? kRows : kInner},
+            turns_a,
+            {&b[number * kInner * n], turns_b ? n : kInner, turns_b ? kInner : n},
+            turns_b,
+            {&out[number * kRows * n], kRows, n},
+            (flags & 4) != 0};
+      };
+      device.products(product(0, together), 2);
+      for (size_t number = 0; number < 2; ++number) device.product(product(number, alone));
+      REQUIRE(std::ranges::equal(together, alone,
+                                 [](float one, float other) { return near(one, other); }));
+    }
+  });
+}
+
+TEST_CASE("the factors of a product are rounded to the nearest value of 16 bits") {
+  using enum backend::Precision;
+  on_every_target([](const backend::Device& device, size_t width) {
+    for (const auto& [precision, value, expected] : {std::tuple{kBf16, 1 + 0x1p-8F, 1.0F},
+                                                     {kBf16, 1 + 0x3p-8F, 1 + 0x1p-6F},
+                                                     {kBf16, -1 - 0x3p-9F, -1 - 0x1p-7F},
+                                                     {kFp16, 1 + 0x1p-11F, 1.0F},
+                                                     {kFp16, -1 - 0x3p-11F, -1 - 0x1p-9F},
+                                                     {kFp16, 65519.0F, 65504.0F},
+                                                     {kFp16, 65520.0F, INFINITY},
+                                                     {kFp16, 0x3p-26F, 0x1p-24F},
+                                                     {kFp16, 0x1p-25F, 0.0F}}) {
+      std::vector<float> values(2 * (width + 1));
+      std::vector<float> out(values.size());
+      std::fill_n(values.begin(), width + 1, value);
+      const std::array<float, 4> first_row{1, 0, 1, 0};
+      device.product({.a = {first_row.data(), 2, 2},
+                      .b = {values.data(), 2, width + 1},
+                      .out = {out.data(), 2, width + 1},
+                      .precision = precision});
+      REQUIRE(out == std::vector(out.size(), expected));
+    }
+  });
+}
+
+TEST_CASE("products in bf16 are exact for small whole numbers") {
+  for (const auto& [m, n, k] :
+       {std::array<size_t, 3>{2, 32, 2}, {37, 429, 81}, {515, 45, 563}, {19, 225, 160}}) {
+    for (unsigned flags = 0; flags < 8; ++flags) {
+      CAPTURE(m, n, k, flags);
+      std::vector<float> a = random_floats(1, m * k), b = random_floats(2, k * n),
+                         out = random_floats(3, m * (n + 1));
+      for (std::vector<float>* values : {&a, &b, &out}) {
+        for (float& value : *values) value = std::round(value * 9);
+      }
+      std::vector<float> expected = out;
+      const bool turns_a = (flags & 1) != 0, turns_b = (flags & 2) != 0;
+      backend::Product p{{a.data(), turns_a ? k : m, turns_a ? m : k},
+                         turns_a,
+                         {b.data(), turns_b ? n : k, turns_b ? k : n},
+                         turns_b,
+                         {expected.data(), m, n, n + 1},
+                         (flags & 4) != 0};
+      backend::cpu_device().product(p);
+      p.out.data = out.data();
+      p.precision = backend::Precision::kBf16;
+      backend::cpu_device().product(p);
+      REQUIRE((out == expected));
+    }
+  }
+}
+
+TEST_CASE("the largest values are those of a stable sort") {
+  std::vector<float> values = random_floats(1, 5000);
+  for (float& value : values) value = std::round(value * 300);
+  std::vector<uint32_t> order(values.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](uint32_t i) { return std::abs(values[i]); });
+  for (const size_t count : {1, 40, 5000}) {
+    std::vector<float> left = values, companions(values.size(), 1);
+    std::vector<backend::Entry> taken(count);
+    backend::cpu_device().take_largest(left, companions.data(), taken);
+    for (const backend::Entry entry : taken) left[entry.index] += entry.value;
+    CHECK(left == values);
+    CHECK(std::cmp_equal(std::ranges::count(companions, 0), count));
+    CHECK(std::all_of(order.data(), order.data() + count,
+                      [&](uint32_t i) { return companions[i] == 0; }));
+  }
 }
 
 }  // namespace flotilla::testing

@@ -74,8 +74,8 @@ TEST_CASE("settings that do not go together are refused, with both sides named")
       {"strategy={async_k_step: 1, a_sync_configs: {k_steps: 2}}", "k_steps",
        "strategy.async_k_step"},
       {"strategy.a_sync_configs.k_step=1", "a_sync_configs.k_step", "did you mean 'k_steps'"},
-      {"strategy.amp_configs.init_loss_scaling=8", "init_loss_scaling", "not built yet"},
-      {"strategy.amp_configs.decr_ratio=0.5", "decr_ratio", "not built yet"}};
+      {"strategy.amp_configs.init_loss_scaling=8", "init_loss_scaling", "only with strategy.amp"},
+      {"strategy.amp_configs.decr_ratio=0.5", "decr_ratio", "only with strategy.amp"}};
   for (const auto& each : cases) {
     CAPTURE(each[0]);
     const std::string error = error_of([&] { job_from(each[0]); });

@@ -31,6 +31,27 @@ auto flushed(Kernel kernel, const Args&... args) {
   return kernel(args...);
 }
 
+ConstMatrix rounded(Precision precision, ConstMatrix from, Buffer<float>& room) {
+  room.reset(from.rows * from.columns);
+  cpu::round_to(precision, from, room.data());
+  return {room.data(), from.rows, from.columns};
+}
+
+// A product with a vector would spend longer on rounding than it could gain.
+void any_product(Product product) {
+  const bool is_wide = product.out.columns >= kWide;
+  const bool has_vector = std::min({product.a.rows, product.a.columns, product.out.columns}) == 1;
+  if (product.precision == Precision::kBf16 && has_vector) product.precision = Precision::kFloat;
+  if (product.precision == Precision::kBf16 && is_wide && cpu::has_bf16())
+    return cpu::bf16_product(product);
+  if (product.precision != Precision::kFloat) {
+    thread_local std::array<Buffer<float>, 2> rooms;
+    product.a = rounded(product.precision, product.a, rooms[0]);
+    product.b = rounded(product.precision, product.b, rooms[1]);
+  }
+  product.sparse_a&& is_wide ? cpu::sparse_product(product) : cpu::product(product);
+}
+
 class CpuDevice final : public HostDevice {
  public:
   bool is_host() const override { return true; }
@@ -55,10 +76,19 @@ class CpuDevice final : public HostDevice {
     return width < kWide ? width : (width + 15) / 16 * 16;
   }
 
-  void product(const Product& product) const override {
-    const bool skips_zeros = product.sparse_a && product.out.columns >= kWide;
-    flushed(skips_zeros ? cpu::sparse_product : cpu::product, product);
+  bool has_bf16() const override { return cpu::has_bf16(); }
+
+  void product(const Product& product) const override { flushed(any_product, product); }
+  void products(const Product& first, size_t count) const override {
+    flushed(cpu::products, first, count);
   }
+  void convolve(const Convolution& convolution) const override {
+    flushed(cpu::convolve, convolution);
+  }
+  void evaluate(const Formula& formula, const Operands& operands) const override {
+    flushed(cpu::evaluate, formula, operands);
+  }
+  void run(const Kernel& kernel) const override { flushed(cpu::run, kernel); }
   void zero(Matrix out) const override {
     for (size_t r = 0; r < out.rows; ++r) std::fill_n(out.row(r), out.columns, 0.0F);
   }
@@ -68,9 +98,6 @@ class CpuDevice final : public HostDevice {
   void add(ConstMatrix from, Matrix out) const override { flushed(cpu::add, from, out); }
   void add_rows(std::span<const RowPair> rows, size_t width) const override {
     flushed(cpu::add_rows, rows, width);
-  }
-  void multiply_add(ConstMatrix a, ConstMatrix b, Matrix out) const override {
-    flushed(cpu::multiply_add, a, b, out);
   }
   bool all_finite(std::span<const float> values) const override {
     return flushed(cpu::all_finite, values);
@@ -114,7 +141,13 @@ class CpuDevice final : public HostDevice {
                     std::span<const RowPair> rows, optim::Sums& sums, size_t slot) const override {
     flushed(cpu::measure_rows, update, segment, rows, &sums, slot);
   }
-  void update(const DenseUpdate& update) const override { flushed(cpu::update, update); }
+  void update(std::span<const DenseUpdate> updates) const override {
+    flushed([&] { std::ranges::for_each(updates, cpu::update); });
+  }
+  void take_largest(std::span<float> values, float* companions,
+                    std::span<Entry> out) const override {
+    cpu::take_largest(values, companions, out);
+  }
   void update_rows(const optim::Update& update, const Segment& segment,
                    std::span<const RowPair> rows) const override {
     flushed(cpu::update_rows, update, segment, rows);

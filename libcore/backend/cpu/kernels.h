@@ -3,11 +3,31 @@
 #pragma once
 
 #include "backend/device.h"
+#include "backend/formula.h"
 
 namespace flotilla::backend::cpu {
 
 // product.cc
 void product(const Product& product);
+
+// primitives.cc
+bool has_bf16();
+void bf16_product(const Product& product);
+void convolve(const Convolution& convolution);
+
+// rounding.cc. Both write rows that have no gaps.
+void narrow_to_bf16(ConstMatrix from, uint16_t* to);
+void round_to(Precision precision, ConstMatrix from, float* to);
+
+// formula.cc
+void evaluate(const Formula& formula, const Operands& operands);
+
+// small.cc
+void products(const Product& first, size_t count);
+void run(const Kernel& kernel);
+
+// largest.cc
+void take_largest(std::span<float> values, float* companions, std::span<Entry> out);
 
 // sparse_product.cc
 void sparse_product(const Product& product);
@@ -15,7 +35,6 @@ void sparse_product(const Product& product);
 // layers.cc
 void add(ConstMatrix from, Matrix out);
 void add_rows(std::span<const RowPair> rows, size_t width);
-void multiply_add(ConstMatrix a, ConstMatrix b, Matrix out);
 bool all_finite(std::span<const float> values);
 void activate(Activation activation, const float* bias, Matrix y);
 void activate_backward(Activation activation, ConstMatrix y, Matrix dy, float* d_bias);

@@ -29,15 +29,6 @@ HWY_FLATTEN void add_rows(std::span<const RowPair> rows, size_t width) {
   for (const RowPair& row : rows) add_run(row.source, row.target, width);
 }
 
-HWY_FLATTEN void multiply_add(ConstMatrix a, ConstMatrix b, Matrix out) {
-  for (size_t r = 0; r < out.rows; ++r) {
-    for_vectors(out.columns, [&](auto d, size_t i) HWY_ATTR {
-      const auto product = hn::LoadU(d, a.row(r) + i) * hn::LoadU(d, b.row(r) + i);
-      hn::StoreU(hn::LoadU(d, out.row(r) + i) + product, d, out.row(r) + i);
-    });
-  }
-}
-
 HWY_FLATTEN bool all_finite(std::span<const float> values) {
   bool finite = true;
   for_vectors(values.size(), [&](auto d, size_t i) HWY_ATTR {
@@ -70,6 +61,8 @@ HWY_FLATTEN void activate(Activation activation, const float* bias, Matrix y) {
 }
 
 HWY_FLATTEN void activate_backward(Activation activation, ConstMatrix y, Matrix dy, float* d_bias) {
+  if (activation == Activation::kNone && d_bias == nullptr) return;
+  if (activation == Activation::kNone) y = dy;
   if (d_bias != nullptr) std::fill_n(d_bias, y.columns, 0.0F);
   for (size_t r = 0; r < y.rows; ++r) {
     const float* outputs = y.row(r);
@@ -88,11 +81,17 @@ HWY_FLATTEN void activate_backward(Activation activation, ConstMatrix y, Matrix 
 }
 
 // Calls `visit(item, where its row's part starts, the column of its field)` for the lookup's items.
+// Their examples count from the lookup's first.
 template <class Visit>
 HWY_INLINE void for_items(const Lookup& lookup, size_t examples, const Visit& visit) {
-  const uint32_t* places = lookup.cells.places + examples * lookup.stride;
-  for (size_t i = 0; i < lookup.cells.item_count; ++i) {
-    const Item item = lookup.cells.items[i];
+  const Cells& cells = lookup.cells;
+  const uint32_t* places = cells.places + cells.examples * lookup.stride;
+  const std::span items(cells.items, cells.item_count);
+  const auto start = std::ranges::lower_bound(items, cells.first, {}, &Item::example);
+  for (auto i = static_cast<size_t>(start - items.begin()); i < items.size(); ++i) {
+    Item item = items[i];
+    item.example -= static_cast<uint32_t>(cells.first);
+    if (item.example >= examples) return;
     const uint32_t field = lookup.field_of_column[item.column];
     if (field != Lookup::kNoField)
       visit(item, size_t{places[i]} + lookup.fields[field].offset,
@@ -109,7 +108,7 @@ HWY_INLINE void add_scaled(const float* from, float factor, float* out, size_t c
 HWY_FLATTEN void gather(const Lookup& shared, const float* rows, Matrix out) {
   const Lookup lookup = shared;
   for (size_t r = 0; r < out.rows; ++r) {
-    const uint32_t* places = lookup.cells.places + r * lookup.stride;
+    const uint32_t* places = lookup.cells.places + (lookup.cells.first + r) * lookup.stride;
     float* to = out.row(r);
     for_vectors(lookup.dim, [&](auto d, size_t i) HWY_ATTR {
       auto sum = hn::Zero(d);
@@ -130,7 +129,7 @@ HWY_FLATTEN void gather(const Lookup& shared, const float* rows, Matrix out) {
 HWY_FLATTEN void scatter(const Lookup& shared, ConstMatrix d_out, float* d_rows) {
   const Lookup lookup = shared;
   for (size_t r = 0; r < d_out.rows; ++r) {
-    const uint32_t* places = lookup.cells.places + r * lookup.stride;
+    const uint32_t* places = lookup.cells.places + (lookup.cells.first + r) * lookup.stride;
     const float* from = d_out.row(r);
     const size_t step = lookup.summed ? 0 : lookup.dim;
     for_vectors(lookup.dim, [&](auto d, size_t i) HWY_ATTR {
@@ -195,11 +194,6 @@ void add(ConstMatrix from, Matrix out) {
 HWY_EXPORT(add_rows);
 void add_rows(std::span<const RowPair> rows, size_t width) {
   HWY_DYNAMIC_DISPATCH(add_rows)(rows, width);
-}
-
-HWY_EXPORT(multiply_add);
-void multiply_add(ConstMatrix a, ConstMatrix b, Matrix out) {
-  HWY_DYNAMIC_DISPATCH(multiply_add)(a, b, out);
 }
 
 HWY_EXPORT(all_finite);

@@ -1,4 +1,4 @@
-// The one file that knows oneDNN.
+// The product of floats, by oneDNN.
 #include <oneapi/dnnl/dnnl.h>
 
 #include "backend/cpu/kernels.h"
@@ -14,7 +14,7 @@ void product(const Product& product) {
   // order. OpenMP keeps this setting for each thread.
   omp_set_num_threads(1);
   const auto dim = [](size_t size) { return static_cast<dnnl_dim_t>(size); };
-  const auto& [a, transpose_a, b, transpose_b, out, accumulate, sparse_a] = product;
+  const auto& [a, transpose_a, b, transpose_b, out, accumulate, sparse_a, precision] = product;
   const dnnl_status_t status =
       dnnl_sgemm(transpose_a ? 'T' : 'N', transpose_b ? 'T' : 'N', dim(out.rows), dim(out.columns),
                  dim(transpose_a ? a.rows : a.columns), 1, a.data, dim(a.stride), b.data,

@@ -11,6 +11,7 @@
 namespace flotilla::backend::cuda {
 
 class Blas;
+class Dnn;
 
 // One stream on one card. backend/device.h says what each function does.
 class CudaDevice final : public Device {
@@ -48,13 +49,26 @@ class CudaDevice final : public Device {
   // product.cc
   size_t padded(size_t width) const override { return (width + 7) / 8 * 8; }
   void product(const Product& product) const override;
+  void products(const Product& first, size_t count) const override;
+
+  // convolution.cc
+  void convolve(const Convolution& convolution) const override;
+
+  // formula.cu
+  void evaluate(const Formula& formula, const Operands& operands) const override;
+  void run(const Kernel& kernel) const override;
+
+  // halves.cu
+  // `out` may be the larger, and then gets zeros beyond `from`.
+  void narrow(Precision precision, ConstMatrix from, MatrixView<uint16_t> out) const;
+  void widen(Precision precision, const uint16_t* from, std::span<float> out, bool adds) const;
 
   // layers.cu
+  void sum_columns(ConstMatrix values, float* totals) const;
   void zero(Matrix out) const override;
   // Here `out` may be the larger, and then gets zeros beyond `from`.
   void copy(ConstMatrix from, Matrix out) const override;
   void add(ConstMatrix from, Matrix out) const override;
-  void multiply_add(ConstMatrix a, ConstMatrix b, Matrix out) const override;
   void activate(Activation activation, const float* bias, Matrix y) const override;
   void activate_backward(Activation activation, ConstMatrix y, Matrix dy,
                          float* d_bias) const override;
@@ -64,6 +78,8 @@ class CudaDevice final : public Device {
 
   // sort.cu
   void sort_cells(const Cells& cells, size_t count) const override;
+  void take_largest(std::span<float> values, float* companions,
+                    std::span<Entry> out) const override;
 
   // lookup.cu
   void gather(const Lookup& lookup, const float* rows, Matrix out) const override;
@@ -74,13 +90,17 @@ class CudaDevice final : public Device {
             Matrix d_outputs) const override;
   void check_finite(std::span<const float> values, uint32_t* veto) const override;
   void measure(const DenseUpdate& update, optim::Stage stage, optim::Squares* out) const override;
-  void update(const DenseUpdate& update) const override;
+  void update(std::span<const DenseUpdate> updates) const override;
 
-  // A copy of `words` on the device, made once.
-  const uint32_t* constant(const std::vector<uint32_t>& words) const;
+  // A copy of `values` on the device, made once. They have no padding.
+  template <class T>
+  const T* constant(std::span<const T> values) const {
+    return static_cast<const T*>(constant_bytes(std::as_bytes(values)));
+  }
 
  private:
   void* scratch_bytes(Scratch which, size_t bytes) const;
+  const void* constant_bytes(std::span<const std::byte> bytes) const;
 
   const int card_;
   const bool tf32_;
@@ -90,8 +110,9 @@ class CudaDevice final : public Device {
   // These fill during a recording's rehearsal, since nothing may be allocated while it is captured.
   // Scratch that has been outgrown is kept, as earlier recordings point into it.
   mutable std::array<std::vector<Array<std::byte>>, 4> scratch_;
-  mutable std::map<std::vector<uint32_t>, Array<uint32_t>> constants_;
+  mutable std::map<std::vector<std::byte>, Array<std::byte>> constants_;
   mutable std::shared_ptr<Blas> blas_;
+  mutable std::shared_ptr<Dnn> dnn_;
 };
 
 }  // namespace flotilla::backend::cuda

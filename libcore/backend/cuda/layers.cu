@@ -33,7 +33,7 @@ __device__ float pairs_of(const float* x, size_t width, size_t dim, size_t i) {
 }
 
 // A block takes kRowThreads columns at a time, and shares their rows out among its threads.
-__global__ void add_columns(Matrix values, float* totals) {
+__global__ void add_columns(ConstMatrix values, float* totals) {
   __shared__ float parts[kBlockThreads];  // NOLINT(modernize-avoid-c-arrays)
   const unsigned group = threadIdx.x / kRowThreads;
   for (size_t first = size_t{blockIdx.x} * kRowThreads; first < values.columns;
@@ -92,9 +92,8 @@ void CudaDevice::add(ConstMatrix from, Matrix out) const {
            [=] __device__(size_t r, size_t c) { out.row(r)[c] += from.row(r)[c]; });
 }
 
-void CudaDevice::multiply_add(ConstMatrix a, ConstMatrix b, Matrix out) const {
-  for_each(*this, out.rows, out.columns,
-           [=] __device__(size_t r, size_t c) { out.row(r)[c] += a.row(r)[c] * b.row(r)[c]; });
+void CudaDevice::sum_columns(ConstMatrix values, float* totals) const {
+  launch(*this, add_columns, (values.columns + kRowThreads - 1) / kRowThreads, values, totals);
 }
 
 void CudaDevice::activate(Activation activation, const float* bias, Matrix y) const {
@@ -107,6 +106,7 @@ void CudaDevice::activate(Activation activation, const float* bias, Matrix y) co
 void CudaDevice::activate_backward(Activation activation, ConstMatrix y, Matrix dy,
                                    float* d_bias) const {
   if (activation == Activation::kNone && d_bias == nullptr) return;
+  if (activation == Activation::kNone) y = dy;
   const size_t tiles = (y.rows + kTileRows - 1) / kTileRows;
   const Matrix sums{scratch<float>(Scratch::kFirst, tiles * y.columns), tiles, y.columns};
   for_each(*this, tiles, y.columns, [=] __device__(size_t tile, size_t c) {
@@ -118,8 +118,7 @@ void CudaDevice::activate_backward(Activation activation, ConstMatrix y, Matrix 
     }
     sums.row(tile)[c] = sum;
   });
-  if (d_bias == nullptr) return;
-  launch(*this, add_columns, (y.columns + kRowThreads - 1) / kRowThreads, sums, d_bias);
+  if (d_bias != nullptr) sum_columns(sums, d_bias);
 }
 
 void CudaDevice::pair_products(ConstMatrix x, size_t dim, Matrix out) const {

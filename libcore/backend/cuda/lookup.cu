@@ -11,9 +11,9 @@ constexpr uint32_t kNone = UINT32_MAX;
 
 // A Lookup, with its fields on the device.
 struct Fields {
-  Fields(const CudaDevice& device, const Lookup& lookup, size_t examples)
+  Fields(const CudaDevice& device, const Lookup& lookup)
       : cells(lookup.cells),
-        grid(examples * lookup.stride),
+        grid(lookup.cells.examples * lookup.stride),
         stride(lookup.stride),
         count(lookup.fields.size()),
         dim(lookup.dim),
@@ -24,7 +24,7 @@ struct Fields {
       words[count + f] = lookup.fields[f].offset;
       words[2 * count + lookup.fields[f].column] = f;
     }
-    columns = device.constant(words);
+    columns = device.constant<uint32_t>(words);
     offsets = columns + count;
     field_of_column = offsets + count;
   }
@@ -37,7 +37,7 @@ struct Fields {
 
   // Value i of a field, with the items of its cell added in their order.
   __device__ float value(const float* rows, size_t example, size_t field, size_t i) const {
-    const size_t cell = example * stride + columns[field];
+    const size_t cell = (cells.first + example) * stride + columns[field];
     const auto cell_of = [&](size_t item) {
       return cells.items[item].example * stride + cells.items[item].column;
     };
@@ -88,7 +88,7 @@ __device__ size_t tile_number(size_t position, uint32_t start) {
 }  // namespace
 
 void CudaDevice::gather(const Lookup& lookup, const float* rows, Matrix out) const {
-  const Fields fields(*this, lookup, out.rows);
+  const Fields fields(*this, lookup);
   if (lookup.summed) {
     return for_each(*this, out.rows, fields.dim, [=] __device__(size_t r, size_t i) {
       float sum = 0;
@@ -101,9 +101,10 @@ void CudaDevice::gather(const Lookup& lookup, const float* rows, Matrix out) con
   });
 }
 
-// A run of cells with one row may hold columns that this lookup does not read, or only such.
+// A run of cells with one row may hold columns or examples that this lookup does not read, or only
+// such.
 void CudaDevice::scatter(const Lookup& lookup, ConstMatrix d_out, float* d_rows) const {
-  const Fields fields(*this, lookup, d_out.rows);
+  const Fields fields(*this, lookup);
   const Cells cells = lookup.cells;
   const size_t count = fields.grid + cells.item_count;
   const size_t windows = (count + kTileCells - 1) / kTileCells;
@@ -121,8 +122,9 @@ void CudaDevice::scatter(const Lookup& lookup, ConstMatrix d_out, float* d_rows)
     for (size_t at = position; at < end; ++at) {
       const Item item = fields.item_of(cells.order[at]);
       const uint32_t field = fields.field_of_column[item.column];
-      if (field == kNone) continue;
-      sum += item.weight * d_out.row(item.example)[field * fields.step + i];
+      const size_t example = item.example - cells.first;  // It wraps if that is earlier.
+      if (field == kNone || example >= d_out.rows) continue;
+      sum += item.weight * d_out.row(example)[field * fields.step + i];
       offset = fields.offsets[field];
     }
     if (is_in_run(cells, count, start + kTileCells, start)) {

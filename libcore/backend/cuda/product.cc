@@ -17,12 +17,38 @@ void check_cublas(cublasStatus_t status) {
     throw Error("cuBLASLt failed: {}", cublasLtGetStatusName(status));
 }
 
+// A matrix as cuBLASLt gets it.
+struct Factor {
+  const void* data;
+  size_t rows;
+  size_t columns;
+};
+
+struct Multiplication {
+  Factor a, b, out;
+  bool transpose_a, transpose_b, accumulate;
+  Precision precision = Precision::kFloat;
+  size_t count = 1;
+  uint32_t alignment = kAlignmentBytes;
+};
+
 // cuBLASLt is column-major, so it sees every matrix transposed.
-std::shared_ptr<cublasLtMatrixLayoutOpaque_t> describe(ConstMatrix matrix) {
+std::shared_ptr<cublasLtMatrixLayoutOpaque_t> describe(Factor matrix, Precision precision,
+                                                       size_t count) {
+  constexpr std::array kTypes{CUDA_R_32F, CUDA_R_16BF, CUDA_R_16F};
   cublasLtMatrixLayout_t layout = nullptr;
-  check_cublas(cublasLtMatrixLayoutCreate(&layout, CUDA_R_32F, matrix.columns, matrix.rows,
-                                          static_cast<int64_t>(matrix.stride)));
-  return own(layout, cublasLtMatrixLayoutDestroy);
+  check_cublas(cublasLtMatrixLayoutCreate(&layout, kTypes.at(static_cast<size_t>(precision)),
+                                          matrix.columns, matrix.rows,
+                                          static_cast<int64_t>(matrix.columns)));
+  auto owned = own(layout, cublasLtMatrixLayoutDestroy);
+  if (count == 1) return owned;
+  const auto batches = static_cast<int32_t>(count);
+  const auto offset = static_cast<int64_t>(matrix.rows * matrix.columns);
+  check_cublas(cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+                                                &batches, sizeof batches));
+  check_cublas(cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                                                &offset, sizeof offset));
+  return owned;
 }
 
 }  // namespace
@@ -37,20 +63,22 @@ class Blas {
   }
 
   // It computes transpose(out) = transpose(b) * transpose(a).
-  void multiply(const Product& p, void* workspace, cudaStream_t stream) {
-    const Shape shape{p.a.rows, p.a.columns, p.transpose_a, p.b.rows, p.b.columns, p.transpose_b};
+  void multiply(const Multiplication& p, const CudaDevice& device) {
+    const Shape shape{p.a.rows,      p.a.columns, p.transpose_a, p.b.rows,   p.b.columns,
+                      p.transpose_b, p.precision, p.count,       p.alignment};
     if (!plans_.contains(shape)) plans_[shape] = make_plan(p);
     const Plan& plan = plans_[shape];
     const float alpha = 1;
     const float beta = p.accumulate ? 1 : 0;
+    auto* workspace = device.scratch<std::byte>(CudaDevice::Scratch::kWorkspace, kWorkspaceBytes);
     check_cublas(cublasLtMatmul(handle_.get(), plan.operation.get(), &alpha, p.b.data, plan.b.get(),
                                 p.a.data, plan.a.get(), &beta, p.out.data, plan.out.get(),
-                                p.out.data, plan.out.get(), &plan.algorithm, workspace,
-                                kWorkspaceBytes, stream));
+                                const_cast<void*>(p.out.data), plan.out.get(), &plan.algorithm,
+                                workspace, kWorkspaceBytes, device.stream()));
   }
 
  private:
-  using Shape = std::tuple<size_t, size_t, bool, size_t, size_t, bool>;
+  using Shape = std::tuple<size_t, size_t, bool, size_t, size_t, bool, Precision, size_t, uint32_t>;
   struct Plan {
     std::shared_ptr<cublasLtMatrixLayoutOpaque_t> a, b, out;
     std::shared_ptr<cublasLtMatmulDescOpaque_t> operation;
@@ -58,11 +86,13 @@ class Blas {
   };
 
   // It takes the heuristic's first choice. Timing several could choose other bits in each run.
-  Plan make_plan(const Product& p) const {
-    Plan plan{describe(p.a), describe(p.b), describe(p.out)};
+  Plan make_plan(const Multiplication& p) const {
+    Plan plan{describe(p.a, p.precision, p.count), describe(p.b, p.precision, p.count),
+              describe(p.out, Precision::kFloat, p.count)};
+    const bool is_tf32 = tf32_ && p.precision == Precision::kFloat;
     cublasLtMatmulDesc_t operation = nullptr;
     check_cublas(cublasLtMatmulDescCreate(
-        &operation, tf32_ ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F));
+        &operation, is_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F));
     plan.operation = own(operation, cublasLtMatmulDescDestroy);
     for (const auto& [side, transposed] : {std::pair{CUBLASLT_MATMUL_DESC_TRANSA, p.transpose_b},
                                            std::pair{CUBLASLT_MATMUL_DESC_TRANSB, p.transpose_a}}) {
@@ -78,8 +108,8 @@ class Blas {
     for (const auto side :
          {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
           CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
-      check_cublas(cublasLtMatmulPreferenceSetAttribute(wish, side, &kAlignmentBytes,
-                                                        sizeof kAlignmentBytes));
+      check_cublas(
+          cublasLtMatmulPreferenceSetAttribute(wish, side, &p.alignment, sizeof p.alignment));
     }
     cublasLtMatmulHeuristicResult_t choice{};
     int found = 0;
@@ -101,15 +131,15 @@ class Blas {
 // Tensor cores need every size that is some matrix's width to be padded. Activations come so.
 // Weights of an awkward shape, and their gradients, pass through a padded copy.
 void CudaDevice::product(const Product& product) const {
-  const auto& [a, transpose_a, b, transpose_b, out, accumulate, sparse_a] = product;
+  const auto& [a, transpose_a, b, transpose_b, out, accumulate, sparse_a, precision] = product;
   if (out.rows == 0 || out.columns == 0) return;
   const size_t inner = transpose_a ? a.rows : a.columns;
   const size_t m = transpose_a ? padded(out.rows) : out.rows;
   const size_t n = padded(out.columns);
   const size_t k = !transpose_a || transpose_b ? padded(inner) : inner;
 
-  const auto widen = [&](ConstMatrix given, size_t rows, size_t columns, Scratch room,
-                         bool is_read) -> Matrix {
+  const auto pad = [&](ConstMatrix given, size_t rows, size_t columns, Scratch room,
+                       bool is_read) -> Matrix {
     if (given.rows == rows && given.stride == columns &&
         reinterpret_cast<uintptr_t>(given.data) % kAlignmentBytes == 0) {
       return {const_cast<float*>(given.data), rows, columns};
@@ -118,16 +148,39 @@ void CudaDevice::product(const Product& product) const {
     if (is_read) copy(given, wide);
     return wide;
   };
-  const Product wide{widen(a, transpose_a ? k : m, transpose_a ? m : k, Scratch::kFirst, true),
-                     transpose_a,
-                     widen(b, transpose_b ? n : k, transpose_b ? k : n, Scratch::kSecond, true),
-                     transpose_b,
-                     widen(out, m, n, Scratch::kThird, accumulate),
-                     accumulate};
-  auto* workspace = scratch<std::byte>(Scratch::kWorkspace, kWorkspaceBytes);
+  const auto factor = [&](ConstMatrix given, size_t rows, size_t columns, Scratch room) -> Factor {
+    if (product.precision == Precision::kFloat)
+      return {pad(given, rows, columns, room, true).data, rows, columns};
+    auto* halves = scratch<uint16_t>(room, rows * columns);
+    narrow(product.precision, given, {halves, rows, columns});
+    return {halves, rows, columns};
+  };
+  const Matrix wide = pad(out, m, n, Scratch::kThird, accumulate);
   if (!blas_) blas_ = std::make_shared<Blas>(tf32_);
-  blas_->multiply(wide, workspace, stream());
-  if (wide.out.data != out.data) copy(wide.out, out);
+  blas_->multiply({factor(a, transpose_a ? k : m, transpose_a ? m : k, Scratch::kFirst),
+                   factor(b, transpose_b ? n : k, transpose_b ? k : n, Scratch::kSecond),
+                   {wide.data, m, n},
+                   transpose_a,
+                   transpose_b,
+                   accumulate,
+                   precision},
+                  *this);
+  if (wide.data != out.data) copy(wide, out);
+}
+
+// Some of cuBLASLt's kernels take the count as a dimension of their grid.
+void CudaDevice::products(const Product& first, size_t count) const {
+  constexpr size_t kMostAtOnce = 32768;
+  if (!blas_) blas_ = std::make_shared<Blas>(tf32_);
+  for (size_t done = 0; done < count; done += kMostAtOnce) {
+    const auto from = [&](ConstMatrix m) {
+      return Factor{m.row(done * m.rows), m.rows, m.columns};
+    };
+    blas_->multiply(
+        {from(first.a), from(first.b), from(first.out), first.transpose_a, first.transpose_b,
+         first.accumulate, Precision::kFloat, std::min(kMostAtOnce, count - done), sizeof(float)},
+        *this);
+  }
 }
 
 }  // namespace flotilla::backend::cuda

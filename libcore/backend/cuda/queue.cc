@@ -72,11 +72,11 @@ void* CudaDevice::scratch_bytes(Scratch which, size_t bytes) const {
   return sizes.back().data();
 }
 
-const uint32_t* CudaDevice::constant(const std::vector<uint32_t>& words) const {
-  Array<uint32_t>& copy = constants_[words];
+const void* CudaDevice::constant_bytes(std::span<const std::byte> bytes) const {
+  Array<std::byte>& copy = constants_[{bytes.begin(), bytes.end()}];
   if (copy.data() == nullptr) {
-    copy.reserve(*this, words.size(), "a layer's columns");
-    transfer(copy.data(), words.data(), words.size() * sizeof(uint32_t));
+    copy.reserve(*this, bytes.size(), "a kernel's settings");
+    transfer(copy.data(), bytes.data(), bytes.size());
   }
   return copy.data();
 }

@@ -42,6 +42,17 @@ __global__ void measure_runs(DenseUpdate dense, optim::Stage stage, optim::Squar
   }
 }
 
+__global__ void update_all(const DenseUpdate* updates, size_t count) {
+  for (size_t number = 0; number < count; ++number) {
+    const DenseUpdate own = updates[number];
+    if (own.veto != nullptr && *own.veto != 0) continue;
+    for (size_t i = size_t{blockIdx.x} * blockDim.x + threadIdx.x; i < own.size;
+         i += size_t{gridDim.x} * blockDim.x) {
+      optimize(*own.update, own.update->factors, own.gradient[i], {own.from, own.to, i});
+    }
+  }
+}
+
 }  // namespace
 
 void CudaDevice::loss(Loss loss, ConstMatrix outputs, const Truth& truth, double* sum,
@@ -65,12 +76,12 @@ void CudaDevice::measure(const DenseUpdate& update, optim::Stage stage, optim::S
          out);
 }
 
-void CudaDevice::update(const DenseUpdate& update) const {
-  for_each(*this, 1, update.size, [=] __device__(size_t /*row*/, size_t i) {
-    if (update.veto != nullptr && *update.veto != 0) return;
-    optimize(*update.update, update.update->factors, update.gradient[i],
-             {update.from, update.to, i});
-  });
+void CudaDevice::update(std::span<const DenseUpdate> updates) const {
+  size_t longest = 0;
+  for (const DenseUpdate& each : updates) longest = std::max(longest, each.size);
+  if (longest == 0) return;
+  launch(*this, update_all, (longest + kBlockThreads - 1) / kBlockThreads, constant(updates),
+         updates.size());
 }
 
 }  // namespace flotilla::backend::cuda

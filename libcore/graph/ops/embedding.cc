@@ -1,44 +1,29 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <numeric>
+
 #include "base/text.h"
-#include "graph/op.h"
+#include "graph/parts.h"
 
 namespace flotilla::graph {
 namespace {
 
-class Embedding final : public Op {
+class LookupOp final : public Op {
  public:
-  void declare(config::Section& section) override {
-    section.add("columns", columns_, "The sparse columns to look up. Unset: all of them.");
-    section.add("dim", dim_, "The width of each vector.").range(1, 65536);
-    section.choice("combine", combine_, {"concat", "sum"},
-                   "Whether the vectors are laid side by side, as fields, or added up.");
+  LookupOp(std::vector<backend::Lookup::Field> fields, size_t columns, size_t dim, bool summed)
+      : fields_(std::move(fields)),
+        field_of_column_(columns, backend::Lookup::kNoField),
+        dim_(dim),
+        summed_(summed) {
+    for (uint32_t field = 0; field < fields_.size(); ++field)
+      field_of_column_[fields_[field].column] = field;
   }
 
-  Shape bind(const Binding& binding) override {
-    const std::vector<std::string>& known = binding.signature.sparse_columns;
-    const auto dim = static_cast<size_t>(dim_);
-    if (known.empty()) binding.spec.fail("an embedding needs columns; list some in data.sparse");
-    field_of_column_.assign(known.size(), backend::Lookup::kNoField);
-    const auto add = [&](size_t column) {
-      field_of_column_[column] = static_cast<uint32_t>(fields_.size());
-      fields_.push_back(binding.sparse_parameter(column, dim, {Initializer::Type::kUniform, 0.01}));
-    };
-    for (size_t column = 0; columns_.empty() && column < known.size(); ++column) add(column);
-    for (const std::string& name : columns_) {
-      const size_t before = fields_.size();
-      for (size_t column = 0; column < known.size(); ++column) {
-        if (!equal_ignoring_case(name, known[column])) continue;
-        if (field_of_column_[column] != backend::Lookup::kNoField)
-          binding.spec["columns"].fail(fmt::format("{} is listed twice; keep one", quote(name)));
-        add(column);
-      }
-      if (fields_.size() == before)
-        binding.spec["columns"].fail(
-            fmt::format("{} is not in data.sparse{}", quote(name), suggest(name, known)));
-    }
-    if (combine_ == Combine::kSum) return {dim};
-    return {dim * fields_.size(), fields_.size()};
+  Traits traits() const override {
+    Traits own;
+    for (const backend::Lookup::Field field : fields_) own.columns.push_back(field.column);
+    return own;
   }
 
   void forward(const Frame& frame) const override {
@@ -50,27 +35,69 @@ class Embedding final : public Op {
   }
 
  private:
-  enum class Combine { kConcat, kSum };
-
   backend::Lookup lookup(const Frame& frame) const {
-    return {frame.feed.cells,          field_of_column_.size(),   fields_,
-            static_cast<size_t>(dim_), combine_ == Combine::kSum, field_of_column_};
+    return {frame.feed.cells, field_of_column_.size(), fields_, dim_, summed_, field_of_column_};
   }
+
+  const std::vector<backend::Lookup::Field> fields_;
+  std::vector<uint32_t> field_of_column_;
+  const size_t dim_;
+  const bool summed_;
+};
+
+class Embedding final : public Layer {
+ public:
+  void declare(config::Section& section) override {
+    section.add("columns", columns_, "The sparse columns to look up. Unset: all of them.");
+    section.add("dim", dim_, "The width of each vector.").range(1, 65536);
+    section.choice("combine", combine_, {"concat", "sum"},
+                   "Whether the vectors are laid side by side, as fields, or added up.");
+  }
+
+  Tensor build(const Builder& builder) const override {
+    const size_t known = builder.signature.sparse_columns.size();
+    if (known == 0) builder.fail("an embedding needs columns; list some in data.sparse");
+    std::vector<size_t> columns(columns_.empty() ? known : 0);
+    std::iota(columns.begin(), columns.end(), 0);
+    for (const std::string& name : columns_) {
+      const std::vector<size_t> own = builder.columns_of(name, builder.spec["columns"]);
+      if (std::ranges::count(columns, own[0]) > 0)
+        builder.spec["columns"].fail(fmt::format("{} is listed twice; keep one", quote(name)));
+      columns.insert(columns.end(), own.begin(), own.end());
+    }
+    return add_lookup(builder, columns, static_cast<size_t>(dim_), combine_ == Combine::kSum);
+  }
+
+ private:
+  enum class Combine { kConcat, kSum };
 
   config::Names columns_;
   int64_t dim_ = 16;
   Combine combine_ = Combine::kConcat;
-  std::vector<backend::Lookup::Field> fields_;
-  std::vector<uint32_t> field_of_column_;
 };
 
 }  // namespace
 
-OpType embedding_op() {
-  return {"embedding",
-          "Looks up a vector for each sparse column. It takes no input. Its parameters, "
-          "`<layer>.<table>`, start uniform in ±0.01.",
-          0, 0, make_op<Embedding>};
+Tensor add_lookup(const Builder& builder, const std::vector<size_t>& columns, size_t dim,
+                  bool summed, std::optional<Statistic> statistic) {
+  const Initializer initializer =
+      statistic ? Initializer() : Initializer{Initializer::Type::kUniform, 0.01};
+  std::vector<backend::Lookup::Field> fields;
+  fields.reserve(columns.size());
+  for (const size_t column : columns)
+    fields.push_back(builder.sparse_parameter(column, dim, initializer, statistic));
+  const size_t count = summed ? 1 : columns.size();
+  return builder.add("lookup",
+                     std::make_shared<LookupOp>(
+                         std::move(fields), builder.signature.sparse_columns.size(), dim, summed),
+                     {}, {dim * count, count});
+}
+
+std::vector<LayerType> embedding_layers() {
+  return {{"embedding",
+           "Looks up a vector for each sparse column. It takes no input. Its parameters, "
+           "`<layer>.<table>`, start uniform in ±0.01.",
+           0, 0, make_layer<Embedding>}};
 }
 
 }  // namespace flotilla::graph

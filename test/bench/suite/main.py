@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import formats
+import models
 import parts
 import recovery
 import scale
@@ -24,7 +25,17 @@ from cluster import Outcome
 from commands import ROOT, CannotRun, output_of, python_of
 from table import Table
 
-SECTIONS = ["training", "parts", "formats", "scale", "strain", "recovery", "strategies", "tls"]
+SECTIONS = [
+    "training",
+    "models",
+    "parts",
+    "formats",
+    "scale",
+    "strain",
+    "recovery",
+    "strategies",
+    "tls",
+]
 LEAST_ROWS = 50_000
 
 
@@ -65,6 +76,8 @@ def main() -> int:
         folder = Path(name)
         if "training" in arguments.only:
             outcomes |= training.measure(table, folder, arguments.rows, arguments.rounds)
+        if "models" in arguments.only:
+            models.measure(table, folder, arguments.rows, arguments.rounds)
         if "parts" in arguments.only:
             parts.measure(table, arguments.rounds)
         if "formats" in arguments.only:

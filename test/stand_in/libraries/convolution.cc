@@ -99,7 +99,7 @@ cudnnStatus_t check_memory(const Convolution& convolution, const ConvolutionOper
     if (!is_reachable(data, bytes, current_device())) {
       return wrong("are not in one allocation on this device");
     }
-    if (reinterpret_cast<uintptr_t>(data) % width_of(convolution.tensors[role].type) != 0) {
+    if ((reinterpret_cast<uintptr_t>(data) & (width_of(convolution.tensors[role].type) - 1)) != 0) {
       return wrong("are misaligned");
     }
     if (overlap(data, bytes, workspace, workspace_bytes)) return wrong("overlap the workspace");

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <deque>
+
+#include "base/team.h"
+#include "train/inspector.h"
+
+namespace flotilla::train {
+
+// Takes a round's tasks through the forward and backward passes.
+//
+// A strand is the rows of a task, or of one lane in it where those must not be mixed. It goes
+// through a slice at a time, which is one batch of those that are merged. The passes stop wherever
+// they complete a bucket, so that its allreduce can start, and wherever all lanes have to meet.
+class Computer {
+ public:
+  struct Options {
+    bool trains = true;
+    size_t first_thread = 0;  // For the profiler.
+    size_t tasks = 1;
+    size_t task_lanes = 1;
+    size_t capacity = 0;  // The most rows in a task.
+  };
+
+  Computer(const Workplace& work, const Pass& pass, Team& team, const Options& options);
+
+  // `recordings` must belong to these very tasks and weights.
+  void run(std::deque<Task>& tasks, const float* weights,
+           std::vector<backend::Recording>& recordings);
+  // Adds what is new.
+  void count(Counters& counters);
+
+ private:
+  struct Stop {
+    size_t first_step = 0;
+    size_t end_step = 0;
+    size_t buckets = 0;            // That are complete by then.
+    std::vector<size_t> meetings;  // Steps.
+  };
+  // A strand's way from one meeting to the next.
+  struct Leg {
+    size_t slice;
+    size_t first_stop;
+    size_t end_stop;
+  };
+
+  void find_stops();
+  size_t executor_of(size_t strand) const { return strand % executors_.size(); }
+  graph::Piece piece_of(const Batch& batch, size_t part, size_t slice) const;
+  void advance(Task& task, size_t strand, const Leg& leg, const float* weights,
+               std::span<backend::Recording> recordings);
+  void open(const Task& task) const;
+  void close(const Task& task, const graph::Executor& executor, bool is_last) const;
+  void meet(const std::deque<Task>& tasks, const graph::Step& step);
+
+  const Workplace& work_;
+  const graph::Schedule& schedule_;
+  Team& team_;
+  const Options options_;
+  const size_t slices_;
+  const size_t parts_;  // The strands of a task.
+  const size_t slice_rows_;
+  std::vector<Stop> stops_;
+  std::deque<graph::Executor>
+      executors_;                     // For each member of the team, or if they meet each strand.
+  std::deque<Inspector> inspectors_;  // None in evaluation.
+  std::vector<backend::Term> terms_;
+  uint64_t rounds_ = 0;
+  uint64_t drops_ = 0;
+};
+
+}  // namespace flotilla::train

@@ -1,0 +1,55 @@
+// The fields of a job's `strategy` that plug into the training step.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "backend/device.h"
+#include "config/section.h"
+#include "optim/loss_scale.h"
+#include "optim/optimizer.h"
+#include "tensor/layout.h"
+
+namespace flotilla::train {
+
+struct StepOptions {
+  enum class HalfType { kAuto, kBf16, kFp16 };
+
+  void declare(config::Section& section);
+  // Throws InputError if a setting's switch is off. `source` is the strategy as it was written.
+  void resolve(const config::Value& source) const;
+
+  backend::Precision precision() const;
+  // Unset unless the loss is scaled.
+  std::optional<optim::LossScaling> loss_scaling() const;
+  size_t batches() const { return merges ? static_cast<size_t>(merged_batches) : 1; }
+  // The field for which each lane has state of its own, or null.
+  const char* lane_field() const;
+  bool compresses(const Parameter& parameter, const optim::Optimizer& optimizer) const;
+  // What is left for the replica to do, once the lanes have done their part.
+  std::vector<optim::Optimizer> common_optimizers(const Layout& layout,
+                                                  std::vector<optim::Optimizer> optimizers) const;
+
+  bool amp = false;
+  HalfType half_type = HalfType::kAuto;
+  optim::LossScaling scaling;
+
+  bool merges = false;
+  int64_t merged_batches = 1;
+  bool averages_merged = true;
+
+  bool local_sgd = false;
+  int64_t local_steps = 4;
+  int64_t common_steps = 1;
+
+  bool dgc = false;
+  int64_t dense_steps = 0;
+  int64_t warm_up_steps = 1;
+  std::vector<double> sparsities{0.999};
+
+  bool fuses_updates = false;
+  int64_t scope_steps = 1;
+  int64_t run_steps = 1;
+};
+
+}  // namespace flotilla::train
