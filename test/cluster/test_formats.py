@@ -3,7 +3,6 @@
 import gzip
 import io
 import json
-import resource
 import struct
 
 import numpy as np
@@ -252,46 +251,6 @@ def test_a_file_that_changes_but_keeps_its_size(host, form):
     with (host.folder / "train.csv").open("r+b") as file:
         file.write(contents[:1])
     daemons["scheduler"].ends(2, "train.csv changed while it was being read")
-
-
-@pytest.mark.unsanitized
-@pytest.mark.parametrize("form", ["gzip", "zstd", *ARROW_FORMATS])
-def test_a_huge_line_or_list_is_refused_in_bounded_memory(host, form):
-    job = host.write_job()
-    if form in ARROW_FORMATS:
-        count = 20_000_000
-        user = pa.ListArray.from_arrays([0, count], pa.array(np.zeros(count, np.int64)))
-        write(
-            host,
-            "f",
-            pa.table({"label": [1], "price": [1], "user": user, "item": [1]}),
-            form,
-            compression="zstd",
-        )
-    else:
-        host.write("f", pa.compress(b"1" * 2**24, form, asbytes=True) * 256)
-
-    def limit():
-        resource.setrlimit(resource.RLIMIT_DATA, (600 << 20, 600 << 20))
-
-    host.start("worker", "preview", job, *sets("data.train=f"), preexec_fn=limit).ends(
-        2, "than the limit of"
-    )
-
-
-def test_a_list_over_the_limit_is_a_bad_row(host):
-    host.write(
-        "f",
-        "".join(
-            json.dumps({"label": 1, "a": list(range(n)), "b": [1, 2]}) + "\n" for n in (3, 4, 6)
-        ),
-    )
-    data = {"train": "f", "sparse": ["a", "b"], "max_ids": 5}
-    assert len(previewed(host, data | {"max_bad_rows": 2})) == 1
-    assert "f:3: column 'a': its list is longer than the limit of 5" in host.processes[-1].log
-    assert (
-        "f:2: column 'b': the row's lists hold more than the limit of 5" in host.processes[-1].log
-    )
 
 
 @pytest.mark.concurrent

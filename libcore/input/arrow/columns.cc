@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "input/arrow/orc_sizes.h"
 #include "input/arrow/parts.h"
 
 namespace flotilla::input::apache {
@@ -249,31 +250,6 @@ class ParquetFile final : public ArrowFile {
   std::vector<std::vector<int>> leaves_;  // For each column.
 };
 
-// The largest number at a path of field numbers in a protobuf message.
-uint64_t largest_at(std::string_view message, std::span<const uint64_t> path) {
-  const auto take_number = [&] {
-    uint64_t number = 0;
-    for (unsigned shift = 0; !message.empty() && shift < 64; shift += 7) {
-      const auto byte = static_cast<unsigned char>(message[0]);
-      message.remove_prefix(1);
-      number |= uint64_t{byte & 0x7FU} << shift;
-      if (byte < 0x80) break;
-    }
-    return number;
-  };
-  uint64_t largest = 0;
-  while (!message.empty()) {
-    const uint64_t key = take_number();
-    const uint64_t type = key & 7;
-    const uint64_t value = type == 0 || type == 2 ? take_number() : (type == 1 ? 8 : 4);
-    const std::string_view inner = message.substr(0, type == 0 ? 0 : value);
-    message.remove_prefix(inner.size());
-    if (key >> 3 == path[0])
-      largest = std::max(largest, path.size() == 1 ? value : largest_at(inner, path.subspan(1)));
-  }
-  return largest;
-}
-
 class OrcFile final : public ArrowFile {
  public:
   OrcFile(std::unique_ptr<Storage::Source> bytes, const std::string& name)
@@ -284,7 +260,9 @@ class OrcFile final : public ArrowFile {
     for (const auto& field : schema->fields())
       add_field(
           0, *field, {}, [](int, int) { return 0; }, [](int) {});
-    check_lists();
+    sizes_ = call([&] {
+      return arrow::Result(std::make_unique<OrcSizes>(*file, reader_->GetSerializedFileTail()));
+    });
   }
   ~OrcFile() override { batches.reset(); }
 
@@ -304,9 +282,9 @@ class OrcFile final : public ArrowFile {
         outermost.push_back(fields[column][0]);
     }
     batches.reset();
-    batches = call([&] {
-      return reader_->GetStripeReader(static_cast<int64_t>(group), kBatchRows, outermost);
-    });
+    const auto rows = static_cast<int64_t>(batch_rows(group, outermost));
+    batches = call(
+        [&] { return reader_->GetStripeReader(static_cast<int64_t>(group), rows, outermost); });
   }
 
  private:
@@ -320,23 +298,18 @@ class OrcFile final : public ArrowFile {
     });
   }
 
-  // The library's own buffers are not from the pool. So this goes by the footer, which has each
-  // column's number of values, and refuses more of them than the rows or the bytes make likely.
-  void check_lists() {
-    constexpr std::array<uint64_t, 3> kValuesOfColumn{2, 7, 1};
-    constexpr std::array<uint64_t, 4> kLongestList{2, 7, 12, 2};  // Not all writers give it.
-    constexpr uint64_t kMostInRow = 1 << 20;
-    constexpr uint64_t kMostInByte = 256;
-    const std::string tail = reader_->GetSerializedFileTail();
-    if (largest_at(tail, kLongestList) > kMostBufferBytes / sizeof(uint64_t)) refuse_large();
-    const uint64_t values = largest_at(tail, kValuesOfColumn);
-    const auto rows = static_cast<uint64_t>(reader_->NumberOfRows());
-    if (values <= std::max(rows, kMostBufferBytes / sizeof(uint64_t))) return;
-    if (values / kMostInRow > rows ||
-        values / kMostInByte > static_cast<uint64_t>(*file->GetSize()))
-      refuse_large();
+  // Fewer rows make a batch of long lists, down to one.
+  uint64_t batch_rows(size_t stripe, std::span<const std::string> columns) {
+    for (uint64_t rows = kBatchRows;; rows /= 4) {
+      const uint64_t bytes = call([&] {
+        return arrow::Result<uint64_t>(sizes_->most_bytes({stripe, columns, rows}));
+      });
+      if (bytes <= (rows > 1 ? kMostBufferBytes / 2 : kMostBufferBytes)) return rows;
+      if (rows == 1) refuse_large();
+    }
   }
 
+  std::unique_ptr<OrcSizes> sizes_;
   std::unique_ptr<arrow::adapters::orc::ORCFileReader> reader_;
 };
 
