@@ -16,6 +16,7 @@ STRATEGIES, PRESETS = "Dense strategies", "Presets"
 CONFIGS = ROOT / "configs"
 IMAGES = Path("/usr/share/datasets/fashion-mnist/t10k-images-idx3-ubyte.gz")
 COLLECTIVE = (*SYNCHRONOUS, "strategy.mode=collective")
+DGC = "strategy.dgc=true"
 MOST_ROWS = 500_000
 Turns = list[tuple[Row, Callable[[Row], None]]]
 
@@ -52,14 +53,29 @@ def measure_savings(table: Table, folder: Path) -> None:
         memory.values.append(counter(again, "activation_bytes") / counter(deep, "activation_bytes"))
     memory.at_most(0.5)
 
-    traffic = table.row(STRATEGIES, "Bytes of the allreduce of DeepFM, over those with `dgc`", "×")
+    traffic = table.row(STRATEGIES, "Bytes of DeepFM's large tensors, over those with `dgc`", "×")
     with traffic.measuring():
-        plain = Job(log, [*COLLECTIVE, "optimizer.type=momentum"])
-        sparse = replace(plain, changes=[*plain.changes, "strategy.dgc=true"])
-        traffic.values.append(
-            counter(plain, "communicator_0_bytes") / counter(sparse, "communicator_0_bytes")
+        # With one pair for each large tensor, what is left is the small ones and the broadcast.
+        plain, sparse, rest = (
+            counter(
+                Job(log, [*COLLECTIVE, "optimizer.type=momentum", *own]), "communicator_0_bytes"
+            )
+            for own in ([], [DGC], [DGC, "strategy.dgc_sparsity=0.999999"])
         )
+        traffic.values.append((plain - rest) / (sparse - rest))
     traffic.at_least(100)
+
+
+def measure_amp_auc(table: Table, logs: tuple[Path, Path]) -> None:
+    """Synchronous, since two asynchronous runs differ by more than the target."""
+    gap = table.row(STRATEGIES, "AUC of DeepFM with `amp`, from that in fp32", "apart")
+    with gap.measuring():
+        plain, mixed = (
+            train(Job(logs[0], [f"data.eval={logs[1]}", *SYNCHRONOUS, *own])).summary["eval"]["auc"]
+            for own in ([], ["strategy.amp=true"])
+        )
+        gap.values.append(abs(mixed - plain))
+    gap.at_most(0.002)
 
 
 def measure(table: Table, folder: Path, rows: int, rounds: int) -> None:
@@ -109,7 +125,7 @@ def measure(table: Table, folder: Path, rows: int, rounds: int) -> None:
         mixed.beside(plain, "fp32, on a CPU without bf16")
     else:
         mixed.at_least(1.3, plain, "fp32")
-    mixed.targets.append(("AUC within 0.002", abs(mixed.auc - plain.auc) <= 0.002))
+    measure_amp_auc(table, logs)
     for ours, theirs in contests:
         ours.at_least(1, fastest(theirs), "PyTorch")
     measure_savings(table, folder)
