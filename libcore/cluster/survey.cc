@@ -60,6 +60,10 @@ std::optional<Standing> survey_steps(const std::vector<Holder>& holders,
     if (std::optional<Standing> standing = gather(there, options)) {
       standing->ledger = *ledger;
       standing->furthest = ledger->positions();
+      for (const Holder& holder : there) {
+        if (holder.is_replica && holder.holding->ledger.step() < step)
+          standing->behind.push_back(holder.member);
+      }
       return standing;
     }
   }

@@ -3,15 +3,6 @@
 #include "base/error.h"
 
 namespace flotilla::collective {
-namespace {
-
-config::Value written(Options options) {
-  config::Section section;
-  options.declare(section);
-  return section.write();
-}
-
-}  // namespace
 
 void Options::declare(config::Section& section) {
   section
@@ -55,7 +46,7 @@ void Options::declare(config::Section& section) {
 }
 
 std::optional<std::string> Options::first_change() const {
-  const auto change = config::first_difference(written(*this), written({}));
+  const auto change = config::first_difference(config::written(*this), config::written(Options()));
   return change ? std::optional(change->key) : std::nullopt;
 }
 

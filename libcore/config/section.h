@@ -120,4 +120,12 @@ class Section {
   std::deque<Option> options_;  // A deque, because options refer to themselves.
 };
 
+// All keys of a struct that has a `declare`, with its values.
+template <class Options>
+Value written(Options options) {
+  Section section;
+  options.declare(section);
+  return section.write();
+}
+
 }  // namespace flotilla::config

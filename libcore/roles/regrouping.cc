@@ -53,6 +53,7 @@ void Agenda::take_failure(const Member& member, const wire::FailureT& failure) {
     if (const Member* other = members_.find(failure.culprit))
       outages_.add_broken_link(member.number, other->number, formation);
   } else if (closing_ || (cause.outcome == Outcome::BadInput && !is_on_trial_)) {
+    if (closing_) effects_.warn(fmt::format("while the job was stopping, {}", cause.message));
     verdict_ = closing_.value_or(cause);
   } else {
     is_on_trial_ = false;
@@ -339,7 +340,7 @@ void Agenda::start() {
   if (const auto data = plan_ ? std::nullopt : inventory_.layout()) make_plan(*data);
   const cluster::Standing& standing = roster_->outset().standing;
   results_.rebase(journal_.formation, standing.ledger);
-  const bool is_even = standing.furthest == standing.ledger.positions();
+  const bool is_even = standing.furthest == standing.ledger.positions() && standing.behind.empty();
   if (is_salvaging_ && (!plan_ || (!is_even && roster_->ranks().empty()))) {
     effects_.warn("no checkpoint can be taken, as no worker is left to finish the batches in hand");
     return end_salvage();

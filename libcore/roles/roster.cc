@@ -94,6 +94,10 @@ Roster::Roster(const Job& job, cluster::Membership& members, Outset outset, bool
   if (allreduces() && !is_final) check_allreduce();
 }
 
+bool Roster::is_level(const Member* worker) const {
+  return is_among(worker, outset_.standing.replicas) && !is_among(worker, outset_.standing.behind);
+}
+
 // False if no worker has that disk.
 bool Roster::share_lanes(Members takers, size_t disk, cluster::LaneRange lanes) {
   const Members& holders = outset_.standing.replicas;
@@ -128,7 +132,8 @@ void Roster::share_lanes() {
     break;
   }
   std::ranges::sort(ranks_, {}, [](const Member* worker) { return worker->lanes.first; });
-  const auto first = std::ranges::find_first_of(ranks_, holders);
+  const auto first =
+      std::ranges::find_if(ranks_, [&](const Member* each) { return is_level(each); });
   if (!holders.empty()) {
     root_ = first != ranks_.end() ? *first : holders[0];
   } else if (!ranks_.empty() &&
@@ -344,7 +349,7 @@ wire::StartT Roster::start_task(size_t rank) const {
   start.root = static_cast<uint32_t>(position_of(root_, ranks_));
   for (const Member* other : ranks_) {
     start.ranks.push_back(endpoint(*other, other->mesh));
-    start.shares |= !is_among(other, outset_.standing.replicas);
+    start.shares |= !is_level(other);
   }
   return start;
 }

@@ -65,6 +65,8 @@ class Roster {
 
  private:
   const cluster::ShardMap& map() const { return map_.at(0); }
+  // Whether it holds the replica as the formation begins with it.
+  bool is_level(const cluster::Member* worker) const;
   void share_lanes();
   bool share_lanes(Members takers, size_t disk, cluster::LaneRange lanes);
   void share_shards(bool is_final);

@@ -166,9 +166,10 @@ class Estimate {
     return schedule_.floats(std::min(rows, static_cast<size_t>(batch_))) * sizeof(float);
   }
 
+  // As they are, and as the open step leaves them.
   double lane_bytes() const {
-    if (job_.strategy.step.local_sgd) return replicated_.with_state;
-    return job_.strategy.step.dgc ? 2 * replicated_.weights : 0;
+    if (job_.strategy.step.local_sgd) return 2 * replicated_.with_state;
+    return job_.strategy.step.dgc ? 4 * replicated_.weights : 0;
   }
 
   double data_bytes() const {

@@ -62,6 +62,8 @@ void Trainer::start(const wire::StartT& start, const optim::Horizon& horizon,
   if (start.origin != wire::Origin::Model) start_watching(start, ledger);
   if (layout_.has_any(Home::kShards)) client_ = connect_to_shards(start, horizon);
   if (job_.strategy.exchange.has_receiver) puller_ = connect_to_shards(start, horizon);
+  using Footing = train::LaneState::Footing;
+  Footing footing = start.origin == wire::Origin::Start ? Footing::kNew : Footing::kLevel;
   if (layout_.has_any(Home::kWorkers)) {
     const bool is_kept = start.origin == wire::Origin::Kept;
     if (!replica_ || !is_kept) make_replica(start);
@@ -69,6 +71,7 @@ void Trainer::start(const wire::StartT& start, const optim::Horizon& horizon,
     if (job_.strategy.step.lane_field() != nullptr) load_lanes(start);
     if (start.ranks.size() > 1) join_ranks(mesh, start);
     if (reducer_ && start.shares) share_replica(start, ledger);
+    if (is_kept && replica_->ledger().step() < ledger.step()) footing = Footing::kBehind;
     replica_->adopt(ledger);
   }
   workplace_ = std::make_unique<train::Workplace>(
@@ -98,7 +101,7 @@ void Trainer::start(const wire::StartT& start, const optim::Horizon& horizon,
                        .threads = start.threads,
                        .synchronous = job_.strategy.sync,
                        .on_fault = [this](const std::exception& error) { own_.fail(error); }});
-  if (lane_state_) lane_state_->start(*workplace_, start.origin == wire::Origin::Start);
+  if (lane_state_) lane_state_->start(*workplace_, footing);
   if (replica_) replica_formation_ = own_.formation;
 }
 
@@ -190,7 +193,7 @@ void Trainer::load_replica(const wire::StartT& start) {
 void Trainer::load_lanes(const wire::StartT& start) {
   const cluster::LaneRange lanes{start.first_lane, start.end_lane};
   if (start.origin == wire::Origin::Kept) {
-    const cluster::LaneRange held = lane_state_ ? lane_state_->held_lanes() : cluster::LaneRange();
+    const cluster::LaneRange held = lane_state_ ? lane_state_->lanes : cluster::LaneRange();
     if (held.first != lanes.first || held.end != lanes.end)
       throw Error("the scheduler gave this worker lanes whose state it lacks");
   } else if (start.origin != wire::Origin::Model) {
@@ -234,10 +237,11 @@ void Trainer::share_replica(const wire::StartT& start, const data::Ledger& ledge
 
 std::unique_ptr<wire::HoldingT> Trainer::holding() const {
   if (replica_formation_ == 0) return nullptr;
-  const cluster::LaneRange lanes = lane_state_ ? lane_state_->held_lanes() : cluster::LaneRange();
+  const cluster::LaneRange lanes = lane_state_ ? lane_state_->lanes : cluster::LaneRange();
   return std::make_unique<wire::HoldingT>(
       wire::HoldingT{.formation = replica_formation_,
                      .ledger = replica_->ledger().pack(),
+                     .is_staged = lane_state_ && lane_state_->is_staged(),
                      .first_lane = static_cast<uint32_t>(lanes.first),
                      .end_lane = static_cast<uint32_t>(lanes.end)});
 }

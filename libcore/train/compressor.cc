@@ -65,7 +65,8 @@ class Compressor final : public LaneState {
         small_runs_(compressed_layout(options).dense_runs(Home::kShards)),
         squares_(options.device, options.lanes.size(), "norms") {}
 
-  void start(const Workplace& work, bool /*is_new*/) override {
+ private:
+  void join(const Workplace& work) override {
     tensors_.clear();
     for (size_t p = 0; p < rules_.size(); ++p) {
       const Parameter& own = work.layout.parameters[p];
@@ -84,7 +85,6 @@ class Compressor final : public LaneState {
                      "the entries of strategy.dgc");
   }
 
- private:
   struct Tensor {
     Run run;
     bool needs_norm;
@@ -126,13 +126,13 @@ class Compressor final : public LaneState {
     for (const Tensor& tensor : tensors_) {
       const auto [offset, size] = tensor.run;
       float* own = gradient(lane) + offset;
-      float* residual = copy(lane).weights() + offset;
-      float* velocity = copy(lane).state() + offset;
+      float* residual = copy(lane).next_weights() + offset;
+      float* velocity = copy(lane).next_state() + offset;
       backend::Operands o{.rows = 1,
                           .columns = size,
                           .sources = {{{own, size},
-                                       {residual, size},
-                                       {velocity, size},
+                                       {copy(lane).weights() + offset, size},
+                                       {copy(lane).state() + offset, size},
                                        {work.replica->weights() + offset, size},
                                        {squares}}},
                           .targets = {{{squares}}},
@@ -141,6 +141,7 @@ class Compressor final : public LaneState {
       o.targets = {{{residual, size}, {velocity, size}}};
       work.device.evaluate(tensor.formula, o);
       if (sends_all_) {
+        o.sources[kResidual] = {residual, size};
         o.targets = {{{own, size}, {residual, size}}};
         work.device.evaluate(releasing, o);
       } else {

@@ -127,6 +127,7 @@ data::Account Crew::account_of(const Round& round) {
 }
 
 Crew::Recordings& Crew::recordings(Round& round) const {
+  if (lane_state_ != nullptr) return round.recordings[lane_state_->live_copy()];
   return round.recordings[work_.replica != nullptr ? work_.replica->live_copy() : 0];
 }
 
@@ -297,11 +298,11 @@ void Crew::commit(Round& round) {
   report(round);
   if (options_.lockstep && (work_.client != nullptr || reduces() || lane_state_ != nullptr))
     confirm(round);
+  if (lane_state_ != nullptr) lane_state_->stage(work_, team_, skips ? 0 : examples);
   if (skips) {
     round.ticket.norms.clear();
     return record(round, account, true);
   }
-  if (lane_state_ != nullptr && examples > 0) lane_state_->take(work_, team_, examples);
   const bool is_early = reduces() && replica->has_shadow() && examples == full_step_;
   if (replica != nullptr && !is_early)
     replica->prepare(device_, static_cast<double>(examples), work_.horizon, replica->ledger());
@@ -312,7 +313,6 @@ void Crew::commit(Round& round) {
   if (examples == 0) return;
   if (!is_early) update_replica(round);
   replica->commit(is_early);
-  if (lane_state_ != nullptr) lane_state_->commit();
   device_.set(round.done);
 }
 
@@ -339,6 +339,7 @@ void Crew::record(const Round& round, const data::Account& account, bool skips) 
   work_.replica->record(
       options_.lockstep ? std::nullopt : std::optional(round.tasks[0].batch().lane), account,
       stats_);
+  if (lane_state_ != nullptr) lane_state_->commit();
   if (scaling_ && account.examples > 0) work_.replica->advance_scale(*scaling_, skips);
 }
 

@@ -1,6 +1,7 @@
 #include "train/lane_state.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "train/lane_sum.h"
 
@@ -16,9 +17,10 @@ LaneState::LaneState(const Options& options, Layout own,
                      const std::vector<optim::Optimizer>& optimizers)
     : lanes(options.lanes), layout_(std::move(own)) {
   for (size_t lane = lanes.first; lane < lanes.end; ++lane) {
-    copies_.emplace_back(
-        layout_, options.device,
-        Replica::Options{.optimizers = optimizers, .fuses_updates = options.step.fuses_updates});
+    copies_.emplace_back(layout_, options.device,
+                         Replica::Options{.optimizers = optimizers,
+                                          .has_shadow = true,
+                                          .fuses_updates = options.step.fuses_updates});
     gradients_.emplace_back(options.device, layout_.dense_size,
                             "a lane's gradient of the dense weights");
   }
@@ -53,17 +55,39 @@ void LaneState::absorb(const table::Piece& piece) {
 
 void LaneState::count(Counters& counters) const {
   for (const Replica& each : copies_) each.count(counters);
+  counters.erase("early_updates");
 }
 
-void LaneState::take(const Workplace& work, Team& team, uint64_t examples) {
+void LaneState::start(const Workplace& work, Footing footing) {
+  if (footing == Footing::kBehind) commit();
+  is_staged_ = changes_ = false;
+  adopt(work, footing);
+  join(work);
+}
+
+void LaneState::stage(const Workplace& work, Team& team, uint64_t examples) {
   const double share = static_cast<double>(examples) / static_cast<double>(work.lanes);
-  is_whole_ = false;
-  begin_step(work);
-  team.run([&](size_t member) {
-    for (size_t lane = lanes.first + member; lane < lanes.end; lane += team.size())
-      advance_lane(work, lane, share);
-  });
-  combine(work, share);
+  changes_ = examples > 0;
+  if (changes_) {
+    begin_step(work);
+    team.run([&](size_t member) {
+      for (size_t lane = lanes.first + member; lane < lanes.end; lane += team.size())
+        advance_lane(work, lane, share);
+    });
+  }
+  is_staged_ = true;
+  changes_ ? combine(work, share) : await_others(work);
+}
+
+void LaneState::commit() {
+  is_staged_ = false;
+  if (!std::exchange(changes_, false)) return;
+  for (Replica& each : copies_) each.commit(false);
+}
+
+void LaneState::await_others(const Workplace& work) {
+  uint64_t word = 0;
+  if (work.reducer != nullptr) work.reducer->sum_words({&word, 1});
 }
 
 void LaneState::sum_gradients(const Workplace& work, Run run) {

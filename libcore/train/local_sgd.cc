@@ -16,18 +16,29 @@ class LocalSgd final : public LaneState {
     }
   }
 
-  void start(const Workplace& work, bool is_new) override { is_new ? hand_out(work) : rest(work); }
-
   const float* weights(const Workplace& /*work*/, size_t lane) const override {
     return copy(lane).weights();
   }
 
   // The lanes go on from their own weights, so a pause does not change the model.
   void rest(const Workplace& work) override {
-    if (!ends_window(work, work.replica->ledger().updates)) average(work);
+    if (!ends_window(work, work.replica->ledger().updates)) average(work, &Replica::weights);
   }
 
  private:
+  using Weights = float* (Replica::*)() const;
+
+  // At the end of a window all weights are the same. A step that broke off may have brought its
+  // average to the replica and not to the lanes.
+  void adopt(const Workplace& work, Footing footing) override {
+    if (footing != Footing::kNew && !ends_window(work, work.replica->ledger().updates)) return;
+    if (footing != Footing::kLevel) return hand_out(work, &Replica::weights);
+    const size_t size = work.layout.dense_size;
+    work.device.copy({copy(lanes.first).weights(), 1, size}, {work.replica->weights(), 1, size});
+  }
+
+  void join(const Workplace& work) override { rest(work); }
+
   static bool ends_window(const Workplace& work, uint64_t updates) {
     return std::cmp_less_equal(updates, work.step.common_steps) ||
            updates % static_cast<uint64_t>(work.step.local_steps) == 0;
@@ -49,19 +60,19 @@ class LocalSgd final : public LaneState {
   }
 
   void combine(const Workplace& work, double /*share*/) override {
-    if (!ends_window(work, work.replica->ledger().updates + 1)) return;
-    average(work);
-    hand_out(work);
+    if (!ends_window(work, work.replica->ledger().updates + 1)) return await_others(work);
+    average(work, &Replica::next_weights);
+    hand_out(work, &Replica::next_weights);
   }
 
   // Into the replica, through the gradients' memory.
-  void average(const Workplace& work) {
+  void average(const Workplace& work, Weights own) {
     using graph::Expression;
     static const backend::Formula mean =
         graph::compile({{Expression::matrix(0) / Expression::scalar()}});
     const size_t size = work.layout.dense_size;
     for (size_t lane = lanes.first; lane < lanes.end; ++lane)
-      work.device.copy({copy(lane).weights(), 1, size}, {gradient(lane), 1, size});
+      work.device.copy({(copy(lane).*own)(), 1, size}, {gradient(lane), 1, size});
     sum_gradients(work, {0, size});
     for (const Run run : trained_)
       work.device.evaluate(mean, {.rows = 1,
@@ -71,10 +82,10 @@ class LocalSgd final : public LaneState {
                                   .scalar = static_cast<float>(work.lanes)});
   }
 
-  void hand_out(const Workplace& work) {
+  void hand_out(const Workplace& work, Weights own) {
     const size_t size = work.layout.dense_size;
     for (size_t lane = lanes.first; lane < lanes.end; ++lane)
-      work.device.copy({work.replica->weights(), 1, size}, {copy(lane).weights(), 1, size});
+      work.device.copy({work.replica->weights(), 1, size}, {(copy(lane).*own)(), 1, size});
   }
 
   std::vector<Run> trained_;  // The mean of equal values may round, so frozen ones are left out.

@@ -235,7 +235,7 @@ void Replica::update(const backend::Device& queue, Run part, const float* gradie
     const size_t end = std::min(run.offset + run.size, part.offset + part.size);
     if (first >= end || (options_.optimizers[parameter].frozen && !has_shadow())) continue;
     listed.push_back({updates() + parameter, veto, gradient + first, planes_of(live_, first),
-                      planes_of(has_shadow() ? 1 - live_ : live_, first), end - first});
+                      planes_of(next(), first), end - first});
   }
   const size_t together = options_.fuses_updates ? listed.size() : 1;
   for (size_t first = 0; first < listed.size(); first += together, ++calls_)
@@ -250,7 +250,7 @@ void Replica::count(Counters& counters) const {
 void Replica::commit(bool updated_early) {
   early_commits_ += updated_early ? 1 : 0;
   ++ledger_.updates;
-  if (has_shadow()) live_ = 1 - live_;
+  live_ = next();
 }
 
 }  // namespace flotilla::train

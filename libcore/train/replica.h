@@ -51,6 +51,9 @@ class Replica {
   // In the layout of all dense weights, with gaps where the others are.
   float* weights() const { return copies_[live_].weights.data(); }
   float* state() const { return copies_[live_].state.data(); }
+  // Where `update` writes them.
+  float* next_weights() const { return copies_[next()].weights.data(); }
+  float* next_state() const { return copies_[next()].state.data(); }
   // Which copy `weights` is. It changes only if there is a shadow.
   size_t live_copy() const { return live_; }
   bool has_shadow() const { return options_.has_shadow; }
@@ -86,6 +89,7 @@ class Replica {
     size_t parameter;
   };
 
+  size_t next() const { return has_shadow() ? 1 - live_ : live_; }
   backend::Planes planes_of(size_t copy, size_t offset) const;
   void upload_updates(const backend::Device& queue);
 

@@ -7,12 +7,6 @@
 namespace flotilla::train {
 namespace {
 
-config::Value written_keys(StepOptions options) {
-  config::Section section;
-  options.declare(section);
-  return section.write();
-}
-
 void declare_amp(StepOptions& o, config::Section& section) {
   section.add("amp", o.amp,
               "[Mixed precision](dense-strategies.md#mixed-precision): products and convolutions "
@@ -77,8 +71,8 @@ void StepOptions::declare(config::Section& section) {
 }
 
 void StepOptions::resolve(const config::Value& source) const {
-  const config::Value own = written_keys(*this);
-  const config::Value standard = written_keys({});
+  const config::Value own = config::written(*this);
+  const config::Value standard = config::written(StepOptions());
   for (const std::string& key : own.names) {
     if (!config::first_difference(own[key], standard[key])) continue;
     const auto require = [&](const std::string& prefix, bool is_met, const std::string& condition) {

@@ -1,5 +1,6 @@
 """Local SGD and DGC against NumPy, on any cluster and through any loss."""
 
+import re
 import signal
 
 import numpy as np
@@ -194,8 +195,22 @@ def test_the_lanes_state_survives_every_loss(host, fields):
     run["worker-1"].popen.terminate()
     run["worker-1"].ends(-signal.SIGTERM)
     run.advance()
-    run.kill("scheduler")
-    # If that broke off a step, the job returns to its last checkpoint.
-    run.daemons["scheduler"] = host.daemon("ms-sched", *run.arguments).says("saved checkpoint")
-    assert "returns to its start" not in run["scheduler"].log
     run.check(workers=3, servers=0)
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize(
+    "fields", [LOCAL, LOCAL | {"localsgd_k_step": 1}, DGC], ids=["localsgd", "averaging", "dgc"]
+)
+def test_a_step_that_breaks_off_needs_no_checkpoint(host, fields):
+    sections = {"model": {"hidden": [512]}, "optimizer": {"type": "momentum"}}
+    copies = "cluster.replication_factor=2"
+    run = Endless(host, "collective", copies, workers=3, strategy=fields, **sections)
+    run.kill("pserver-0")
+    host.daemon("pserver", MS_NODE_ID=0)
+    for _ in range(4):
+        run.advance()
+        assert not re.search("returns to|resuming from", run["scheduler"].log)
+        run.kill("scheduler")
+        run.daemons["scheduler"] = host.daemon("ms-sched", *run.arguments)
+    run.check()
