@@ -130,7 +130,7 @@ class Program {
         ->transform(whole_number(1, cluster::kMaxWorkers));
     command
         .add_option("--servers", size_.servers,
-                    "The number of pservers; default: 1, or 0 in collective mode")
+                    "The number of pservers; default: 1, or 0 in collective and pipeline mode")
         ->transform(whole_number(0, table::kShards));
   }
 
@@ -163,14 +163,24 @@ class Program {
     add_job(check);
     add_cluster_size(check);
     check.add_flag("--no-data", size_.skips_data, "Do not look at the data files");
+    CLI::Option* info =
+        check.add_flag("--job-info", size_.prints_job_info, "Print the job's description instead");
+    check
+        .add_flag("--dot", size_.prints_dot, "Print its distributed program instead, for Graphviz")
+        ->excludes(info);
     check
         .add_option("--table-rows", size_.table_rows,
                     "The distinct ids to size the cluster for; default: estimated from the data")
         ->transform(whole_number(1, uint64_t{1} << 50));
 
-    add_command("status", "Ask the scheduler at MS_SCHED_HOST:MS_SCHED_PORT about its nodes",
-                [this] { roles::status(variables_, as_json_); })
-        .add_flag("--json", as_json_, "Print JSON");
+    CLI::App& status = add_command(
+        "status", "Ask the scheduler at MS_SCHED_HOST:MS_SCHED_PORT about its nodes", [this] {
+          size_.prints_job_info ? roles::print_job_info(variables_)
+                                : roles::status(variables_, as_json_);
+        });
+    CLI::Option* json = status.add_flag("--json", as_json_, "Print JSON");
+    status.add_flag("--job-info", size_.prints_job_info, "Print the job's description instead")
+        ->excludes(json);
     add_command("drain", "Have a node hand its work over and leave",
                 [this] { verdict_ = roles::drain(variables_, path_); })
         .add_option("NODE", path_, "Its name, as status lists it")

@@ -36,7 +36,7 @@ class Communicator {
   virtual void broadcast(const Device& queue, std::span<std::byte> bytes, size_t root) = 0;
   // `parts` has an equal part for each rank, of which the caller has filled its own.
   virtual void allgather(const Device& queue, std::span<std::byte> parts) = 0;
-  // A send may wait for its receive.
+  // The bytes must last until `confirm`, which may wait for their receive.
   virtual void send(const Device& queue, std::span<const std::byte> bytes, size_t to) = 0;
   virtual void receive(const Device& queue, std::span<std::byte> bytes, size_t from) = 0;
 

@@ -34,11 +34,10 @@ std::string Member::describe() const {
 
 std::optional<Holding> Holding::of(const wire::HoldingT* sent) {
   if (sent == nullptr) return std::nullopt;
-  return Holding{sent->formation,
-                 unpack_set(sent->shards),
-                 data::Ledger::unpack(sent->ledger),
-                 sent->is_staged,
-                 {sent->first_lane, sent->end_lane}};
+  return Holding{
+      sent->formation, unpack_set(sent->shards),           data::Ledger::unpack(sent->ledger),
+      sent->is_staged, {sent->first_lane, sent->end_lane}, sent->staging,
+      sent->stage};
 }
 
 size_t Membership::vacancies(wire::Role role, Size size) const {

@@ -22,6 +22,8 @@ struct Holding {
   data::Ledger ledger;
   bool is_staged = false;
   LaneRange lanes;
+  std::vector<uint32_t> staging;
+  size_t stage = 0;
 };
 
 struct Member {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 namespace flotilla::cluster {
 namespace {
@@ -31,15 +32,21 @@ std::optional<Standing> gather(const std::vector<Holder>& holders, const SurveyO
   Standing standing;
   table::ShardSet covered;
   size_t lanes = 0;
+  std::set<size_t> stages;
   for (const Holder& holder : holders) {
     (holder.is_replica ? standing.replicas : standing.hosts).push_back(holder.member);
     lanes += holder.holding->lanes.size();
+    if (holder.is_replica) {
+      stages.insert(holder.holding->stage);
+      standing.staging = holder.holding->staging;
+    }
     covered |= holder.holding->shards;
     standing.is_settled &= !holder.holding->is_staged &&
                            holder.holding->ledger.agrees_with(holders[0].holding->ledger);
   }
   if (holders.empty() || (options.needs_shards && !covered.all()) ||
       (options.needs_replica && standing.replicas.empty()) ||
+      (!standing.staging.empty() && stages.size() <= standing.staging.back()) ||
       (options.needs_lanes && lanes != holders[0].holding->ledger.lanes.size())) {
     return std::nullopt;
   }

@@ -11,8 +11,9 @@ struct Standing {
   std::vector<uint64_t> furthest;  // And how many batches any has.
   std::vector<Member*> hosts;      // Those whose shards count.
   std::vector<Member*> replicas;
-  std::vector<Member*> behind;  // Those of the replicas whose last step is only staged.
-  bool is_settled = true;       // Every holder has just the ledger's batches, and none is staged.
+  std::vector<Member*> behind;    // Those of the replicas whose last step is only staged.
+  std::vector<uint32_t> staging;  // Where those hold the stages of a pipeline.
+  bool is_settled = true;         // Every holder has just the ledger's batches, and none is staged.
 };
 
 struct SurveyOptions {

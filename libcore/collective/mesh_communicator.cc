@@ -22,7 +22,7 @@ void add_up(const Device& device, std::span<Term> terms, size_t count) {
   });
 }
 
-// Each call has done its work when it returns.
+// Each call but `send` has done its work when it returns.
 class MeshCommunicator final : public backend::Communicator {
  public:
   MeshCommunicator(Mesh& mesh, MeshPlace place)
@@ -108,7 +108,6 @@ class MeshCommunicator final : public backend::Communicator {
   void send(const Device& /*queue*/, std::span<const std::byte> bytes, size_t to) override {
     open(Operation::Send, bytes.size());
     post(to, bytes);
-    flush();
   }
 
   void receive(const Device& /*queue*/, std::span<std::byte> bytes, size_t from) override {
@@ -116,7 +115,7 @@ class MeshCommunicator final : public backend::Communicator {
     take_into(from, bytes);
   }
 
-  void confirm(const Device& /*queue*/) override {}
+  void confirm(const Device& /*queue*/) override { flush(); }
   uint64_t bytes_sent() const override { return bytes_sent_; }
 
  private:

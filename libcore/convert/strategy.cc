@@ -90,7 +90,7 @@ void drop_conflicts(Conversion& result) {
       roles::Strategy strategy;
       read_fields(fields, strategy);
       strategy.resolve(result.job);
-      strategy.allreduce.check(fields, strategy.mode == roles::Strategy::Mode::kCollective);
+      strategy.allreduce.check(fields, strategy.has_dense_on_workers());
       return;
     } catch (const InputError& error) {
       const auto named = std::ranges::find_if(fields.items, [&](const Value& field) {

@@ -18,13 +18,13 @@ void unscale(const backend::Device& queue, const Feed& feed, std::span<float> gr
   queue.check_finite(gradients, feed.overflow);
 }
 
-Executor::Executor(const Schedule& schedule, const backend::Device& device)
+Executor::Executor(const Schedule& schedule, const backend::Device& device, size_t berths)
     : schedule_(schedule),
       layout_(schedule.graph().layout()),
       device_(device),
       hands_(schedule.most_at_once()),
       team_(device.is_host() ? hands_.size() : 1, "ops"),
-      gradients_(schedule.nodes().size()) {
+      berths_(berths, {.gradients = std::vector<Gradient>(schedule.nodes().size())}) {
   for (Hand& hand : hands_) {
     if (&hand != hands_.data()) hand.own_queue = device.make_queue();
     hand.queue = hand.own_queue ? hand.own_queue.get() : &device;
@@ -37,44 +37,54 @@ Executor::Executor(const Schedule& schedule, const backend::Device& device)
 }
 
 void Executor::reserve(size_t examples) {
-  if (schedule_.floats(examples) <= memory_.capacity()) return;
+  if (schedule_.floats(examples) <= own_->memory.capacity()) return;
   const Node& widest = *std::ranges::max_element(schedule_.graph().nodes(), {},
                                                  [](const Node& node) { return node.shape.width; });
-  memory_.reserve(device_, schedule_.floats(examples),
-                  fmt::format("the activations of {} rows, at their widest in '{}' {}", examples,
-                              widest.name, widest.shape.describe()));
-  rows_ = 0;
+  own_->memory.reserve(device_, schedule_.floats(examples),
+                       fmt::format("the activations of {} rows, at their widest in '{}' {}",
+                                   examples, widest.name, widest.shape.describe()));
+  own_->rows = 0;
+}
+
+void Executor::drop_scope() {
+  for (Berth& berth : berths_) berth.most_examples = 0;
+}
+
+size_t Executor::reserved_floats() const {
+  size_t floats = 0;
+  for (const Berth& berth : berths_) floats += berth.memory.capacity();
+  return floats;
 }
 
 Matrix Executor::view(size_t slot, size_t node) const {
   const size_t width = schedule_.nodes()[node].shape.width;
-  if (slot == Slot::kNone) return {nullptr, piece_.count, width};
+  if (slot == Slot::kNone) return {nullptr, own_->piece.count, width};
   const Slot& own = schedule_.slots()[slot];
-  return {memory_.data() + own.offset * rows_, piece_.count, width, own.stride};
+  return {own_->memory.data() + own.offset * own_->rows, own_->piece.count, width, own.stride};
 }
 
 void Executor::begin(const Feed& feed, const Piece& piece) {
-  most_examples_ = std::max({most_examples_, piece.count, size_t{1}});
-  reserve(most_examples_);
-  const size_t rows = Schedule::rows_for(most_examples_);
+  own_->most_examples = std::max({own_->most_examples, piece.count, size_t{1}});
+  reserve(own_->most_examples);
+  const size_t rows = Schedule::rows_for(own_->most_examples);
   // A GPU's products read the gaps between rows.
-  if (std::exchange(rows_, rows) != rows && !device_.is_host())
-    device_.zero({memory_.data(), 1, floats()});
+  if (std::exchange(own_->rows, rows) != rows && !device_.is_host())
+    device_.zero({own_->memory.data(), 1, floats()});
 
   const Signature& signature = schedule_.graph().signature();
   const auto skip = [&](auto*& values, size_t width) {
     if (values != nullptr) values += piece.first * width;
   };
-  piece_ = piece;
-  feed_ = feed;
-  feed_.examples = piece.count;
-  feed_.cells.examples = feed.examples;
-  feed_.cells.first = piece.first;
-  skip(feed_.dense_input, signature.dense_width);
-  skip(feed_.labels, signature.heads.size());
-  skip(feed_.example_weights, 1);
-  skip(feed_.keys, 1);
-  std::ranges::fill(gradients_, Gradient());
+  own_->piece = piece;
+  own_->feed = feed;
+  own_->feed.examples = piece.count;
+  own_->feed.cells.examples = feed.examples;
+  own_->feed.cells.first = piece.first;
+  skip(own_->feed.dense_input, signature.dense_width);
+  skip(own_->feed.labels, signature.heads.size());
+  skip(own_->feed.example_weights, 1);
+  skip(own_->feed.keys, 1);
+  std::ranges::fill(own_->gradients, Gradient());
 }
 
 void Executor::run(const Feed& feed) {
@@ -83,8 +93,8 @@ void Executor::run(const Feed& feed) {
 }
 
 void Executor::run(size_t first_step, size_t end_step) {
-  if (first_step == 0 && piece_.count == 0 && schedule_.trains() && !piece_.adds_gradient)
-    device_.zero({feed_.d_weights, 1, layout_.dense_size});
+  if (first_step == 0 && own_->piece.count == 0 && schedule_.trains() && !own_->piece.adds_gradient)
+    device_.zero({own_->feed.d_weights, 1, layout_.dense_size});
   for (size_t step = first_step; step < end_step; step = schedule_.end_of_wave(step))
     run_wave(std::span(schedule_.steps()).subspan(step, schedule_.end_of_wave(step) - step));
 }
@@ -115,17 +125,17 @@ Frame Executor::frame_of(const Step& step, Hand& hand) {
   for (size_t i = 0; i < step.inputs.size(); ++i) {
     const size_t input = node.inputs[i];
     hand.inputs.push_back(view(step.inputs[i], input));
-    if (input == 0) hand.inputs.back().data = feed_.dense_input;
+    if (input == 0) hand.inputs.back().data = own_->feed.dense_input;
     if (step.kind != Step::Kind::kBackward) continue;
     const bool is_wanted = step.d_inputs[i] != Slot::kNone;
-    if (is_wanted) gradients_[input].matrix = view(step.d_inputs[i], input);
-    hand.d_inputs.push_back(is_wanted ? &gradients_[input] : nullptr);
+    if (is_wanted) own_->gradients[input].matrix = view(step.d_inputs[i], input);
+    hand.d_inputs.push_back(is_wanted ? &own_->gradients[input] : nullptr);
   }
   hand.weights.clear();
   for (const size_t p : node.parameters)
-    hand.weights.push_back(feed_.weights + layout_.parameters[p].offset);
+    hand.weights.push_back(own_->feed.weights + layout_.parameters[p].offset);
 
-  const auto is_spared = [&](size_t i) { return step.is_added[i] || piece_.adds_gradient; };
+  const auto is_spared = [&](size_t i) { return step.is_added[i] || own_->piece.adds_gradient; };
   const auto run_of = [&](size_t i) { return layout_.parameters[node.parameters[i]].run(); };
   size_t spared = 0;
   for (size_t i = 0; i < step.is_added.size(); ++i) spared += is_spared(i) ? run_of(i).size : 0;
@@ -134,10 +144,10 @@ Frame Executor::frame_of(const Step& step, Hand& hand) {
   hand.d_weights.clear();
   for (size_t i = 0; i < step.is_added.size(); ++i)
     hand.d_weights.push_back(is_spared(i) ? hand.spare.data() + (spared -= run_of(i).size)
-                                          : feed_.d_weights + run_of(i).offset);
+                                          : own_->feed.d_weights + run_of(i).offset);
 
   return {.device = *hand.queue,
-          .feed = feed_,
+          .feed = own_->feed,
           .trains = schedule_.trains(),
           .precision = schedule_.passes().precision,
           .has_stale_weights = schedule_.passes().has_stale_weights,
@@ -154,19 +164,19 @@ Frame Executor::frame_of(const Step& step, Hand& hand) {
 
 void Executor::perform(const Step& step, Hand& hand) {
   const backend::Device& queue = *hand.queue;
-  if (piece_.count == 0 && step.kind != Step::Kind::kLoss) {
+  if (own_->piece.count == 0 && step.kind != Step::Kind::kLoss) {
     if (step.meeting.size > 0) queue.zero({meeting(step), 1, step.meeting.size});
     return;
   }
   for (const size_t slot : step.births) {
     const Slot& own = schedule_.slots()[slot];
-    queue.zero({memory_.data() + own.offset * rows_ + own.width, piece_.count,
+    queue.zero({own_->memory.data() + own.offset * own_->rows + own.width, own_->piece.count,
                 own.stride - own.width, own.stride});
   }
   const Frame frame = frame_of(step, hand);
   const Op& op = *schedule_.nodes()[step.node].op;
   if (step.kind == Step::Kind::kForward) op.forward(frame);
-  if (step.kind == Step::Kind::kLoss && feed_.loss != nullptr) compute_loss(step, queue);
+  if (step.kind == Step::Kind::kLoss && own_->feed.loss != nullptr) compute_loss(step, queue);
   if (step.kind == Step::Kind::kBackward) op.backward(frame);
   if (watcher_ != nullptr) watcher_->after(step, frame);
   hand_over_gradients(step, frame);
@@ -178,20 +188,20 @@ void Executor::compute_loss(const Step& step, const backend::Device& queue) {
   const std::vector<Head>& heads = schedule_.graph().signature().heads;
   for (size_t task = 0, first = 0; task < heads.size(); first += heads[task++].width) {
     const Head& head = heads[task];
-    queue.loss(
-        head.loss, outputs.slice(first, head.width),
-        {piece_.count > 0 ? feed_.labels + task : nullptr, heads.size(), feed_.example_weights,
-         head.factor, task > 0 || piece_.adds_loss, piece_.gain, feed_.scale},
-        feed_.loss, d_outputs.slice(first, head.width));
+    queue.loss(head.loss, outputs.slice(first, head.width),
+               {own_->piece.count > 0 ? own_->feed.labels + task : nullptr, heads.size(),
+                own_->feed.example_weights, head.factor, task > 0 || own_->piece.adds_loss,
+                own_->piece.gain, own_->feed.scale},
+               own_->feed.loss, d_outputs.slice(first, head.width));
   }
 }
 
 void Executor::hand_over_gradients(const Step& step, const Frame& frame) {
   for (size_t i = 0; i < step.is_added.size(); ++i) {
     const Parameter& own = layout_.parameters[schedule_.nodes()[step.node].parameters[i]];
-    float* total = feed_.d_weights + own.offset;
-    if (feed_.scale != nullptr && !own.statistic)
-      unscale(frame.device, feed_, {frame.d_weights[i], own.size()});
+    float* total = own_->feed.d_weights + own.offset;
+    if (own_->feed.scale != nullptr && !own.statistic)
+      unscale(frame.device, own_->feed, {frame.d_weights[i], own.size()});
     if (frame.d_weights[i] != total)
       frame.device.add({frame.d_weights[i], 1, own.size()}, {total, 1, own.size()});
   }

@@ -28,13 +28,15 @@ struct Piece {
 // Runs a schedule on one piece at a time. It holds the activations, so each thread needs its own.
 class Executor {
  public:
-  // Both must outlive it.
-  Executor(const Schedule& schedule, const backend::Device& device);
+  // Both must outlive it. Each berth holds a piece from its forward pass to its backward one.
+  Executor(const Schedule& schedule, const backend::Device& device, size_t berths = 1);
+  // Later calls are for this berth.
+  void use(size_t berth) { own_ = &berths_[berth]; }
 
   // After this, no piece of up to `examples` rows makes the activations move.
   void reserve(size_t examples);
   // Until this is called, the activations lie as the largest piece so far has needed.
-  void drop_scope() { most_examples_ = 0; }
+  void drop_scope();
 
   // Sets `feed.loss` unless it is null. In training it also writes the gradient to
   // `feed.d_weights`, and adds to `feed.d_rows`.
@@ -48,12 +50,12 @@ class Executor {
   // With one, no two ops run side by side.
   void set_watcher(Watcher* watcher) { watcher_ = watcher; }
   // These are of the last piece. The node is the schedule's output, or a watched one.
-  const Feed& feed() const { return feed_; }
+  const Feed& feed() const { return own_->feed; }
   ConstMatrix output(size_t node) const { return view(schedule_.value_of(node), node); }
   ConstMatrix output() const { return output(schedule_.output_node()); }
   // The floats that the activations now span.
-  size_t floats() const { return schedule_.floats(rows_); }
-  size_t reserved_floats() const { return memory_.capacity(); }
+  size_t floats() const { return schedule_.floats(own_->rows); }
+  size_t reserved_floats() const;
 
  private:
   // What one op at a time needs.
@@ -68,8 +70,19 @@ class Executor {
     backend::Array<float> spare;  // For gradients that are added to others.
   };
 
+  struct Berth {
+    backend::Array<float> memory;
+    size_t most_examples = 0;
+    size_t rows = 0;  // For which the memory is laid out.
+    Feed feed;
+    Piece piece;
+    std::vector<Gradient> gradients;  // For each node.
+  };
+
   Matrix view(size_t slot, size_t node) const;
-  float* notes(size_t node) const { return memory_.data() + schedule_.notes_start(node, rows_); }
+  float* notes(size_t node) const {
+    return own_->memory.data() + schedule_.notes_start(node, own_->rows);
+  }
   void run_wave(std::span<const Step> steps);
   Frame frame_of(const Step& step, Hand& hand);
   void perform(const Step& step, Hand& hand);
@@ -82,13 +95,9 @@ class Executor {
   std::vector<Hand> hands_;
   Team team_;
   backend::Mark started_;
-  backend::Array<float> memory_;
   size_t most_spared_ = 0;
-  size_t most_examples_ = 0;
-  size_t rows_ = 0;  // For which the memory is laid out.
-  Feed feed_;
-  Piece piece_;
-  std::vector<Gradient> gradients_;  // For each node.
+  std::vector<Berth> berths_;
+  Berth* own_ = berths_.data();
   Watcher* watcher_ = nullptr;
 };
 

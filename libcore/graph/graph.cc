@@ -7,6 +7,7 @@
 #include <map>
 
 #include "base/text.h"
+#include "graph/cuts.h"
 #include "graph/parts.h"
 
 namespace flotilla::graph {
@@ -24,6 +25,11 @@ struct LayerOptions {
     section.add(
         "head", head,
         "The label that its output is for. With no such key, the last layer is for all labels.");
+    section
+        .add("stage", stage,
+             "Its [stage](pipeline.md#the-cut) in a pipeline, from 0. Unset, where another layer "
+             "has one: that of the layer before, or of its latest input.")
+        .range(0, 4095);
   }
 
   std::optional<std::string> name;
@@ -31,6 +37,7 @@ struct LayerOptions {
   std::optional<std::vector<std::string>> inputs;
   std::optional<std::string> shares;
   std::optional<std::string> head;
+  std::optional<int64_t> stage;
 };
 
 namespace {
@@ -78,11 +85,14 @@ class Graph::Reader {
           quote(entry.name), entry.output.shape.describe()));
     }
     if (outputs.size() > 1) add_concat(builder(*outputs[0], "heads", tensors), tensors);
+    graph_.layer_of_.resize(graph_.nodes_.size(), graph_.layer_of_.back());
+    graph_.written_ = read_staging(graph_, layers);
   }
 
  private:
   struct Entry {
     const config::Value& spec;
+    size_t number;
     LayerOptions options;
     std::string name;
     std::unique_ptr<Layer> layer;
@@ -95,7 +105,7 @@ class Graph::Reader {
     refuse_foreign_type(spec["type"]);
     const std::string before = entries_.empty() ? kDenseInput : entries_.back().name;
     const bool follows_head = !entries_.empty() && entries_.back().options.head;
-    Entry& entry = entries_.emplace_back(Entry{spec});
+    Entry& entry = entries_.emplace_back(Entry{spec, entries_.size()});
     LayerOptions& options = entry.options;
     config::Section section;
     options.declare(section);
@@ -170,6 +180,7 @@ class Graph::Reader {
     const size_t first = graph_.nodes_.size();
     entry.output = entry.layer->build(builder(entry, entry.name, std::move(inputs)));
     graph_.nodes_.back().name = entry.name;
+    graph_.layer_of_.resize(graph_.nodes_.size(), entry.number);
     if (!entry.options.shares) return;
     const config::Value& source = entry.spec["shares"];
     const Entry& owner = find(*entry.options.shares, source);

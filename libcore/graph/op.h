@@ -26,6 +26,15 @@ struct Shape {
   size_t height = 0;       // Not 0 in an image.
 };
 
+// The values that a stage of a pipeline takes from the one before and gives to the next, side by
+// side for each example, and their gradients.
+struct Border {
+  const float* in = nullptr;
+  float* d_in = nullptr;
+  float* out = nullptr;
+  const float* d_out = nullptr;
+};
+
 // One batch and the parameters that it needs, on the device. Gradients have their weights' layout.
 struct Feed {
   size_t examples = 0;
@@ -43,6 +52,7 @@ struct Feed {
   // gradient is not finite.
   const float* scale = nullptr;
   uint32_t* overflow = nullptr;
+  Border border;
 };
 
 // The gradient of a value, to which every op that reads the value contributes.
@@ -99,8 +109,9 @@ struct Traits {
   std::vector<size_t> columns;  // The sparse ones that it looks up.
   bool mixes_rows = false;      // In training, an example's output depends on the others.
   bool draws = false;
-  bool multiplies = false;  // It heeds the frame's precision.
-  size_t scratch = 0;       // Floats for each example.
+  bool passes_gradient = false;  // To an earlier stage.
+  bool multiplies = false;       // It heeds the frame's precision.
+  size_t scratch = 0;            // Floats for each example.
   // Each of these ends a phase of a pass, in training. It is a sum over the examples, within the
   // notes, which may be added up over all lanes before the next phase. Only the last forward phase
   // writes the output.

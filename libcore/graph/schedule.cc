@@ -39,7 +39,8 @@ class Schedule::Writer {
     for (size_t node = 1; node < nodes_.size(); ++node) {
       const Traits& traits = own_.traits_[node];
       is_packed_[node] = traits.is_packed;
-      needs_gradient_[node] = traits.looks_up() || !nodes_[node].parameters.empty();
+      needs_gradient_[node] =
+          traits.looks_up() || traits.passes_gradient || !nodes_[node].parameters.empty();
       for (const size_t input : nodes_[node].inputs) {
         is_packed_[input] = is_packed_[input] || traits.is_packed;
         needs_gradient_[node] = needs_gradient_[node] || needs_gradient_[input];
@@ -211,6 +212,11 @@ void Schedule::lay_out(const backend::Device& device, std::vector<bool> kept) {
       is_born[slot] = true;
     });
   }
+}
+
+size_t Schedule::loss_step() const {
+  return static_cast<size_t>(std::ranges::find(steps_, Step::Kind::kLoss, &Step::kind) -
+                             steps_.begin());
 }
 
 size_t Schedule::end_of_wave(size_t step) const {

@@ -28,6 +28,8 @@ class Schedule {
 
   // So many first steps, which make whole waves, complete the dense gradient from this offset on.
   size_t steps_to_settle(size_t offset) const;
+  // The steps before it are the forward pass.
+  size_t loss_step() const;
   size_t end_of_wave(size_t step) const;
   // Whether the rows of different lanes must not share a batch.
   bool keeps_lanes_apart() const;

@@ -23,6 +23,7 @@ class Sums {
   // Makes it so many sums, all zero.
   void reset(size_t count) { words_.assign(count * kWords, 0); }
   const std::vector<uint64_t>& words() const { return words_; }
+  std::vector<uint64_t>& words() { return words_; }
 
   // What is not finite counts as the largest float.
   void add(size_t slot, float term) {

@@ -107,7 +107,7 @@ bool Agenda::is_idle() const {
   const auto is_done = [](const Member* member) { return member->tasks == 0; };
   return std::ranges::all_of(roster_->ranks(), is_done) &&
          std::ranges::all_of(roster_->hosts(), is_done) &&
-         (roster_->saver() == nullptr || is_done(roster_->saver())) &&
+         std::ranges::all_of(roster_->savers(), is_done) &&
          (!has_lane_state() || std::ranges::all_of(roster_->outset().standing.replicas, is_done));
 }
 
@@ -134,6 +134,7 @@ void Agenda::take_done(Member& member, const wire::DoneT& done) {
   if (member.is_worker()) inventory_.take(member, done);
   results_.take(member, done);
   if (!done.nccl_ids.empty()) nccl_ids_ = done.nccl_ids;
+  if (!done.staging.empty()) staging_ = done.staging;
   if (done.shards) member.shards = cluster::Holding::of(done.shards.get());
   if (done.replica) member.replica = cluster::Holding::of(done.replica.get());
   if (done.replica && done.replica->end_lane > 0)
@@ -283,10 +284,11 @@ std::vector<Checkpointer::Writer> Agenda::writers(bool of_checkpoint) const {
     if (roster_->primaries(host).any())
       found.push_back({roster_->hosts()[host], roster_->primaries(host)});
   }
-  if (roster_->saver() != nullptr) found.push_back({roster_->saver()});
+  std::ranges::transform(roster_->savers(), std::back_inserter(found),
+                         [](Member* saver) { return Checkpointer::Writer{saver}; });
   if (!of_checkpoint || !has_lane_state()) return found;
   for (Member* worker : is_salvaging_ ? roster_->outset().standing.replicas : roster_->ranks()) {
-    if (worker != roster_->saver()) found.push_back({worker});
+    if (std::ranges::count(roster_->savers(), worker) == 0) found.push_back({worker});
   }
   return found;
 }

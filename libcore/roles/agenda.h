@@ -94,6 +94,7 @@ class Agenda {
   void count();
   void make_plan(const DataLayout& data);
   void start();
+  void announce_cast();
   void end_start();
 
   // Training, and what follows it.
@@ -168,6 +169,7 @@ class Agenda {
   Trials::Trial trial_;
   bool is_trained_;  // The model is in the output folder.
   std::vector<std::string> nccl_ids_;
+  graph::Staging staging_;  // Of a pipeline, once a worker has cut it.
   std::map<const cluster::Member*, uint64_t> reaches_;
   std::set<const cluster::Member*> caught_up_;
   // The hosts that are about to switch to other shards, and which of them have been copying.

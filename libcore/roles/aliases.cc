@@ -38,6 +38,7 @@ std::vector<Alias> all_aliases() {
       {"gradient_merge_configs", "avg", "gradient_merge_avg"},
       {"pipeline_configs", "micro_batch", "pipeline_micro_batch"},
       {"pipeline_configs", "accumulate_steps", "pipeline_micro_batch"},
+      {"pipeline_configs", "schedule_mode", "pipeline_schedule"},
       {"dgc_configs", "rampup_begin_step", "dgc_rampup_begin_step"},
       {"dgc_configs", "rampup_step", "dgc_rampup_step"},
       {"dgc_configs", "sparsity", "dgc_sparsity"},
@@ -120,6 +121,8 @@ void translate_aliases(Value& job) {
       move_to(strategy, alias.field, strategy.take(alias.name));
     }
   }
+  if (equal_ignoring_case(strategy["pipeline_schedule"].text, "F-then-B"))
+    strategy.entry("pipeline_schedule").text = "gpipe";
 }
 
 std::string alias_reference() {

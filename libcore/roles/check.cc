@@ -6,9 +6,11 @@
 #include "config/yaml.h"
 #include "roles/commands.h"
 #include "roles/job_files.h"
+#include "roles/job_info.h"
 #include "roles/model_parts.h"
 #include "roles/output_folder.h"
 #include "roles/sizing.h"
+#include "roles/stages.h"
 #include "roles/worker_device.h"
 #include "train/tally.h"
 
@@ -83,7 +85,9 @@ std::vector<std::string> describe_parameters(const Job& job, const char* shards)
         fmt::format("{}{}", p.sparse ? "ids x " : "", fmt::join(p.shape, " x "));
     lines.push_back(fmt::format(
         "  {:<{}}  {:<6}  {:<11}  {:<17}  {}", p.name, width, p.sparse ? "sparse" : "dense", shape,
-        p.home == Home::kShards ? shards : "on every worker",
+        p.home == Home::kShards       ? shards
+        : job.strategy.step.pipelines ? "in its stage"
+                                      : "on every worker",
         p.statistic && !job.optimizers[i].frozen ? "follows the data"
                                                  : job.optimizers[i].describe()));
   }
@@ -128,6 +132,13 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
   const WorkerDevice device(job.trainer, false);
   const bool on_gpus = !device.gpus().empty() || job.trainer.device.starts_with("cuda");
   const size_t lanes = default_lanes(job, workers * (on_gpus ? 1 : threads), workers);
+  Pulse pulse;
+  Cast cast{std::vector<std::string>(workers, "localhost"),
+            std::vector<std::string>(on_cluster ? servers : 0, "localhost")};
+  if (job.strategy.step.pipelines)
+    cast.staging = cut_stages(job, count_stages(job, workers), lanes, *device.open(0), pulse);
+  if (options.prints_job_info || options.prints_dot)
+    return print(options.prints_dot ? draw_program(job, cast) : write_job_info(job, cast));
 
   std::vector<std::string> plan = describe_batches_and_promises(job, lanes, on_gpus);
   plan.insert(plan.begin(), "this host has " + device.describe());
@@ -150,10 +161,7 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
     plan.emplace_back("data: not checked");
   }
   if (options.table_rows) ids.scale_to(static_cast<double>(*options.table_rows));
-  if (!options.skips_data && !job.trainer.init_from.empty()) {
-    Pulse pulse;
-    open_first_model(job, pulse);
-  }
+  if (!options.skips_data && !job.trainer.init_from.empty()) open_first_model(job, pulse);
   plan.push_back("job_hash: " + job.hash());
   const bool has_servers = on_cluster && servers > 0;
   const char* shards = has_servers ? "on pservers" : "among the workers";
@@ -165,14 +173,22 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
   if (const std::string why = device.why_not_faster(job.strategy.passes.precision);
       !why.empty() && !on_gpus)
     plan.push_back(why);
-  if (!on_gpus)
-    check_memory(job, {workers, has_servers ? servers : 0, lanes, threads}, ids.data_rows);
-  if (ids.sampled_rows > 0 || options.table_rows || ids.tables.empty()) {
-    const ClusterSize size{workers, has_servers ? servers : 0, lanes, threads, on_gpus};
-    for (std::string& line : describe_needs(job, size, ids)) plan.push_back(std::move(line));
-  } else {
-    plan.emplace_back("estimates of memory and traffic need the data, or --table-rows");
+  const bool knows_ids = ids.sampled_rows > 0 || options.table_rows || ids.tables.empty();
+  const size_t stages = count_stages(job, workers);
+  for (size_t stage = 0; stage < stages; ++stage) {
+    const Job own = job_of_stage(job, cast.staging, stage);
+    const ClusterSize size{
+        workers / stages, has_servers ? servers : 0, lanes, threads, on_gpus, stage, stages};
+    if (!cast.staging.empty()) plan.push_back(describe_stages(job, cast.staging)[stage]);
+    if (!on_gpus) check_memory(own, size, ids.data_rows);
+    if (knows_ids)
+      std::ranges::move(
+          describe_needs(own, size, stage > 0 ? IdCensus{.data_rows = ids.data_rows} : ids),
+          std::back_inserter(plan));
   }
+  if (!knows_ids)
+    plan.emplace_back("estimates of memory and traffic need the data, or --table-rows");
+  plan.emplace_back("--job-info prints the job's description, and --dot draws its program");
 
   std::string text;
   if (job.model.layers.is_null()) {

@@ -19,12 +19,16 @@ struct CheckOptions {
   std::optional<size_t> servers;
   bool skips_data = false;
   std::optional<uint64_t> table_rows;  // In place of an estimate from the data.
+  // Each is printed in place of the job and its plan.
+  bool prints_job_info = false;
+  bool prints_dot = false;
 };
 
 // The resolved job as YAML that can be run, with its plan in comments.
 void check(const JobArguments& arguments, const CheckOptions& options);
 
 void status(const cluster::Variables& variables, bool as_json);
+void print_job_info(const cluster::Variables& variables);
 
 // Returns once the node has handed its work over and left.
 Verdict drain(const cluster::Variables& variables, const std::string& node);

@@ -108,8 +108,10 @@ void check_dense_strategies(const Job& job, const Value& strategy) {
           quote(each.name));
   }
   const size_t rows = job.trainer.lane_batch(job.trainer.choose_lanes(1));
+  const size_t least_rows =
+      rows / job.trainer.merged_batches / static_cast<size_t>(own.step.micro_batches);
   for (const graph::Node& node : job.graph->nodes()) {
-    if (rows > job.trainer.merged_batches || !node.op || node.shape.fields > 1) continue;
+    if (least_rows > 1 || !node.op || node.shape.fields > 1) continue;
     const graph::Traits traits = node.op->traits();
     if (traits.mixes_rows && (traits.forward_sums.empty() || !own.passes.syncs_batch_norm))
       throw InputError(

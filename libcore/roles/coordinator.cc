@@ -93,8 +93,10 @@ void Coordinator::receive(net::ConnectionId from, const cluster::Message& messag
       hear(*member, message, now);
     } else if (const wire::JoinT* join = message.AsJoin()) {
       admit(from, *join, now);
-    } else if (message.AsStatusRequest() != nullptr) {
-      effects_.send(from, cluster::message(status(now)));
+    } else if (const wire::StatusRequestT* question = message.AsStatusRequest()) {
+      wire::StatusT answer = status(now);
+      if (question->wants_job_info) answer.job_info = effects_.job_info();
+      effects_.send(from, cluster::message(std::move(answer)));
     } else if (const wire::DrainT* request = message.AsDrain()) {
       ask_to_drain(from, request->name, now);
     } else {
@@ -169,7 +171,7 @@ void Coordinator::take_beat(Member& member, const wire::BeatT& beat, double now)
 
 void Coordinator::take_ready(Member& member, const wire::ReadyT& ready, double now) {
   member.ready = ready;
-  if (ready.lacks_output && (ready.serves || job_.strategy.mode == Strategy::Mode::kCollective)) {
+  if (ready.lacks_output && (ready.serves || job_.strategy.has_dense_on_workers())) {
     effects_.note(fmt::format(
         "{} cannot write to the output folder, so its files will travel through the scheduler",
         member.name));
@@ -369,6 +371,7 @@ wire::StatusT Coordinator::status(double now) const {
       node.first_lane = static_cast<uint32_t>(member.lanes.first);
       node.end_lane = static_cast<uint32_t>(member.lanes.end);
       node.threads = static_cast<uint32_t>(roster->threads(member));
+      if (const auto stage = roster->stage_of(member)) node.stage = static_cast<int32_t>(*stage);
       node.device = roster->describe_device(member);
       node.shards = static_cast<uint32_t>(roster->shards(member).count());
     }

@@ -6,6 +6,7 @@
 
 #include "checkpoint/model_folder.h"
 #include "cluster/membership.h"
+#include "roles/job_info.h"
 #include "roles/output_folder.h"
 
 namespace flotilla::roles {
@@ -30,6 +31,10 @@ class Effects {
   // A point of one of the training's curves.
   virtual void plot(const std::string& /*name*/, uint64_t /*step*/, double /*value*/) {}
   virtual void store_job(size_t lanes) = 0;
+  // For each formation that trains. It does not throw.
+  virtual void store_cast(const Cast& /*cast*/) {}
+  // What follows from the last of those.
+  virtual std::string job_info() const { return ""; }
   virtual void store_summary(const Summary& summary) = 0;
   // It does not throw. If the journal cannot be written there is none.
   virtual void store_journal(const Journal& journal) = 0;

@@ -9,12 +9,29 @@
 #include "roles/conflicts.h"
 #include "roles/parameter_rules.h"
 #include "roles/signature.h"
+#include "roles/stages.h"
 
 namespace flotilla::roles {
 namespace {
 
 using config::Scope;
 using config::Value;
+
+Value without_stages(Value layers) {
+  for (Value& layer : layers.items) layer.take("stage");
+  return layers;
+}
+
+// What affects the model. Micro-batches do if an op compares the rows of one.
+Value with_micro_batches(const Job& job, Value written) {
+  const auto mixes_rows = [](const graph::Node& node) {
+    return node.op && node.op->traits().mixes_rows;
+  };
+  if (std::ranges::any_of(job.graph->nodes(), mixes_rows) && job.strategy.step.micro_batches > 1)
+    written.entry("strategy")
+        .set("pipeline_micro_batch", config::encode(job.strategy.step.micro_batches));
+  return written;
+}
 
 // The job as it acts, however it was spelled.
 Value canonical(const Job& job, Scope scope) {
@@ -27,7 +44,9 @@ Value canonical(const Job& job, Scope scope) {
     if (scope == Scope::kModel) continue;
     parameters.entry(parameter.name).set("home", Value::string(describe(parameter.home)));
   }
-  return job.write_layers(scope).set("optimizer", {}).set("parameters", parameters);
+  return with_micro_batches(job, job.write_layers(scope))
+      .set("optimizer", {})
+      .set("parameters", parameters);
 }
 
 // Leaving out the defaults keeps a job's hash when a release adds an option.
@@ -109,8 +128,7 @@ Job::Job(const Value& source) : sets_verbatim(!source["data"]["verbatim"].is_nul
   for (Parameter& p : layout.parameters) {
     // Workers that meet over statistics need the ties that a replica brings.
     const bool is_shared = p.statistic && strategy.passes.syncs_batch_norm && strategy.sync;
-    if (!p.sparse && (strategy.mode == Strategy::Mode::kCollective || is_shared))
-      p.home = Home::kWorkers;
+    if (!p.sparse && (strategy.has_dense_on_workers() || is_shared)) p.home = Home::kWorkers;
   }
   optimizers = apply_rules(parameters, optimizer, layout);
   for (size_t p = 0; p < optimizers.size() && strategy.passes.has_stale_weights; ++p) {
@@ -122,6 +140,7 @@ Job::Job(const Value& source) : sets_verbatim(!source["data"]["verbatim"].is_nul
   strategy.passes.watched = trainer.watch.nodes();
   strategy.passes.resolve(source["strategy"], *graph);
   evaluation.resolve(source["evaluation"], graph->signature());
+  check_pipeline(*this, source);
   check_conflicts(*this, source);
 }
 
@@ -150,19 +169,20 @@ void Job::check_cluster(size_t workers, size_t servers) const {
         "change MS_WORKER_NUM, or --workers",
         counted(workers, "worker"));
   }
-  strategy.allreduce.check_ranks(
-      std::min(workers, static_cast<size_t>(trainer.lanes.value_or(workers))));
+  check_stages(*this, workers);
+  strategy.allreduce.check_ranks(std::min(workers / count_stages(*this, workers),
+                                          static_cast<size_t>(trainer.lanes.value_or(workers))));
 }
 
 Value Job::write_layers(Scope scope) const {
   JobOptions copy = *this;
-  copy.model.layers = graph->layers();
+  copy.model.layers = scope == Scope::kModel ? without_stages(graph->layers()) : graph->layers();
   return copy.write(scope);
 }
 
 std::string Job::scoring_yaml(const std::string& fit) const {
   JobOptions copy = *this;
-  copy.model.layers = graph->layers();
+  copy.model.layers = without_stages(graph->layers());
   copy.data = data::with_fit(data, fit);
   copy.evaluation = {.group_by = evaluation.group_by,
                      .slices = evaluation.slices,
@@ -189,7 +209,9 @@ std::string Job::hash() const {
   JobOptions copy = *this;
   copy.parameters = without_homes(parameters);
   copy.data.verbatim &= sets_verbatim;
-  const Value own = without_defaults(copy.write(Scope::kModel), JobOptions().write(Scope::kModel));
+  copy.model.layers = without_stages(model.layers);
+  const Value own = without_defaults(with_micro_batches(*this, copy.write(Scope::kModel)),
+                                     JobOptions().write(Scope::kModel));
   return fmt::format("{:012x}", hash_text(config::to_line(own)) >> 16);
 }
 

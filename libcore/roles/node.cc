@@ -148,7 +148,9 @@ class Node {
       return *error.what() != '\0' ? error.what() : "the connection closed";
     }
     const std::string& known_as = environment_.advertise_host;
-    vitals_.describe(join_, known_as.empty() ? line_->network.local_host(connection) : known_as);
+    const std::string host = known_as.empty() ? line_->network.local_host(connection) : known_as;
+    vitals_.describe(join_, host);
+    join_.address = speaks() ? host : "localhost";
     const std::lock_guard lock(line_->mutex);
     line_->connection = connection;
     line_->network.send(connection, cluster::encode(cluster::message(join_)));

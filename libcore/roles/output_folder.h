@@ -27,6 +27,7 @@ struct OutputPaths {
   Path events() const { return folder / "tensorboard"; }
   Path summary() const { return folder / "summary.json"; }
   Path job() const { return folder / "resolved-job.yaml"; }
+  Path job_info() const { return folder / "job_info.yaml"; }
   Path lock() const { return folder / ".lock"; }
   Path log(std::string node) const;
 

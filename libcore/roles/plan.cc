@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "cluster/placement.h"
+#include "roles/stages.h"
 
 namespace flotilla::roles {
 namespace {
@@ -102,6 +103,7 @@ std::vector<std::string> describe_batches_and_promises(const Job& job, size_t la
   if (job.strategy.sync) {
     same_model = job.trainer.lanes ? "yes" : fmt::format("once you set trainer.lanes: {}", lanes);
     if (on_gpus) same_model += ", up to rounding; on GPUs only the same cluster repeats its bits";
+    if (!on_gpus && job.strategy.step.pipelines) same_model += ", up to rounding";
   }
   const size_t merged = job.trainer.merged_batches;
   return {fmt::format("{} training: {} of {}{} each, a global batch of {}", kind_of(job.strategy),
@@ -109,9 +111,9 @@ std::vector<std::string> describe_batches_and_promises(const Job& job, size_t la
                       counted(batch / merged, "row"), with_commas(lanes * batch)),
           "promise: the same model on any cluster: " + same_model,
           std::string("promise: the same model after a crash: ") +
-              (!job.strategy.sync ? "no, but every row is trained once"
-               : on_gpus          ? "up to rounding"
-                                  : "yes"),
+              (!job.strategy.sync                       ? "no, but every row is trained once"
+               : on_gpus || job.strategy.step.pipelines ? "up to rounding"
+                                                        : "yes"),
           fmt::format("promise: no hang: yes, a lost node is named within {} s and a stuck one "
                       "after {} s",
                       job.cluster.node_timeout, job.cluster.progress_timeout)};
@@ -133,6 +135,8 @@ std::vector<std::string> describe_unused_strategies(const Job& job, size_t lanes
   note(step.dgc && compressed == 0, "dgc", "no dense parameter has 16,384 weights");
   note(step.local_sgd && lanes == 1, "localsgd", "there is one lane");
   note(step.merges && step.batches() == 1, "gradient_merge", "gradient_merge_k_step is 1");
+  if (!step.pipelines && !job.graph->written_staging().empty())
+    lines.emplace_back("unused: the layers' `stage`, as strategy.mode is not pipeline");
   return lines;
 }
 
@@ -141,7 +145,9 @@ size_t worker_threads(size_t cores, size_t workers) {
 }
 
 size_t default_lanes(const Job& job, size_t computers, size_t workers) {
-  return job.trainer.choose_lanes(computers * job.cluster.max_workers.value_or(workers) / workers);
+  return job.trainer.choose_lanes(
+      std::max<size_t>(1, computers * job.cluster.max_workers.value_or(workers) / workers /
+                              count_stages(job, workers)));
 }
 
 // Synchronous workers rest while pservers work. Beside asynchronous ones, which need the cores far

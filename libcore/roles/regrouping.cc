@@ -291,6 +291,7 @@ void Agenda::prepare(Outset outset) {
   targets_.clear();
   outset.is_first = !has_started_ && !was_running_ && !is_salvaging_;
   outset.disks = inventory_.disks();
+  if (!outset.standing.staging.empty()) staging_ = outset.standing.staging;
   roster_ = std::make_unique<Roster>(job_, members_, std::move(outset), is_salvaging_);
   if (!std::exchange(has_formed_, true)) {
     for (const std::string& line : roster_->describe_devices()) effects_.note(line);
@@ -311,7 +312,7 @@ void Agenda::prepare(Outset outset) {
 void Agenda::count() {
   std::vector<wire::CountT> tasks;
   for (size_t rank = 0; rank < roster_->ranks().size(); ++rank)
-    tasks.push_back(roster_->count_task(rank));
+    tasks.push_back(roster_->count_task(rank, job_.strategy.step.pipelines && staging_.empty()));
   inventory_.share_out(roster_->ranks(), tasks);
   for (size_t rank = 0; rank < tasks.size(); ++rank)
     assign(*roster_->ranks()[rank], std::move(tasks[rank]));
@@ -346,13 +347,24 @@ void Agenda::start() {
     return end_salvage();
   }
   if (is_salvaging_ && is_even) return when(&Agenda::is_disk_idle, &Agenda::save_last_cut);
+  announce_cast();
   for (size_t rank = 0; rank < roster_->ranks().size(); ++rank) {
     wire::StartT task = roster_->start_task(rank);
     task.nccl_ids = nccl_ids_;
+    task.staging = staging_;
     if (!roster_->ranks()[rank]->has_counts) inventory_.fill(*roster_->ranks()[rank], task);
     assign(*roster_->ranks()[rank], std::move(task));
   }
   when(&Agenda::is_idle, &Agenda::end_start);
+}
+
+void Agenda::announce_cast() {
+  Cast cast{.staging = staging_};
+  for (const Member* worker : members_.active(Role::Worker))
+    cast.workers.push_back(worker->join.address);
+  for (const Member* server : members_.active(Role::Server))
+    cast.servers.push_back(net::Address{server->ready.host, server->ready.port}.text());
+  effects_.store_cast(cast);
 }
 
 void Agenda::end_start() {

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "collective/stage_links.h"
 #include "roles/plan.h"
+#include "roles/stages.h"
 
 namespace flotilla::roles {
 namespace {
@@ -77,21 +79,20 @@ Roster::Roster(const Job& job, cluster::Membership& members, Outset outset, bool
       outset_(std::move(outset)),
       workers_(members.active(wire::Role::Worker)),
       servers_(members.active(wire::Role::Server)),
-      active_(active_numbers(members)) {
+      active_(active_numbers(members)),
+      stages_(count_stages(job, members.wanted().workers)) {
   for (Member& member : members.all()) {
     if (!is_final && !member.is_active()) member.lanes = {};
     if (is_final && member.is_worker() && member.is_ready && member.is_leaving)
       workers_.push_back(&member);
   }
-  share_lanes();
-  saver_ = root_ == nullptr || !root_->ready.lacks_output
-               ? root_
-               : with_output(is_final ? outset_.standing.replicas : ranks_, root_);
+  stages_ > 1 ? share_stages() : share_lanes();
+  for (size_t stage = 0; stage < stages_; ++stage) choose_root(stage, is_final);
   share_shards(is_final);
   share_gpus();
   for (const Member* worker : workers_) ++crowds_[cores_of(*worker)].workers;
   for (const Member* host : hosts_) ++crowds_[cores_of(*host)].servers;
-  if (allreduces() && !is_final) check_allreduce();
+  if (has_ties() && !is_final) check_allreduce();
 }
 
 bool Roster::is_level(const Member* worker) const {
@@ -132,15 +133,62 @@ void Roster::share_lanes() {
     break;
   }
   std::ranges::sort(ranks_, {}, [](const Member* worker) { return worker->lanes.first; });
-  const auto first =
-      std::ranges::find_if(ranks_, [&](const Member* each) { return is_level(each); });
-  if (!holders.empty()) {
-    root_ = first != ranks_.end() ? *first : holders[0];
-  } else if (!ranks_.empty() &&
-             (job_.layout.has_any(Home::kWorkers) ||
-              (servers_.empty() && outset_.standing.hosts.empty() && !ranks_[0]->ready.serves))) {
-    root_ = with_output(ranks_, ranks_[0]);
+}
+
+// A worker keeps the stage that it holds. The others fill the pipelines in the order of their
+// names.
+void Roster::share_stages() {
+  const Members& holders = outset_.standing.replicas;
+  std::vector<Members> takers(stages_);
+  for (size_t stage = 0; stage < stages_; ++stage) {
+    takers[stage] = of_stage(holders, stage);
+    std::erase_if(takers[stage], [&](const Member* each) { return !is_among(each, workers_); });
   }
+  for (Member* worker : workers_) {
+    worker->lanes = {};
+    if (!is_among(worker, holders))
+      std::ranges::min_element(takers, {}, &Members::size)->push_back(worker);
+  }
+  const size_t lanes = outset_.standing.ledger.lanes.size();
+  const size_t count = std::min(lanes, std::ranges::min(takers, {}, &Members::size).size());
+  for (size_t rank = 0; rank < count * stages_; ++rank) {
+    ranks_.push_back(takers[rank % stages_][rank / stages_]);
+    ranks_.back()->lanes = cluster::LaneRange::of_worker(rank / stages_, count, lanes);
+  }
+}
+
+// Of some workers that hold a replica.
+Members Roster::of_stage(const Members& workers, size_t stage) const {
+  Members found = workers;
+  std::erase_if(found, [&](const Member* each) {
+    return stages_ > 1 && (!each->replica || each->replica->stage != stage);
+  });
+  return found;
+}
+
+std::optional<size_t> Roster::stage_of(const Member& member) const {
+  if (!job_.strategy.step.pipelines || !is_among(&member, ranks_)) return std::nullopt;
+  return position_of(&member, ranks_) % stages_;
+}
+
+void Roster::choose_root(size_t stage, bool is_final) {
+  const Members holders = of_stage(outset_.standing.replicas, stage);
+  Members ranks;
+  for (size_t rank = stage; rank < ranks_.size(); rank += stages_) ranks.push_back(ranks_[rank]);
+  if (!holders.empty()) {
+    const auto level =
+        std::ranges::find_if(ranks, [&](const Member* each) { return is_level(each); });
+    roots_.push_back(level != ranks.end() ? *level : holders[0]);
+  } else if (!ranks.empty() &&
+             (job_.layout.has_any(Home::kWorkers) ||
+              (servers_.empty() && outset_.standing.hosts.empty() && !ranks[0]->ready.serves))) {
+    roots_.push_back(with_output(ranks, ranks[0]));
+  } else {
+    return;
+  }
+  Member* root = roots_.back();
+  savers_.push_back(root->ready.lacks_output ? with_output(is_final ? holders : ranks, root)
+                                             : root);
 }
 
 // A node that is leaving stays a host until every copy that is wanted has been made.
@@ -181,7 +229,7 @@ void Roster::share_shards(bool is_final) {
 
 bool Roster::has_work_for(const Member& member) const {
   return is_among(&member, workers_) || is_among(&member, servers_) || is_among(&member, hosts_) ||
-         &member == root_ || &member == saver_;
+         is_among(&member, roots_) || is_among(&member, savers_);
 }
 
 bool Roster::fits(const cluster::Membership& members) const {
@@ -201,7 +249,7 @@ Members Roster::copiers() const {
   return found;
 }
 
-bool Roster::allreduces() const {
+bool Roster::has_ties() const {
   return ranks_.size() > 1 && job_.layout.has_any(Home::kWorkers);
 }
 
@@ -225,7 +273,7 @@ void Roster::share_gpus() {
 }
 
 void Roster::check_allreduce() const {
-  job_.strategy.allreduce.check_ranks(ranks_.size());
+  job_.strategy.allreduce.check_ranks(pipelines());
   const auto without = std::ranges::find_if_not(ranks_, has_gpu);
   if (!uses_gpus() || without == ranks_.end()) return;
   const std::string& why = (*without)->ready.why_no_gpu;
@@ -291,8 +339,13 @@ std::vector<std::string> Roster::describe_unused() const {
                                [](const auto& each) { return each.schedule.values.has_value(); }),
        "optimizer.learning_rate", "schedule.values sets every rate");
   const std::optional<std::string> change = job_.strategy.allreduce.first_change();
-  note(change && !allreduces(), "strategy." + change.value_or(""),
-       "one worker has nobody to allreduce with");
+  note(change && (!has_ties() || pipelines() == 1), "strategy." + change.value_or(""),
+       stages_ > 1 ? "one pipeline has no other to allreduce with"
+                   : "one worker has nobody to allreduce with");
+  note(job_.strategy.step.pipelines && stages_ == 1, "the cut into stages", "there is one");
+  if (stages_ > 1 && job_.strategy.step.micro_batches == 1)
+    lines.emplace_back(
+        "with one micro-batch the stages wait for each other; raise strategy.pipeline_micro_batch");
   return lines;
 }
 
@@ -310,7 +363,7 @@ wire::ServeT Roster::serve_task(size_t host) const {
   task.origin = is_new ? wire::Origin::Start : outset_.origin;
   task.checkpoint = outset_.checkpoint;
   task.ledger = outset_.standing.ledger.pack();
-  task.quorum = static_cast<uint32_t>(allreduces() ? ranks_.size() : 1);
+  task.quorum = static_cast<uint32_t>(has_ties() ? pipelines() : 1);
   const bool may_copy = job_.strategy.elastic || job_.cluster.replication_factor > 1;
   for (size_t source = 0; source < hosts_.size(); ++source) {
     if (may_copy && source != host && outset_.is_first)
@@ -324,10 +377,21 @@ wire::ServeT Roster::serve_task(size_t host) const {
   return task;
 }
 
-wire::CountT Roster::count_task(size_t rank) const {
-  if (!allreduces() || !gpu_of_.contains(ranks_[rank])) return {};
-  const size_t ids = rank == 0 ? job_.strategy.allreduce.communicator_count(ranks_.size()) : 0;
-  return {.uses_nccl = true, .shares_gpus = shares_gpus_, .nccl_ids = static_cast<uint32_t>(ids)};
+wire::CountT Roster::count_task(size_t rank, bool cuts_stages) const {
+  const auto gpu = gpu_of_.find(ranks_[rank]);
+  wire::CountT task;
+  if (cuts_stages && rank == 0) {
+    task.stages = static_cast<uint32_t>(stages_);
+    task.lanes = static_cast<uint32_t>(outset_.standing.ledger.lanes.size());
+    task.gpu = static_cast<uint32_t>(gpu != gpu_of_.end() ? gpu->second : 0);
+  }
+  if (!has_ties() || gpu == gpu_of_.end()) return task;
+  const collective::StageLinks::Place place{
+      rank, ranks_.size(), stages_, job_.strategy.allreduce.communicator_count(pipelines())};
+  task.uses_nccl = true;
+  task.shares_gpus = shares_gpus_;
+  task.nccl_ids = static_cast<uint32_t>(rank == 0 ? place.communicators() : 0);
+  return task;
 }
 
 wire::StartT Roster::start_task(size_t rank) const {
@@ -345,11 +409,15 @@ wire::StartT Roster::start_task(size_t rank) const {
   start.furthest = outset_.standing.furthest;
   start.origin = outset_.origin;
   start.checkpoint = outset_.checkpoint;
-  if (!allreduces()) return start;
-  start.root = static_cast<uint32_t>(position_of(root_, ranks_));
-  for (const Member* other : ranks_) {
-    start.ranks.push_back(endpoint(*other, other->mesh));
-    start.shares |= !is_level(other);
+  if (!has_ties()) return start;
+  start.root = static_cast<uint32_t>(position_of(roots_[rank % stages_], ranks_) / stages_);
+  for (size_t number = 0; number < ranks_.size(); ++number) {
+    const Member& other = *ranks_[number];
+    start.ranks.push_back(endpoint(other, other.mesh));
+    start.shares |= number % stages_ == rank % stages_ && !is_level(&other);
+    // A thread takes its lanes through every stage.
+    if (number / stages_ == rank / stages_ && !uses_gpus())
+      start.threads = std::min(start.threads, static_cast<uint32_t>(threads(other)));
   }
   return start;
 }

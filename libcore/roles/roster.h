@@ -33,12 +33,15 @@ class Roster {
   Roster(const Job& job, cluster::Membership& members, Outset outset, bool is_final);
 
   const Outset& outset() const { return outset_; }
-  // The workers that have lanes, in the order of those.
+  // The workers that have lanes, in the order of those, and then of their stages.
   const Members& ranks() const { return ranks_; }
   // The nodes that hold shards, or are copying some.
   const Members& hosts() const { return hosts_; }
-  // The worker whose replica is saved. Null if there is none.
-  cluster::Member* saver() const { return saver_; }
+  // The workers whose replicas are saved: one for each stage, or none.
+  const Members& savers() const { return savers_; }
+  size_t stages() const { return stages_; }
+  // Unset unless it has one.
+  std::optional<size_t> stage_of(const cluster::Member& member) const;
   bool has_work_for(const cluster::Member& member) const;
   // Whether these are still the nodes that may be given work.
   bool fits(const cluster::Membership& members) const;
@@ -60,7 +63,7 @@ class Roster {
 
   // The parts of the tasks that follow from the roster.
   wire::ServeT serve_task(size_t host) const;
-  wire::CountT count_task(size_t rank) const;
+  wire::CountT count_task(size_t rank, bool cuts_stages) const;
   wire::StartT start_task(size_t rank) const;
 
  private:
@@ -69,19 +72,24 @@ class Roster {
   bool is_level(const cluster::Member* worker) const;
   void share_lanes();
   bool share_lanes(Members takers, size_t disk, cluster::LaneRange lanes);
+  void share_stages();
+  Members of_stage(const Members& workers, size_t stage) const;
+  void choose_root(size_t stage, bool is_final);
   void share_shards(bool is_final);
   void share_gpus();
   void check_allreduce() const;
-  bool allreduces() const;
+  bool has_ties() const;
+  size_t pipelines() const { return ranks_.size() / stages_; }
 
   const Job& job_;
   const Outset outset_;
   Members workers_;
   const Members servers_;
   std::vector<int> active_;  // Their numbers, in the order of joining.
+  const size_t stages_;
   Members ranks_;
-  cluster::Member* root_ = nullptr;  // It has the replica, or loads it, for the others.
-  cluster::Member* saver_ = nullptr;
+  Members roots_;  // Each has its stage's replica, or loads it, for the others.
+  Members savers_;
   Members hosts_;
   std::vector<cluster::ShardMap> map_;  // Empty if there are no hosts.
   std::vector<table::ShardSet> targets_;

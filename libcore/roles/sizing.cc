@@ -125,6 +125,7 @@ class Estimate {
     }
     for (size_t p = 0; p < job_.layout.parameters.size(); ++p) {
       const Parameter& parameter = job_.layout.parameters[p];
+      if (parameter.home == Home::kElsewhere) continue;
       const double weights = parameter.size() * sizeof(float);
       const double with_state =
           weights + sizeof(float) * job_.optimizers[p].row_state_size(parameter.size());
@@ -163,7 +164,11 @@ class Estimate {
 
   double activation_bytes() const {
     const size_t rows = job_.trainer.lane_batch(size_.lanes) / job_.trainer.merged_batches;
-    return schedule_.floats(std::min(rows, static_cast<size_t>(batch_))) * sizeof(float);
+    const train::StepOptions& step = job_.strategy.step;
+    const auto count = static_cast<size_t>(step.micro_batches) * step.batches() *
+                       static_cast<size_t>(std::ceil(own_lanes_ / size_.threads));
+    return step.most_in_flight(count, size_.stage, size_.stages) * sizeof(float) *
+           schedule_.floats(step.micro_rows(std::min(rows, static_cast<size_t>(batch_))));
   }
 
   // As they are, and as the open step leaves them.
@@ -222,14 +227,19 @@ std::string describe_ids(const IdCensus& ids) {
 
 }  // namespace
 
+uint64_t usable_memory() {
+  return std::min(Cgroup().memory_limit().value_or(UINT64_MAX), physical_memory());
+}
+
 void check_memory(const Job& job, const ClusterSize& size, uint64_t data_rows) {
   IdCensus ids = IdCensus::at_worst(job.layout, 1);
   ids.data_rows = data_rows;
   const auto [dense, activations] = Estimate(job, size, ids).least_bytes();
-  const auto limit = static_cast<double>(
-      std::min(Cgroup().memory_limit().value_or(UINT64_MAX), physical_memory()));
+  const auto limit = static_cast<double>(usable_memory());
   if (dense + activations <= limit) return;
-  const auto weight = [](const Parameter& p) { return p.sparse ? 0 : p.size(); };
+  const auto weight = [](const Parameter& p) {
+    return p.sparse || p.home == Home::kElsewhere ? 0 : p.size();
+  };
   const Parameter& largest = *std::ranges::max_element(job.layout.parameters, {}, weight);
   const graph::Node& widest = *std::ranges::max_element(
       job.graph->nodes(), {}, [](const graph::Node& node) { return node.shape.width; });
@@ -238,8 +248,9 @@ void check_memory(const Job& job, const ClusterSize& size, uint64_t data_rows) {
       bytes_text(dense + activations), bytes_text(limit),
       dense > activations
           ? fmt::format("{} is for dense parameters, of which {} [{}] is the largest; make the "
-                        "layers narrower",
-                        bytes_text(dense), quote(largest.name), fmt::join(largest.shape, " x "))
+                        "layers narrower, or share them out over {}",
+                        bytes_text(dense), quote(largest.name), fmt::join(largest.shape, " x "),
+                        size.stages > 1 ? "more stages" : "workers with strategy.mode: pipeline")
           : fmt::format("{} is for activations, of which {} {} is the widest; lower the batch "
                         "size, or set strategy.recompute or strategy.gradient_merge",
                         bytes_text(activations), quote(widest.name), widest.shape.describe()));
@@ -265,7 +276,7 @@ std::vector<std::string> describe_needs(const Job& job, const ClusterSize& size,
     busiest = std::max(busiest, traffic);
   };
   add("worker", estimate.worker(), !size.on_gpus);
-  if (size.servers > 0) add("pserver", estimate.server(), true);
+  if (size.servers > 0 && size.stage == 0) add("pserver", estimate.server(), true);
   if (job.strategy.exchange.is_geo() || job.strategy.exchange.shares_weights())
     lines.emplace_back(
         "  these are for a push of each batch, and leave out queues, merges and geo's windows");

@@ -14,7 +14,13 @@ struct ClusterSize {
   size_t lanes = 1;
   size_t threads = 1;  // Of each worker.
   bool on_gpus = false;
+  // In a pipeline the job is that of this stage, and `workers` are those that have it.
+  size_t stage = 0;
+  size_t stages = 1;
 };
+
+// The limit of this process's control group, or else the host's.
+uint64_t usable_memory();
 
 // Throws InputError, with the size, if a worker's CPUs need more for the dense weights and the
 // activations alone than this host has. `data_rows` is 0 if they have not been counted.

@@ -46,8 +46,9 @@ std::string describe_work(const wire::NodeStatusT& node) {
     return fmt::format("{} and {} at {}", counted(node.shards, "shard"),
                        counted(node.table_rows, "table row"), node.address);
   }
-  return fmt::format("{} on {}, {}", counted(node.end_lane - node.first_lane, "lane"), node.device,
-                     counted(node.examples, "example"));
+  return fmt::format("{}{} on {}{}", node.stage >= 0 ? fmt::format("stage {} of ", node.stage) : "",
+                     counted(node.end_lane - node.first_lane, "lane"), node.device,
+                     node.stage > 0 ? "" : ", " + counted(node.examples, "example"));
 }
 
 std::string as_table(const wire::StatusT& status) {
@@ -83,6 +84,18 @@ std::string as_table(const wire::StatusT& status) {
 void status(const cluster::Variables& variables, bool as_json) {
   const cluster::Message answer = ask(variables, cluster::message(wire::StatusRequestT()));
   print(as_json ? watch::status_json(*answer.AsStatus()) : as_table(*answer.AsStatus()));
+}
+
+void print_job_info(const cluster::Variables& variables) {
+  const cluster::Message answer =
+      ask(variables, cluster::message(wire::StatusRequestT{.wants_job_info = true}));
+  const wire::StatusT& own = *answer.AsStatus();
+  if (own.job_info.empty())
+    throw Error(
+        "the job is {}, and has a description only while it trains; see job_info.yaml in "
+        "its output folder, or ask again",
+        printable(own.state));
+  print(own.job_info);
 }
 
 Verdict drain(const cluster::Variables& variables, const std::string& node) {

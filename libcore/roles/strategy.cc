@@ -45,10 +45,10 @@ void refuse_pair(const config::Value& one, const std::string& other, const char*
 
 void Strategy::declare(config::Section& section) {
   section
-      .choice("mode", mode, {"collective", "ps"},
+      .choice("mode", mode, {"collective", "ps", "pipeline"},
               "`ps` keeps all parameters on pservers. `collective` keeps dense ones on workers, "
-              "and is always synchronous.")
-      .not_built({"pipeline", "heter"})
+              "and [`pipeline`](pipeline.md) shares them out; both are always synchronous.")
+      .not_built({"heter"})
       .keeps_model();
   section.add("enable_ps", enable_ps, "MindSpore's way to say `mode: ps`.").keeps_model();
   section.add("sync", sync, "Update once a step, from all lanes. Alone, it turns `async` off.");
@@ -63,8 +63,6 @@ void Strategy::declare(config::Section& section) {
   large_batch.declare(section);
   step.declare(section);
   passes.declare(section);
-  section.reserve("pipeline", false, "Cut the model into stages.");
-  section.reserve("pipeline_micro_batch", int64_t{1}, "Micro-batches in each batch.");
   section.reserve("auto", false, "Choose the strategy.");
 }
 
@@ -75,7 +73,11 @@ void Strategy::resolve(const config::Value& job) {
       asker->fail("this means mode: ps, but strategy.mode says otherwise; remove one");
     mode = Mode::kPs;
   }
+  if (step.pipelines && mode == Mode::kPs)
+    refuse_pair(source["pipeline"], "strategy.mode: ps", "its stages hold the dense parameters");
+  if (step.pipelines) mode = Mode::kPipeline;
   enable_ps = mode == Mode::kPs;
+  step.pipelines = mode == Mode::kPipeline;
 
   const bool gives_async = !source["async"].is_null();
   if (gives_async && !source["sync"].is_null() && sync == async && (sync || enable_ps)) {
@@ -83,9 +85,9 @@ void Strategy::resolve(const config::Value& job) {
         "strategy.sync and strategy.async are both {}; set one of them to {}", sync, !sync));
   }
   if (gives_async && !async) sync = true;
-  if (mode == Mode::kCollective) sync = true;
+  if (has_dense_on_workers()) sync = true;
   async = !sync;
-  exchange.resolve(job, mode == Mode::kCollective, sync);
+  exchange.resolve(job, has_dense_on_workers(), sync);
   step.resolve(source);
   passes.precision = step.precision();
   passes.has_stale_weights = !sync && !exchange.is_geo();

@@ -12,7 +12,7 @@
 namespace flotilla::roles {
 
 struct Strategy {
-  enum class Mode { kCollective, kPs };
+  enum class Mode { kCollective, kPs, kPipeline };
 
   void declare(config::Section& section);
   // Makes the fields agree, or throws. `job` is the whole job as it was written.
@@ -20,6 +20,7 @@ struct Strategy {
   // Throws unless a cluster with this many pservers can follow the strategy.
   void check_cluster(size_t servers) const;
   size_t default_servers() const { return mode == Mode::kPs && !is_hogwild() ? 1 : 0; }
+  bool has_dense_on_workers() const { return mode != Mode::kPs; }
   bool is_hogwild() const {
     return exchange.device_worker == train::ExchangeOptions::DeviceWorker::kHogwild;
   }

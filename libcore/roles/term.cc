@@ -1,6 +1,7 @@
 #include "roles/term.h"
 
 #include "base/host.h"
+#include "roles/stages.h"
 
 namespace flotilla::roles {
 namespace {
@@ -120,6 +121,20 @@ void Term::store_job(size_t lanes) {
   }
   lanes_ = lanes;
   if (!output_.earlier().was_finished()) output_.store_job(job_, lanes);
+}
+
+void Term::store_cast(const Cast& cast) {
+  if (!leads() || cast == cast_) return;
+  if (!cast.staging.empty() && (!cast_ || cast_->staging != cast.staging)) {
+    for (const std::string& line : describe_stages(job_, cast.staging)) note(line);
+  }
+  cast_ = cast;
+  job_info_ = write_job_info(job_, cast);
+  try {
+    write_file_atomically(output_.paths().job_info(), job_info_);
+  } catch (const Error& error) {
+    log::warning("{}", error.what());
+  }
 }
 
 void Term::store_summary(const Summary& summary) {

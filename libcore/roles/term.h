@@ -41,6 +41,8 @@ class Term final : Effects {
   void warn(const std::string& line) override { chronicle_.say(log::Level::kWarning, line); }
   void plot(const std::string& name, uint64_t step, double value) override;
   void store_job(size_t lanes) override;
+  void store_cast(const Cast& cast) override;
+  std::string job_info() const override { return job_info_; }
   void store_summary(const Summary& summary) override;
   void store_journal(const Journal& journal) override;
   void commit_model(StagedModel model) override;
@@ -61,6 +63,8 @@ class Term final : Effects {
   bool is_stopping_ = false;
   bool has_concluded_ = false;
   size_t lanes_ = 0;
+  std::optional<Cast> cast_;
+  std::string job_info_;
   Coordinator coordinator_;  // Last, as it has effects from its start.
 };
 

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "net/interface.h"
 #include "roles/model_parts.h"
+#include "roles/stages.h"
 
 namespace flotilla::roles {
 namespace {
@@ -15,8 +16,11 @@ std::vector<cluster::Peer> peers_of(const Assignment& own,
   return peers;
 }
 
-Layout layout_of(const Assignment& own, const WorkerDevice& device) {
-  Layout layout = own.job.layout;
+size_t stages_of(const wire::StartT& start) {
+  return start.staging.empty() ? 1 : start.staging.back() + 1;
+}
+
+Layout layout_of(Layout layout, const Assignment& own, const WorkerDevice& device) {
   for (Parameter& parameter : layout.parameters) {
     if (keeps_all_on_gpu(own, device)) parameter.home = Home::kWorkers;
   }
@@ -45,16 +49,28 @@ void configure_nccl(const Assignment& own, bool shares_gpus) {
   backend::set_nccl_defaults(interface.name, interface.is_loopback, shares_gpus);
 }
 
-Trainer::Trainer(Assignment& own, const WorkerDevice& device, size_t gpu)
+Trainer::Trainer(Assignment& own, const WorkerDevice& device, const wire::StartT& first)
     : own_(own),
-      job_(own.job),
+      staging_(first.staging),
+      stage_(first.rank % stages_of(first)),
+      job_(job_of_stage(own.job, staging_, stage_)),
       choice_(device),
-      gpu_(gpu),
-      layout_(layout_of(own, device)),
+      gpu_(first.gpu),
+      layout_(layout_of(job_.layout, own, device)),
       program_(layout_, job_.strategy.step.common_optimizers(layout_, job_.optimizers)),
-      device_(device.open(gpu)),
+      device_(device.open(gpu_)),
       training_(*job_.graph, job_.strategy.passes, *device_),
       evaluating_(graph::Schedule::forward(*job_.graph, job_.strategy.passes, *device_)) {}
+
+bool Trainer::suits(const wire::StartT& start) const {
+  return start.staging == staging_ && start.rank % stages_of(start) == stage_;
+}
+
+collective::StageLinks::Place Trainer::place_of(const wire::StartT& start) const {
+  const size_t stages = stages_of(start);
+  return {start.rank, start.rank_count, stages,
+          job_.strategy.allreduce.communicator_count(start.rank_count / stages)};
+}
 
 void Trainer::start(const wire::StartT& start, const optim::Horizon& horizon,
                     collective::Mesh* mesh) {
@@ -64,18 +80,19 @@ void Trainer::start(const wire::StartT& start, const optim::Horizon& horizon,
   if (job_.strategy.exchange.has_receiver) puller_ = connect_to_shards(start, horizon);
   using Footing = train::LaneState::Footing;
   Footing footing = start.origin == wire::Origin::Start ? Footing::kNew : Footing::kLevel;
-  if (layout_.has_any(Home::kWorkers)) {
+  // A stage with no parameter has a replica too, for its ledger.
+  if (layout_.has_any(Home::kWorkers) || own_.job.layout.has_any(Home::kWorkers)) {
     const bool is_kept = start.origin == wire::Origin::Kept;
     if (!replica_ || !is_kept) make_replica(start);
-    if (!is_kept && start.rank == start.root) load_replica(start);
+    if (!is_kept && place_of(start).pipeline() == start.root) load_replica(start);
     if (job_.strategy.step.lane_field() != nullptr) load_lanes(start);
-    if (start.ranks.size() > 1) join_ranks(mesh, start);
+    join_ranks(mesh, start);
     if (reducer_ && start.shares) share_replica(start, ledger);
     if (is_kept && replica_->ledger().step() < ledger.step()) footing = Footing::kBehind;
     replica_->adopt(ledger);
   }
   workplace_ = std::make_unique<train::Workplace>(
-      train::Workplace{.graph = *job_.graph,
+      train::Workplace{.graph = *own_.job.graph,
                        .training = training_,
                        .evaluating = evaluating_,
                        .layout = layout_,
@@ -96,6 +113,7 @@ void Trainer::start(const wire::StartT& start, const optim::Horizon& horizon,
                        .dumper = dumper_.get(),
                        .profiler = profiler_.get(),
                        .lane_state = lane_state_.get(),
+                       .stages = stages_.get(),
                        .lanes = ledger.lanes.size(),
                        .own_lanes = {start.first_lane, start.end_lane},
                        .threads = start.threads,
@@ -109,6 +127,7 @@ void Trainer::halt() {
   count_ties(past_);
   workplace_.reset();
   reducer_.reset();
+  stages_.reset();
   nccl_.reset();
   client_.reset();
   puller_.reset();
@@ -119,8 +138,8 @@ void Trainer::halt() {
 
 void Trainer::start_watching(const wire::StartT& start, const data::Ledger& ledger) {
   const train::WatchOptions& watch = job_.trainer.watch;
-  if (watch.dumps()) {
-    dumper_ = std::make_unique<train::Dumper>(watch, start.rank, start.rank_count,
+  if (const auto place = place_of(start); watch.dumps() && place.is_last()) {
+    dumper_ = std::make_unique<train::Dumper>(watch, place.pipeline(), place.pipelines(),
                                               ledger.batches() > 0, own_.pulse);
   }
   if (!watch.times()) return;
@@ -161,7 +180,7 @@ void Trainer::make_replica(const wire::StartT& start) {
   replica_formation_ = 0;
   replica_.reset();
   lane_state_.reset();
-  const bool may_reduce = start.ranks.size() > 1 || job_.strategy.elastic;
+  const bool may_reduce = place_of(start).pipelines() > 1 || job_.strategy.elastic;
   train::Replica::Options options{
       .optimizers = program_.optimizers(),
       .has_shadow = may_reduce && !job_.strategy.allreduce.updates_after_backward,
@@ -206,11 +225,12 @@ void Trainer::load_lanes(const wire::StartT& start) {
 }
 
 void Trainer::join_ranks(collective::Mesh* mesh, const wire::StartT& start) {
-  backend::Fabric* fabric = mesh;
-  if (mesh != nullptr) {
+  backend::Fabric* fabric = nullptr;
+  if (start.ranks.size() > 1 && mesh != nullptr) {
+    fabric = mesh;
     mesh->set_ranks(peers_of(own_, start.ranks), start.rank,
                     data::Ledger::unpack(start.ledger).lanes.size());
-  } else {
+  } else if (start.ranks.size() > 1) {
     log::info("joining the other workers through NCCL, as rank {} of {}", start.rank,
               start.ranks.size());
     nccl_ = choice_.plugin().make_nccl(
@@ -219,14 +239,23 @@ void Trainer::join_ranks(collective::Mesh* mesh, const wire::StartT& start) {
         own_.pulse);
     fabric = nccl_.get();
   }
+  const collective::StageLinks::Place place = place_of(start);
+  if (!staging_.empty()) {
+    const size_t threads = std::min(start.threads, start.end_lane - start.first_lane);
+    stages_ = std::make_unique<collective::StageLinks>(fabric, place,
+                                                       device_->is_host() ? threads : 1, *device_);
+    fabric = stages_.get();
+  }
+  if (place.pipelines() == 1) return;
   reducer_ = std::make_unique<collective::Reducer>(layout_, job_.strategy.allreduce, *fabric,
-                                                   *device_, start.rank, start.ranks.size(),
+                                                   *device_, place.pipeline(), place.pipelines(),
                                                    own_.pulse, lane_state_ == nullptr);
 }
 
 // A CPU that has these very values loses nothing if the broadcast breaks off.
 void Trainer::share_replica(const wire::StartT& start, const data::Ledger& ledger) {
-  if (start.rank != start.root && !(device_->is_host() && replica_->ledger().agrees_with(ledger))) {
+  if (reducer_->rank() != start.root &&
+      !(device_->is_host() && replica_->ledger().agrees_with(ledger))) {
     replica_formation_ = 0;
   }
   const bool has_state = ledger.updates > 0 || start.origin == wire::Origin::Kept;
@@ -243,7 +272,9 @@ std::unique_ptr<wire::HoldingT> Trainer::holding() const {
                      .ledger = replica_->ledger().pack(),
                      .is_staged = lane_state_ && lane_state_->is_staged(),
                      .first_lane = static_cast<uint32_t>(lanes.first),
-                     .end_lane = static_cast<uint32_t>(lanes.end)});
+                     .end_lane = static_cast<uint32_t>(lanes.end),
+                     .staging = staging_,
+                     .stage = static_cast<uint32_t>(stage_)});
 }
 
 // A replica has no sweep, so training waits until all of it is queued for the disk.
@@ -269,6 +300,7 @@ void Trainer::count_ties(Counters& sums) const {
   if (client_) client_->count(counters);
   if (puller_) puller_->count(counters);
   if (reducer_) reducer_->count(counters);
+  if (stages_) stages_->count(counters);
   for (const auto& [name, value] : counters) sums[name] += value;
 }
 

@@ -24,7 +24,10 @@ void configure_nccl(const Assignment& own, bool shares_gpus);
 // ties to shards and to other workers.
 class Trainer {
  public:
-  Trainer(Assignment& own, const WorkerDevice& device, size_t gpu);
+  // In a pipeline it is that of one stage.
+  Trainer(Assignment& own, const WorkerDevice& device, const wire::StartT& first);
+  bool suits(const wire::StartT& start) const;
+  const Job& job() const { return job_; }
 
   // Returns once the replica is up to date. `mesh` is null on a GPU and on a lone worker.
   void start(const wire::StartT& start, const optim::Horizon& horizon, collective::Mesh* mesh);
@@ -47,13 +50,16 @@ class Trainer {
   void make_replica(const wire::StartT& start);
   void load_replica(const wire::StartT& start);
   void load_lanes(const wire::StartT& start);
+  collective::StageLinks::Place place_of(const wire::StartT& start) const;
   void join_ranks(collective::Mesh* mesh, const wire::StartT& start);
   void share_replica(const wire::StartT& start, const data::Ledger& ledger);
   table::Store make_store(bool has_state = false) const;
   void count_ties(Counters& sums) const;
 
   Assignment& own_;
-  const Job& job_;
+  const graph::Staging staging_;
+  const size_t stage_;
+  const Job job_;
   const WorkerDevice& choice_;
   const size_t gpu_;
   const Layout layout_;
@@ -72,6 +78,7 @@ class Trainer {
   std::unique_ptr<train::Dumper> dumper_;
   std::unique_ptr<train::Profiler> profiler_;
   std::unique_ptr<backend::Fabric> nccl_;
+  std::unique_ptr<collective::StageLinks> stages_;
   std::unique_ptr<collective::Reducer> reducer_;
   std::unique_ptr<train::Workplace> workplace_;
 };

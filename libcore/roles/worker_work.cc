@@ -1,12 +1,14 @@
 // A worker: it counts rows, trains its lanes and evaluates them. With no pservers it hosts shards.
 #include "base/log.h"
 #include "base/text.h"
+#include "ps/server.h"
 #include "roles/inventory.h"
 #include "roles/job_files.h"
 #include "roles/model_parts.h"
 #include "roles/rejects.h"
 #include "roles/shard_host.h"
 #include "roles/sizing.h"
+#include "roles/stages.h"
 #include "roles/trainer.h"
 #include "train/loop.h"
 
@@ -23,7 +25,8 @@ class WorkerWork final : public Work {
         device_(job_.trainer, true) {}
 
   wire::ReadyT prepare() override {
-    check_fit(own_.environment.workers, 1, 0);
+    if (!job_.strategy.step.pipelines) check_fit(job_, {.lanes = own_.environment.workers}, 0);
+    check_rereading();
     if (const std::string why = device_.why_not_faster(job_.strategy.passes.precision);
         !why.empty())
       log::warning("{}", why);
@@ -61,6 +64,9 @@ class WorkerWork final : public Work {
       while (done.nccl_ids.size() < count->nccl_ids)
         done.nccl_ids.push_back(device_.plugin().make_nccl_id());
       for (const uint32_t file : count->files) done.files.push_back(count_file(file));
+      if (count->stages > 0)
+        done.staging =
+            cut_stages(job_, count->stages, count->lanes, *device_.open(count->gpu), own_.pulse);
     } else if (const wire::StartT* first = task.AsStart()) {
       start(*first);
     } else if (const wire::TrainT* order = task.AsTrain(); order != nullptr && pass_) {
@@ -85,11 +91,21 @@ class WorkerWork final : public Work {
  private:
   bool has_replica() const { return trainer_ && trainer_->holding(); }
 
-  void check_fit(size_t lanes, size_t threads, uint64_t rows) const {
-    const size_t workers =
-        std::max<size_t>(own_.environment.workers, job_.cluster.max_workers.value_or(1));
-    if (device_.gpus().empty())
-      check_memory(job_, {workers, own_.environment.servers, lanes, threads}, rows);
+  void check_fit(const Job& job, ClusterSize size, uint64_t rows) const {
+    size.workers = std::max<size_t>(own_.environment.workers, job.cluster.max_workers.value_or(1)) /
+                   size.stages;
+    size.servers = own_.environment.servers;
+    if (device_.gpus().empty()) check_memory(job, size, rows);
+  }
+
+  void check_rereading() const {
+    for (const data::DataFile& file : files_.all) {
+      if (file.kind == input::FileInfo::Kind::kPipe &&
+          count_stages(job_, own_.environment.workers) > 1)
+        throw InputError(
+            "{} is a pipe, and every stage of a pipeline reads the same rows; save it to a file",
+            file.path);
+    }
   }
 
   void halt(wire::DoneT& done) {
@@ -118,9 +134,17 @@ class WorkerWork final : public Work {
     const uint64_t most_terms = 2 * std::bit_width(train::kMaxLanes);
     const uint64_t floats = job_.layout.dense_size + 16 +
                             job_.trainer.watch.stat_width() * collective::Reducer::kWordDigits;
-    const collective::Mesh::Options options{own_.formation_id(), own_.security(),
-                                            job_.cluster.silence_limit(),
-                                            most_terms * floats * sizeof(float)};
+    uint64_t crossing = 0;  // At most, between two stages.
+    for (const graph::Node& node : job_.graph->nodes())
+      crossing += job_.strategy.step.pipelines ? node.shape.width * job_.trainer.lane_batch(1) : 0;
+    const uint64_t words =
+        job_.strategy.step.pipelines
+            ? train::kMaxLanes * (2 + job_.trainer.watch.stat_width()) * sizeof(uint64_t) +
+                  ps::max_norm_bytes(job_.layout)
+            : 0;
+    const collective::Mesh::Options options{
+        own_.formation_id(), own_.security(), job_.cluster.silence_limit(),
+        (most_terms * floats + crossing) * sizeof(float) + words};
     mesh_ = std::make_unique<collective::Mesh>(
         options, own_.pulse, [&](net::Network& network, net::Receiver& receiver) {
           mesh_address_ = own_.listen(network, receiver, "-mesh");
@@ -154,9 +178,18 @@ class WorkerWork final : public Work {
       data.disks.push_back({{start.disk_rows[i]}, {start.disk_rows[i + 1]}});
     data.disks.at(start.disk) = files_.rows();
     plan_ = std::make_unique<Plan>(job_, lanes, data, start.disk);
-    if (!job_.data.stream) check_fit(lanes, start.threads, plan_->training().rows() / lanes);
     rows_ = std::make_unique<data::Dataset>(files_.training());
     if (job_.data.in_memory) rows_->keep_in_memory();
+  }
+
+  void make_trainer(const wire::StartT& start, size_t lanes) {
+    trainer_.reset();
+    trainer_ = std::make_unique<Trainer>(own_, device_, start);
+    const size_t stages = count_stages(job_, own_.environment.workers);
+    check_fit(
+        trainer_->job(),
+        {.lanes = lanes, .threads = start.threads, .stage = start.rank % stages, .stages = stages},
+        job_.data.stream ? 0 : plan_->training().rows() / lanes);
   }
 
   void start(const wire::StartT& task) {
@@ -168,10 +201,13 @@ class WorkerWork final : public Work {
                   .table_rows = progress.table_rows,
                   .saved_bytes = progress.saved_bytes};
     });
-    if (!trainer_) trainer_ = std::make_unique<Trainer>(own_, device_, task.gpu);
+    if (!trainer_ || !trainer_->suits(task)) make_trainer(task, ledger.lanes.size());
     trainer_->start(task, plan_->horizon(), mesh_.get());
-    pass_ = std::make_unique<train::Pass>(pass(*rows_, plan_->training(), plan_->steps(),
-                                               [this](const data::BadRow& row) { skip(row); }));
+    pass_ = std::make_unique<train::Pass>(
+        pass(*rows_, plan_->training(), plan_->steps(),
+             [this, counts = trainer_->workplace().counts_rows()](const data::BadRow& row) {
+               if (counts) skip(row);
+             }));
     pass_->from = ledger.positions();
     pass_->furthest = task.furthest;
     pass_->gate = &own_.gate;
@@ -191,6 +227,7 @@ class WorkerWork final : public Work {
     const data::Order& order = plan_->evaluation();
     const train::Pass whole =
         pass(rows, order, order.steps_per_epoch(), [&](const data::BadRow& row) {
+          if (!trainer_->workplace().counts_rows()) return;
           const std::lock_guard lock(mutex);
           train::check_bad_rows(++bad_rows, plan_->bad_row_limit(), last_bad_row = row.what());
           rejects_.add(row);

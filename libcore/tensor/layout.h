@@ -13,8 +13,9 @@ namespace flotilla {
 
 // Where a parameter lives and is updated.
 enum class Home {
-  kShards,   // On pservers, or on workers that stand in for them. It is pushed and pulled.
-  kWorkers,  // Whole on every worker. Its gradient is allreduced.
+  kShards,     // On pservers, or on workers that stand in for them. It is pushed and pulled.
+  kWorkers,    // Whole on every worker. Its gradient is allreduced.
+  kElsewhere,  // In the layout of a pipeline's stage: with another stage.
 };
 
 // A stretch of the flat array of dense weights.

@@ -24,13 +24,17 @@ Computer::Computer(const Workplace& work, const Pass& pass, Team& team, const Op
       slices_(work.step.batches()),
       parts_(parts_lanes(work) ? options.task_lanes : 1),
       slice_rows_(pass.order.batch_size() / slices_ * options.task_lanes / parts_) {
-  find_stops();
+  if (work.stages == nullptr) find_stops();
   const size_t count = schedule_.meetings() > 0 ? options.tasks * parts_ : team.size();
   for (size_t number = 0; number < count; ++number) {
-    graph::Executor& executor = executors_.emplace_back(schedule_, work.device);
+    const size_t berths = work.stages != nullptr ? add_belt() : 1;
+    graph::Executor& executor = executors_.emplace_back(schedule_, work.device, berths);
     if (options.trains)
       inspectors_.emplace_back(work, pass, executor, options.first_thread + number % team.size());
-    if (!work.device.is_host()) executor.reserve(std::min(options.capacity, slice_rows_));
+    for (size_t berth = 0; berth < berths && !work.device.is_host(); ++berth) {
+      executor.use(berth);
+      executor.reserve(work.step.micro_rows(std::min(options.capacity, slice_rows_)));
+    }
   }
 }
 
@@ -51,6 +55,14 @@ void Computer::find_stops() {
 
 void Computer::run(std::deque<Task>& tasks, const float* weights,
                    std::vector<backend::Recording>& recordings) {
+  work_.stages != nullptr ? run_stage(tasks, weights) : run_legs(tasks, weights, recordings);
+  if (++rounds_ % static_cast<uint64_t>(work_.step.scope_steps) != 0) return;
+  for (graph::Executor& executor : executors_) executor.drop_scope();
+  ++drops_;
+}
+
+void Computer::run_legs(std::deque<Task>& tasks, const float* weights,
+                        std::vector<backend::Recording>& recordings) {
   const size_t strands = tasks.size() * parts_;
   recordings.resize(work_.device.is_host() ? 0 : slices_ * strands * stops_.size());
   for (Leg leg{0, 0, 0}; leg.slice < slices_;) {
@@ -68,9 +80,6 @@ void Computer::run(std::deque<Task>& tasks, const float* weights,
     leg = leg.end_stop < stops_.size() ? Leg{leg.slice, leg.end_stop, leg.end_stop}
                                        : Leg{leg.slice + 1, 0, 0};
   }
-  if (++rounds_ % static_cast<uint64_t>(work_.step.scope_steps) != 0) return;
-  for (graph::Executor& executor : executors_) executor.drop_scope();
-  ++drops_;
 }
 
 graph::Piece Computer::piece_of(const Batch& batch, size_t part, size_t slice) const {
@@ -125,14 +134,15 @@ void Computer::advance(Task& task, size_t strand, const Leg& leg, const float* w
 void Computer::open(const Task& task) const {
   if (const backend::GpuTables* tables = work_.gpu_tables())
     tables->read(work_.device, task.lookups(), task.rows.device());
-  if (options_.trains) work_.device.zero({task.d_rows.device(), 1, task.row_floats()});
+  if (options_.trains && work_.counts_rows())
+    work_.device.zero({task.d_rows.device(), 1, task.row_floats()});
 }
 
 void Computer::close(const Task& task, const graph::Executor& executor, bool is_last) const {
   const graph::Feed& feed = executor.feed();
-  if (is_last && feed.scale != nullptr)
+  if (is_last && feed.scale != nullptr && work_.counts_rows())
     graph::unscale(work_.device, feed, {feed.d_rows, task.row_floats()});
-  if (options_.trains || feed.examples == 0) return;
+  if (options_.trains || feed.examples == 0 || !work_.has_outputs()) return;
   const ConstMatrix outputs = executor.output();
   work_.device.copy(outputs, {task.outputs.device() + feed.cells.first * outputs.columns,
                               outputs.rows, outputs.columns});
@@ -154,6 +164,11 @@ void Computer::count(Counters& counters) {
   counters["activation_bytes"] = std::max<uint64_t>(
       counters["activation_bytes"], executors_[0].reserved_floats() * sizeof(float));
   counters["scope_drops"] += std::exchange(drops_, 0);
+  for (const Belt& belt : belts_) {
+    counters["stage"] = work_.stages->place().stage();
+    counters["most_micro_batches"] =
+        std::max<uint64_t>(counters["most_micro_batches"], belt.most_in_flight);
+  }
 }
 
 }  // namespace flotilla::train

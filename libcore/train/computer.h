@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "base/team.h"
+#include "train/conveyor.h"
 #include "train/inspector.h"
 
 namespace flotilla::train {
@@ -12,6 +13,9 @@ namespace flotilla::train {
 // A strand is the rows of a task, or of one lane in it where those must not be mixed. It goes
 // through a slice at a time, which is one batch of those that are merged. The passes stop wherever
 // they complete a bucket, so that its allreduce can start, and wherever all lanes have to meet.
+//
+// In a pipeline a slice is cut again, into micro-batches, and a thread has several under way
+// (computer_stage.cc).
 class Computer {
  public:
   struct Options {
@@ -44,6 +48,25 @@ class Computer {
     size_t end_stop;
   };
 
+  struct MicroBatch {
+    Task* task;
+    graph::Piece piece;
+    bool is_first;  // Both of its task.
+    bool is_last;
+  };
+  // What one thread of a stage has.
+  struct Belt {
+    size_t berths;
+    Conveyor in;
+    Conveyor d_in;
+    Conveyor out;
+    Conveyor d_out;
+    std::vector<MicroBatch> batches;
+    size_t most_in_flight = 0;
+  };
+
+  void run_legs(std::deque<Task>& tasks, const float* weights,
+                std::vector<backend::Recording>& recordings);
   void find_stops();
   size_t executor_of(size_t strand) const { return strand % executors_.size(); }
   graph::Piece piece_of(const Batch& batch, size_t part, size_t slice) const;
@@ -52,6 +75,14 @@ class Computer {
   void open(const Task& task) const;
   void close(const Task& task, const graph::Executor& executor, bool is_last) const;
   void meet(const std::deque<Task>& tasks, const graph::Step& step);
+
+  size_t add_belt();
+  void run_stage(std::deque<Task>& tasks, const float* weights);
+  void cut_micro_batches(Task& task, Belt& belt) const;
+  void run_belt(size_t member, const float* weights);
+  void go_forward(size_t member, size_t number, const float* weights);
+  void go_backward(size_t member, size_t number);
+  void join_results(std::deque<Task>& tasks);
 
   const Workplace& work_;
   const graph::Schedule& schedule_;
@@ -64,6 +95,8 @@ class Computer {
   std::deque<graph::Executor>
       executors_;                     // For each member of the team, or if they meet each strand.
   std::deque<Inspector> inspectors_;  // None in evaluation.
+  std::deque<Belt> belts_;            // For each member of the team, in a pipeline.
+  std::vector<uint64_t> words_;
   std::vector<backend::Term> terms_;
   uint64_t rounds_ = 0;
   uint64_t drops_ = 0;

@@ -296,8 +296,11 @@ void Crew::commit(Round& round) {
   const bool skips = has_overflowed(round);
   if (replica != nullptr && !skips) check_gradients(round);
   report(round);
-  if (options_.lockstep && (work_.client != nullptr || reduces() || lane_state_ != nullptr))
-    confirm(round);
+  const bool is_shared =
+      work_.client != nullptr || reduces() || lane_state_ != nullptr || work_.stages != nullptr;
+  if (options_.lockstep && is_shared) confirm(round);
+  if (uint64_t word = 0; options_.lockstep && work_.stages != nullptr)
+    work_.stages->sum_words({&word, 1});
   if (lane_state_ != nullptr) lane_state_->stage(work_, team_, skips ? 0 : examples);
   if (skips) {
     round.ticket.norms.clear();
@@ -388,7 +391,7 @@ void Crew::retire(Round& round) {
   if (!round.tasks[0].is_loaded()) return;
   const Profiler::Span span = timed(Profiler::kWait);
   confirm(round);
-  if (trains()) {
+  if (trains() && work_.counts_rows()) {
     for (const Task& task : round.tasks) {
       const Batch& batch = task.batch();
       add_progress({.batches = batch.lanes,
@@ -404,7 +407,7 @@ void Crew::retire(Round& round) {
   for (size_t i = 0; i < round.tasks.size(); ++i) {
     const Task& task = round.tasks[i];
     const data::Examples& examples = task.batch().examples;
-    if (!trains())
+    if (!trains() && work_.has_outputs())
       metrics_.add(examples,
                    {task.outputs.host(), examples.size, work_.graph.signature().outputs()});
     feeders_[i % feeders_.size()].give_back(round.tasks[i].unload());

@@ -81,7 +81,7 @@ void Inspector::resume(const Batch& batch, bool is_start) {
 }
 
 void Inspector::check_loss(const graph::Feed& feed) {
-  if (!work_.watch.check_nan) return;
+  if (!work_.watch.check_nan || feed.loss == nullptr) return;
   double loss = 0;
   work_.device.transfer(&loss, feed.loss, sizeof loss);
   work_.device.finish();
@@ -97,10 +97,12 @@ void Inspector::after(const graph::Step& step, const graph::Frame& frame) {
                                 : Profiler::op(step.node, step.kind == Kind::kBackward));
   if (step.kind == Kind::kLoss) {
     check_loss(frame.feed);
-  } else if (step.kind == Kind::kForward && frame.output.data != nullptr) {
+  } else if (step.kind == Kind::kForward && frame.output.data != nullptr &&
+             step.node < work_.graph.nodes().size()) {
     check_parameters(node, frame.weights, "parameter");
     check(frame.output, "output of the layer", node.name);
-  } else if (step.kind == Kind::kBackward && frame.feed.scale == nullptr) {
+  } else if (step.kind == Kind::kBackward && frame.feed.scale == nullptr &&
+             step.node < work_.graph.nodes().size()) {
     check(frame.d_output, "gradient of the layer", node.name);
     check_parameters(node, frame.d_weights, "gradient of the parameter");
   }
@@ -110,7 +112,10 @@ void Inspector::add_stats(Task& task) {
   constexpr double kLargest = 0x1p62;
   uint64_t* sums = task.stats.data();
   for (const Field& field : work_.watch.stats) {
-    const ConstMatrix values = fetch(field, task.batch());
+    const bool is_own = field.kind == Field::Kind::kLayer
+                            ? std::ranges::count(work_.training.passes().watched, field.node) > 0
+                            : work_.has_outputs();
+    const ConstMatrix values = is_own ? fetch(field, task.batch()) : ConstMatrix();
     for (size_t r = 0; r < values.rows; ++r) {
       for (size_t i = 0; i < field.width; ++i) {
         const double units =
@@ -176,7 +181,7 @@ void Inspector::end(Task& task, bool is_first_piece) {
   const graph::Feed& feed = executor_.feed();
   if (feed.examples > 0) {
     add_stats(task);
-    sample_scores(task.batch());
+    if (work_.has_outputs()) sample_scores(task.batch());
   }
   if (work_.dumper != nullptr) dump(task.batch(), is_first_piece && task.batch().lane == 0);
   if (work_.profiler != nullptr) work_.profiler->count_batch(feed.examples);

@@ -43,6 +43,7 @@ void Loop::abort_on_error(const Action& action) {
       if (client != nullptr) client->abort(std::current_exception());
     }
     if (work_.reducer != nullptr && trains_) work_.reducer->abort();
+    if (work_.stages != nullptr) work_.stages->abort();
     throw;
   }
 }

@@ -28,10 +28,35 @@ void declare_amp(StepOptions& o, config::Section& section) {
   section.add("amp_decr_ratio", o.scaling.shrinkage, "By how much it shrinks.").range(1e-6, 1);
 }
 
+void declare_pipeline(StepOptions& o, config::Section& section) {
+  section.add("pipeline", o.pipelines, "Another way to say [`mode: pipeline`](pipeline.md).")
+      .keeps_model();
+  section
+      .add("pipeline_micro_batch", o.micro_batches,
+           "Into so many micro-batches a batch is cut, as evenly as it can be.")
+      .range(1, 65536)
+      .keeps_model();
+  section
+      .add("pipeline_stages", o.stages,
+           "It must divide the number of workers. Unset: as the layers say, or else that number.")
+      .range(1, 4096)
+      .keeps_model();
+  section
+      .choice("pipeline_schedule", o.order, {"1f1b", "gpipe"},
+              "`1f1b` takes the two passes in turns, and so holds few micro-batches. `gpipe` does "
+              "all forward passes first.")
+      .keeps_model();
+}
+
 }  // namespace
+
+size_t StepOptions::most_in_flight(size_t count, size_t stage, size_t stage_count) const {
+  return order == Order::kGpipe ? count : std::min(count, stage_count - stage);
+}
 
 void StepOptions::declare(config::Section& section) {
   declare_amp(*this, section);
+  declare_pipeline(*this, section);
   section.add("gradient_merge", merges,
               "Make [one step of several batches](dense-strategies.md#merged-gradients).");
   section.add("gradient_merge_k_step", merged_batches, "How many of each lane.").range(1, 65536);
@@ -80,7 +105,7 @@ void StepOptions::resolve(const config::Value& source) const {
         source[key].fail(fmt::format(
             "this has an effect only with strategy.{}; set that, or remove this", condition));
     };
-    for (const std::string& field : split("amp gradient_merge localsgd dgc", ' '))
+    for (const std::string& field : split("amp gradient_merge localsgd dgc pipeline", ' '))
       require(field + "_", own[field].text == "true", field);
     require("amp_", key == "amp_dtype" || half_type != HalfType::kBf16, "amp_dtype: fp16");
     for (const char* prefix : {"amp_incr", "amp_decr"})

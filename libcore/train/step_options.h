@@ -14,6 +14,7 @@ namespace flotilla::train {
 
 struct StepOptions {
   enum class HalfType { kAuto, kBf16, kFp16 };
+  enum class Order { k1f1b, kGpipe };
 
   void declare(config::Section& section);
   // Throws InputError if a setting's switch is off. `source` is the strategy as it was written.
@@ -23,6 +24,13 @@ struct StepOptions {
   // Unset unless the loss is scaled.
   std::optional<optim::LossScaling> loss_scaling() const;
   size_t batches() const { return merges ? static_cast<size_t>(merged_batches) : 1; }
+  // Of the largest micro-batch of so many.
+  size_t micro_rows(size_t rows) const {
+    const auto count = static_cast<size_t>(micro_batches);
+    return (rows + count - 1) / count;
+  }
+  // How many of so many micro-batches a stage holds at once.
+  size_t most_in_flight(size_t count, size_t stage, size_t stage_count) const;
   // The field for which each lane has state of its own, or null.
   const char* lane_field() const;
   bool compresses(const Parameter& parameter, const optim::Optimizer& optimizer) const;
@@ -46,6 +54,11 @@ struct StepOptions {
   int64_t dense_steps = 0;
   int64_t warm_up_steps = 1;
   std::vector<double> sparsities{0.999};
+
+  bool pipelines = false;
+  int64_t micro_batches = 1;
+  std::optional<int64_t> stages;
+  Order order = Order::k1f1b;
 
   bool fuses_updates = false;
   int64_t scope_steps = 1;

@@ -72,7 +72,7 @@ void Task::load(std::unique_ptr<Batch> batch, const backend::Device& queue) {
                  Packing(work_, capacity_, examples.item_count()).bytes);
   const auto work = [&] {
     if (tables != nullptr) return tables->find(queue, lookups(), trains_);
-    if (trains_)
+    if (trains_ && work_.counts_rows())
       queue.sort_cells(cells(),
                        examples.size * work_.layout.sparse_columns + examples.item_count());
   };

@@ -2,6 +2,7 @@
 
 #include "cluster/placement.h"
 #include "collective/reducer.h"
+#include "collective/stage_links.h"
 #include "data/lane_stream.h"
 #include "graph/schedule.h"
 #include "ps/client.h"
@@ -41,14 +42,18 @@ struct Workplace {
   ps::Client* puller = nullptr;            // Null unless dense pulls have connections of their own.
   Dumper* dumper = nullptr;                // Both are null unless the job asks for them.
   Profiler* profiler = nullptr;
-  LaneState* lane_state = nullptr;  // Null if lanes have none.
-  size_t lanes = 1;                 // Of the whole job.
+  LaneState* lane_state = nullptr;           // Null if lanes have none.
+  collective::StageLinks* stages = nullptr;  // Null unless the job is a pipeline.
+  size_t lanes = 1;                          // Of the whole job.
   cluster::LaneRange own_lanes;
   size_t threads = 1;  // They compute, or beside a GPU they parse.
   bool synchronous = true;
   // Told of a fault before connections close, which peers would otherwise report in its place.
   std::function<void(const std::exception&)> on_fault;
 
+  // Of a pipeline's stages, the first counts the rows, and the last has the outputs.
+  bool counts_rows() const { return stages == nullptr || stages->place().is_first(); }
+  bool has_outputs() const { return stages == nullptr || stages->place().is_last(); }
   backend::GpuTables* gpu_tables() const {
     return replica != nullptr ? replica->tables() : nullptr;
   }

@@ -32,6 +32,7 @@ Json node_json(const wire::NodeStatusT& node) {
           {"address", node.address},
           {"http_address", node.http_address},
           {"lanes", lanes},
+          {"stage", node.stage >= 0 ? Json(node.stage) : Json()},
           {"shards", node.shards},
           {"threads", node.threads},
           {"device", node.device},

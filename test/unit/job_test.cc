@@ -46,7 +46,7 @@ TEST_CASE("a wrong job is refused with its place and the fix") {
       {"strategy: {sync: true, async: true}", "both true"},
       {"strategy: {mode: collective, enable_ps: true}", "says otherwise"},
       {"strategy: {mode: heter}", "not built yet"},
-      {"strategy: {pipeline_micro_batch: 5}", "not built yet"},
+      {"strategy: {pipeline_micro_batch: 5}", "only with strategy.pipeline"},
       {"optimizer: {type: adam, momentum: 0.5}", "only with type momentum"},
       {"optimizer: adamm", "did you mean 'adam'?"},
       {"model: {preset: lr, hidden: [4]}", "model.hidden: this has an effect only"},
@@ -84,7 +84,7 @@ TEST_CASE("what a paste leaves in a job file is named") {
 
 TEST_CASE("all 45 strategy fields are known, and those not built are refused when changed") {
   const config::Value fields = job_of(kData).write()["strategy"];
-  CHECK(fields.names.size() == 45 + 13);  // And enable_ps, amp_dtype and Paddle's later settings.
+  CHECK(fields.names.size() == 45 + 14);  // And ours, and Paddle's later settings.
   size_t refused = 0;
   for (const std::string& name : fields.names) {
     const config::Value& standard = fields[name];
@@ -95,7 +95,7 @@ TEST_CASE("all 45 strategy fields are known, and those not built are refused whe
     const auto change = [&] { job_with({fmt::format("strategy.{}={}", name, other)}); };
     refused += error_of(change).find("not built yet") != std::string::npos ? 1 : 0;
   }
-  CHECK(refused == 3);
+  CHECK(refused == 1);
 }
 
 TEST_CASE("sync and async follow from what is written") {

@@ -14,6 +14,7 @@ from pathlib import Path
 import formats
 import models
 import parts
+import pipeline
 import recovery
 import scale
 import sizing
@@ -28,6 +29,7 @@ from table import Table
 SECTIONS = [
     "training",
     "models",
+    "pipeline",
     "parts",
     "formats",
     "scale",
@@ -78,6 +80,8 @@ def main() -> int:
             outcomes |= training.measure(table, folder, arguments.rows, arguments.rounds)
         if "models" in arguments.only:
             models.measure(table, folder, arguments.rows, arguments.rounds)
+        if "pipeline" in arguments.only:
+            pipeline.measure(table, folder, arguments.rounds)
         if "parts" in arguments.only:
             parts.measure(table, arguments.rounds)
         if "formats" in arguments.only:
