@@ -132,6 +132,10 @@ class Program {
         .add_option("--servers", size_.servers,
                     "The number of pservers; default: 1, or 0 in collective and pipeline mode")
         ->transform(whole_number(0, table::kShards));
+    command
+        .add_option("--accelerators", size_.accelerators,
+                    "In heter mode, the number of accelerators beside the workers")
+        ->transform(whole_number(0, cluster::kMaxWorkers / 2));
   }
 
   void declare_scheduler() {
@@ -140,17 +144,17 @@ class Program {
         add_command("launch", "Run a job on a cluster of processes, here or over ssh", [this] {
           catch_stop_signals();
           heed_variables(true);
-          verdict_ =
-              launch::launch(job_, {size_.workers, size_.servers, path_, ssh_config_}, variables_);
+          verdict_ = launch::launch(
+              job_, {size_.workers, size_.servers, path_, ssh_config_, size_.accelerators},
+              variables_);
         });
     add_job(launch);
     add_cluster_size(launch);
-    CLI::Option* hosts =
-        launch
-            .add_option(
-                "--hosts", path_,
-                "Where the nodes run: a line for each host, as NAME [workers=N] [servers=M]")
-            ->type_name("FILE");
+    CLI::Option* hosts = launch
+                             .add_option("--hosts", path_,
+                                         "Where the nodes run: a line for each host, as NAME "
+                                         "[workers=N] [servers=M] [accelerators=K]")
+                             ->type_name("FILE");
     launch
         .add_option("--ssh-config", ssh_config_, "A configuration for ssh, in place of the user's")
         ->type_name("FILE")
@@ -273,8 +277,9 @@ class Program {
     catch_hangups();
     const cluster::Environment environment = cluster::Environment::read(variables_, daemon_);
     if (daemon_ == Daemon::kScheduler) return roles::run_scheduler(job_, environment);
-    return roles::run_node(daemon_ == Daemon::kWorker ? wire::Role::Worker : wire::Role::Server,
-                           job_, environment);
+    const wire::Role role = daemon_ == Daemon::kWorker ? wire::Role::Worker : wire::Role::Server;
+    return roles::run_node(environment.is_accelerator ? wire::Role::Accelerator : role, job_,
+                           environment);
   }
 
   const Daemon daemon_;

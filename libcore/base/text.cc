@@ -179,6 +179,11 @@ std::string with_commas(uint64_t number) {
   return digits;
 }
 
+std::string roughly(double count) {
+  const double unit = std::pow(10, std::max(0.0, std::floor(std::log10(count + 1)) - 2));
+  return with_commas(static_cast<uint64_t>(std::round(count / unit) * unit));
+}
+
 std::string counted(uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", with_commas(count), noun, count == 1 ? "" : "s");
 }

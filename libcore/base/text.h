@@ -42,6 +42,7 @@ void append_escaped(std::string_view text, std::string& line);
 std::string suggest(std::string_view word, const std::vector<std::string>& candidates);
 
 std::string with_commas(uint64_t number);                    // "97,683"
+std::string roughly(double count);                           // "97,700"
 std::string counted(uint64_t count, std::string_view noun);  // "1 row", "2 rows"
 std::string bytes_text(double bytes);                        // "2.35 MB"
 std::string duration_text(double seconds);                   // "42 s", "3 min 05 s"

@@ -110,6 +110,13 @@ std::string read_bind_host(const Variables& variables, bool is_node) {
   }
 }
 
+bool read_is_accelerator(const Variables& variables) {
+  const std::string kind = variables.get("MS_WORKER_KIND").value_or("cpu");
+  if (equal_ignoring_case(kind, "accelerator")) return true;
+  if (equal_ignoring_case(kind, "cpu")) return false;
+  throw InputError("MS_WORKER_KIND is {}; set it to cpu or accelerator", quote(kind));
+}
+
 void read_ports(const Variables& variables, Environment& environment) {
   const Ports ports = environment.node_ports = variables.ports("MS_NODE_PORT").value_or(Ports());
   if (!variables.get("MS_ADVERTISE_PORT")) return;
@@ -207,6 +214,7 @@ Environment Environment::read(const Variables& variables, Daemon daemon) {
   }
   if (is_node && result.advertise_host.empty())
     result.advertise_host = variables.host("MS_WORKER_IP");
+  result.is_accelerator = daemon == Daemon::kWorker && read_is_accelerator(variables);
   read_ports(variables, result);
   read_retries(variables, result);
   result.watching = Watching::read(variables);

@@ -55,6 +55,7 @@ struct Environment : Contact {
   std::optional<double> return_seconds;                    // For a lost scheduler to come back.
   std::optional<std::pair<double, double>> retry_seconds;  // The least and most between two calls.
   Watching watching;
+  bool is_accelerator = false;
 };
 
 // Whether any of the variables that make a cluster is set.

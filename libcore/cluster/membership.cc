@@ -25,6 +25,7 @@ std::string wanted_name(const wire::JoinT& join) {
 }  // namespace
 
 const char* role_name(wire::Role role) {
+  if (role == wire::Role::Accelerator) return "accelerator";
   return role == wire::Role::Worker ? "worker" : "pserver";
 }
 
@@ -42,14 +43,14 @@ std::optional<Holding> Holding::of(const wire::HoldingT* sent) {
 
 size_t Membership::vacancies(wire::Role role, Size size) const {
   const auto taken = static_cast<size_t>(std::ranges::count_if(members_, [&](const Member& member) {
-    return member.join.role == role && !member.spare && !member.is_leaving;
+    return member.seat() == role && !member.spare && !member.is_leaving;
   }));
   return size.of(role) - std::min(taken, size.of(role));
 }
 
 size_t Membership::fellows(const Member& member) const {
   return static_cast<size_t>(std::ranges::count_if(members_, [&](const Member& other) {
-    return &other != &member && other.join.role == member.join.role && !other.is_leaving;
+    return &other != &member && other.seat() == member.seat() && !other.is_leaving;
   }));
 }
 
@@ -89,13 +90,23 @@ void Membership::remove(const Member& member) {
   members_.erase(std::ranges::find(members_, member.connection, &Member::connection));
 }
 
+bool Membership::has_place_for(const Member& spare) const {
+  if (!accelerators_ || spare.seat() != wire::Role::Worker) return true;
+  const auto is_alike = [&](const Member& each) {
+    return each.join.role == spare.join.role && !each.spare && !each.is_leaving;
+  };
+  return std::cmp_less(std::ranges::count_if(members_, is_alike),
+                       spare.is_worker() ? most_.workers - *accelerators_ : *accelerators_);
+}
+
 std::vector<Member*> Membership::promote() {
   std::vector<Member*> promoted;
   for (const wire::Role role : {wire::Role::Worker, wire::Role::Server}) {
     size_t free = vacancies(role, most_);
     for (Member& member : members_) {
       const bool had_place = !member.join.job_id.empty() && !member.join.was_spare;
-      if (free == 0 || member.join.role != role || !member.spare || (is_patient() && !had_place))
+      if (free == 0 || member.seat() != role || !member.spare || !has_place_for(member) ||
+          (is_patient() && !had_place))
         continue;
       member.spare = false;
       promoted.push_back(&member);
@@ -134,11 +145,11 @@ std::string Membership::missing(Size size) const {
       absent.push_back(fmt::format("{} of {}", count, counted(size.of(role), role_name(role))));
     }
     const auto is_active = [&](const Member& each) {
-      return each.join.role == role && each.is_active();
+      return each.seat() == role && each.is_active();
     };
     if (std::cmp_greater_equal(std::ranges::count_if(members_, is_active), size.of(role))) continue;
     for (const Member& member : members_) {
-      if (member.join.role == role && !member.spare && !member.is_ready)
+      if (member.seat() == role && !member.spare && !member.is_ready)
         unready.push_back(member.name);
     }
   }

@@ -30,6 +30,10 @@ struct Member {
   // "worker-1 (pid 4242 on host-a)"
   std::string describe() const;
   bool is_worker() const { return join.role == wire::Role::Worker; }
+  // An accelerator takes one of the workers' places.
+  wire::Role seat() const {
+    return join.role == wire::Role::Accelerator ? wire::Role::Worker : join.role;
+  }
   const std::string& machine() const { return join.machine.empty() ? join.host : join.machine; }
   // Whether it may be given lanes and shards.
   bool is_active() const { return is_ready && !spare && !is_leaving; }
@@ -65,7 +69,7 @@ struct Member {
 };
 
 struct Size {
-  size_t of(wire::Role role) const { return role == wire::Role::Worker ? workers : servers; }
+  size_t of(wire::Role role) const { return role == wire::Role::Server ? servers : workers; }
 
   size_t workers = 0;
   size_t servers = 0;
@@ -91,6 +95,8 @@ class Membership {
   void remove(const Member& member);
   // Gives the free places to spares, and returns those.
   std::vector<Member*> promote();
+  // From here on, a worker's place goes only to one of the same kind.
+  void fix_accelerators(size_t count) { accelerators_ = accelerators_.value_or(count); }
   Member* find(net::ConnectionId connection);
   Member* find(const std::string& name);
 
@@ -126,12 +132,14 @@ class Membership {
   std::string find_slowest(bool in_lockstep) const;
 
  private:
+  bool has_place_for(const Member& spare) const;
   void await_returns(double seconds, double now);
 
   Size wanted_;
   Size most_;
   ClusterOptions options_;
   std::list<Member> members_;
+  std::optional<size_t> accelerators_;
   int next_number_ = 0;
   std::optional<double> patient_until_;
   double returns_until_ = 0;

@@ -51,8 +51,10 @@ net::ConnectionId Mesh::connection_to(size_t rank) {
   net::ConnectionId& connection = dialed_[rank];
   if (connection == 0) {
     connection = cluster::dial(network_, peers_.at(rank), *this, options_.connect_seconds, pulse_);
-    network_.send(connection, {net::packed(wire::ParcelT{.job_id = options_.formation_id,
-                                                         .rank = static_cast<uint32_t>(rank_)})});
+    wire::ParcelT greeting;
+    greeting.job_id = options_.formation_id;
+    greeting.rank = static_cast<uint32_t>(rank_);
+    network_.send(connection, {net::packed(greeting)});
   }
   return connection;
 }
@@ -103,6 +105,24 @@ Mesh::Parcel Mesh::take(size_t from, const wire::ParcelT& expected) {
                 EnumNameOperation(expected.operation), expected.bytes);
   }
   return parcel;
+}
+
+std::optional<std::pair<size_t, Mesh::Parcel>> Mesh::take_any(size_t communicator, bool waits) {
+  std::unique_lock lock(mutex_);
+  for (;; waits = false) {
+    pulse_.check();
+    if (aborted_) throw Cancelled();
+    for (size_t turn = 0; turn < peers_.size(); ++turn) {
+      last_taken_ = (last_taken_ + 1) % peers_.size();
+      std::pmr::deque<Parcel>& queue = parcels_[{communicator, last_taken_}];
+      if (queue.empty()) continue;
+      std::pair taken(last_taken_, std::move(queue.front()));
+      queue.pop_front();
+      return taken;
+    }
+    if (!waits) return std::nullopt;
+    changed_.wait_for(lock, kPollInterval);
+  }
 }
 
 void Mesh::place(net::ConnectionId from, std::span<const std::byte> /*header*/,

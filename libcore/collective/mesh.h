@@ -6,6 +6,7 @@
 #include <map>
 #include <memory_resource>
 #include <mutex>
+#include <optional>
 
 #include "backend/communicator.h"
 #include "cluster/peer.h"
@@ -49,6 +50,8 @@ class Mesh final : public backend::Fabric, net::Receiver {
   void flush(Loans& loans, size_t last_to);
   // The next parcel from a rank, which must be for the operation and size that `expected` has.
   Parcel take(size_t from, const wire::ParcelT& expected);
+  // Waits a moment for a parcel from anyone, and returns it with its sender. Ranks take turns.
+  std::optional<std::pair<size_t, Parcel>> take_any(size_t communicator, bool waits);
 
  private:
   net::ConnectionId connection_to(size_t rank);
@@ -80,6 +83,7 @@ class Mesh final : public backend::Fabric, net::Receiver {
   std::pmr::map<std::pair<size_t, size_t>, std::pmr::deque<Parcel>> parcels_{&memory_};
   std::map<size_t, Loans> loans_;       // By communicator.
   std::map<size_t, std::string> lost_;  // By rank, with the reason.
+  size_t last_taken_ = 0;
   bool aborted_ = false;
 
   net::Network network_;

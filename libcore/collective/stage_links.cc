@@ -28,11 +28,30 @@ StageLinks::StageLinks(backend::Fabric* fabric, const Place& place, size_t threa
     const auto link_after = [&](size_t stage) {
       const size_t number = thread * place.communicators() + first + 1 + 2 * stage;
       const std::vector pair{members[stage], members[stage + 1]};
-      return Link{fabric->join(number, pair), fabric->join(number + 1, pair)};
+      return Link{open_link(number, pair, 0), open_link(number + 1, pair, 1)};
     };
     if (!place.is_first()) before_[thread] = link_after(place.stage() - 1);
     if (!place.is_last()) after_[thread] = link_after(place.stage());
   }
+}
+
+// NCCL connects two ranks at their first send, and may wait for the GPU to do so. So that is made
+// now, while no other is under way.
+std::unique_ptr<backend::Communicator> StageLinks::open_link(size_t number,
+                                                             std::vector<size_t> pair,
+                                                             size_t sender) {
+  std::unique_ptr<backend::Communicator> link = fabric_->join(number, std::move(pair));
+  words_.reserve(*queue_, 1, "a word");
+  const auto word = std::as_writable_bytes(std::span(words_.device(), 1));
+  link->rank() == sender ? link->send(*queue_, word, 1 - sender)
+                         : link->receive(*queue_, word, sender);
+  try {
+    link->confirm(*queue_);
+  } catch (...) {
+    abort();  // The word may still be on loan.
+    throw;
+  }
+  return link;
 }
 
 void StageLinks::sum_words(std::span<uint64_t> words) {

@@ -46,6 +46,9 @@ class StageLinks final : public backend::Fabric {
   void abort() override;
 
  private:
+  std::unique_ptr<backend::Communicator> open_link(size_t number, std::vector<size_t> pair,
+                                                   size_t sender);
+
   backend::Fabric* const fabric_;
   const Place place_;
   const std::unique_ptr<backend::Device> queue_;

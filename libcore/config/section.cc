@@ -29,11 +29,6 @@ Option& Option::no_default() {
   return *this;
 }
 
-Option& Option::not_built(std::vector<std::string> choices) {
-  unbuilt_choices_ = std::move(choices);
-  return *this;
-}
-
 Option& Option::only_with(std::string condition, std::function<bool()> applies) {
   condition_ = std::move(condition);
   applies_ = std::move(applies);
@@ -46,23 +41,14 @@ size_t Option::choose(const Value& value) const {
   word = lowercase(trim(word));
   const auto found = std::find(choices_.begin(), choices_.end(), word);
   if (found != choices_.end()) return static_cast<size_t>(found - choices_.begin());
-  const std::string stem = word.substr(0, word.find(':'));
-  if (std::find(unbuilt_choices_.begin(), unbuilt_choices_.end(), stem) != unbuilt_choices_.end()) {
-    value.fail(fmt::format("{} is not built yet; choose from {}", quote(word), join(choices_)));
-  }
   value.fail(fmt::format("unknown value {}{}", quote(value.text), suggest(word, choices_)));
 }
 
 void Option::read(const Value& value) const {
   if (section_) return section_->read(value);
-  const Value before = encode_();
   decode_(value);
-  const Value after = encode_();
-  if (reserved_ && first_difference(before, after)) {
-    value.fail(fmt::format("this is not built yet; remove it{}",
-                           before.is_null() ? "" : ", or leave it at " + to_line(before)));
-  }
   if (!range_) return;
+  const Value after = encode_();
   for (const Value& item : after.is_list() ? after.items : std::vector{after}) {
     const double number = parse_number(item.text).value_or(range_->first);
     if (number < range_->first || number > range_->second) {
@@ -145,7 +131,7 @@ Value Section::write(Scope scope) const {
   Value map = Value::map();
   for (const Option& option : options_) {
     if (scope == Scope::kCluster && option.per_host_) continue;
-    if (scope == Scope::kModel && (option.keeps_model_ || option.reserved_)) continue;
+    if (scope == Scope::kModel && option.keeps_model_) continue;
     if (option.applies_ && !option.applies_()) continue;
     Value value = option.section_ ? option.section_->write(scope) : option.encode_();
     if (!value.is_null() && !(value.is_map() && value.items.empty())) {
@@ -170,10 +156,6 @@ std::string Section::reference(const std::string& prefix) const {
                              !(standard.is_list() && standard.items.empty());
     std::string help = option.help_;
     if (option.applies_) help += fmt::format(" Only with {}.", option.condition_);
-    if (option.reserved_) help += " **Not built yet:** only the default is accepted.";
-    if (!option.unbuilt_choices_.empty()) {
-      help += fmt::format(" **Not built yet:** `{}`.", join(option.unbuilt_choices_, "`, `"));
-    }
     if (option.per_host_) help += " May differ between hosts.";
     rows += fmt::format("| `{}` | {} | {} | {} |\n", option.name_, option.describe_values(),
                         has_default ? "`" + to_line(standard) + "`" : "", help);

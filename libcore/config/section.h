@@ -34,8 +34,6 @@ class Option {
   Option& keeps_model();
   // Its variable's first value is no default, so the reference shows none.
   Option& no_default();
-  // These further choices are known, and refused.
-  Option& not_built(std::vector<std::string> choices);
   // It is refused, and not written, unless `applies` once the whole section has been read.
   Option& only_with(std::string condition, std::function<bool()> applies);
 
@@ -52,14 +50,12 @@ class Option {
   std::function<Value()> encode_;
   std::shared_ptr<Section> section_;
   std::vector<std::string> choices_;
-  std::vector<std::string> unbuilt_choices_;
   std::optional<std::pair<double, double>> range_;
   std::string condition_;
   std::function<bool()> applies_;
   bool per_host_ = false;
   bool keeps_model_ = false;
   bool has_default_ = true;
-  std::shared_ptr<void> reserved_;  // The variable of an option that is not built.
 };
 
 // The options of one YAML map. The variables must outlive it.
@@ -76,13 +72,6 @@ class Section {
     option.decode_ = [&variable](const Value& value) { decode(value, variable); };
     option.encode_ = [&variable] { return encode(variable); };
     return option;
-  }
-
-  // An option that is known but not built. Any value except `standard` is refused.
-  template <class T>
-  void reserve(std::string name, T standard, std::string help) {
-    const auto variable = std::make_shared<T>(std::move(standard));
-    add(std::move(name), *variable, std::move(help)).reserved_ = variable;
   }
 
   // `words` name the enum's values in order. Any letter case is accepted.

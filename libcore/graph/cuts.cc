@@ -90,6 +90,44 @@ Staging read_staging(const Graph& graph, const config::Value& layers) {
   return staging;
 }
 
+Staging staging_at(const Graph& graph, const std::vector<std::string>& layers,
+                   const config::Value& source) {
+  const std::vector<size_t> possible = possible_cuts(graph);
+  Staging staging(graph.nodes().size());
+  size_t last = 0;
+  for (const std::string& name : layers) {
+    const size_t layer = graph.layer_of(graph.find_layer(name, source));
+    const auto cut =
+        std::ranges::find(possible, layer, [&](size_t n) { return graph.layer_of(n); });
+    if (cut == possible.end())
+      source.fail(fmt::format(
+          "no stage can begin at {}, as it is an embedding, comes first, or would part layers that "
+          "share weights; name another",
+          quote(name)));
+    if (std::exchange(last, *cut) >= *cut)
+      source.fail(
+          fmt::format("{} is out of order; list the layers as the data flows", quote(name)));
+    for (size_t node = *cut; node < staging.size(); ++node)
+      staging[node] += is_lookup(graph.nodes()[node]) ? 0 : 1;
+  }
+  return staging;
+}
+
+std::vector<std::string> cuts_of(const Graph& graph, const Staging& staging) {
+  std::vector<std::string> names;
+  for (size_t node = 1; node < staging.size(); ++node) {
+    if (staging[node] > names.size()) names.push_back(layer_name(graph, node));
+  }
+  return names;
+}
+
+Staging lookups_apart(const Graph& graph) {
+  Staging staging(graph.nodes().size());
+  for (size_t node = 1; node < staging.size(); ++node)
+    staging[node] = is_lookup(graph.nodes()[node]) ? 0 : 1;
+  return staging;
+}
+
 size_t most_stages(const Graph& graph) {
   return possible_cuts(graph).size() + 1;
 }

@@ -9,6 +9,15 @@ namespace flotilla::graph {
 // As `Graph::written_staging`. Throws InputError at the one of `layers` that is wrong.
 Staging read_staging(const Graph& graph, const config::Value& layers);
 
+// Each of these layers begins a stage. Throws InputError at `source`.
+Staging staging_at(const Graph& graph, const std::vector<std::string>& layers,
+                   const config::Value& source);
+// The reverse, for a staging that `choose_staging` has made.
+std::vector<std::string> cuts_of(const Graph& graph, const Staging& staging);
+
+// The lookups in one stage, and all else in a second.
+Staging lookups_apart(const Graph& graph);
+
 // Cuts fall between layers, and never between two that share a parameter.
 size_t most_stages(const Graph& graph);
 

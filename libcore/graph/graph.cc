@@ -293,6 +293,16 @@ size_t Graph::find_layer(const std::string& name, const config::Value& source) c
   return static_cast<size_t>(std::ranges::find(nodes_, name, &Node::name) - nodes_.begin());
 }
 
+bool Graph::draws() const {
+  return std::ranges::any_of(nodes_,
+                             [](const Node& node) { return node.op && node.op->traits().draws; });
+}
+
+bool Graph::mixes_rows() const {
+  return std::ranges::any_of(
+      nodes_, [](const Node& node) { return node.op && node.op->traits().mixes_rows; });
+}
+
 std::string layer_reference() {
   LayerOptions options;
   config::Section common;

@@ -29,6 +29,10 @@ class Graph {
 
   // The node of a layer's output. `source` is blamed if there is no such layer.
   size_t find_layer(const std::string& name, const config::Value& source) const;
+  // Whether an op needs the examples' seeds.
+  bool draws() const;
+  // Whether in training an example's output depends on the others.
+  bool mixes_rows() const;
   // A node's place among `layers`.
   size_t layer_of(size_t node) const { return layer_of_[node]; }
   // What the layers' keys say. Empty if none has a `stage`.

@@ -19,6 +19,7 @@ struct Listing {
   std::vector<Host> hosts;
   bool counts_workers = false;
   bool counts_servers = false;
+  bool counts_accelerators = false;
 };
 
 // It goes into ssh's command line, and from there into the commands of its configuration.
@@ -46,14 +47,20 @@ void read_line(std::string line, const std::string& place, Listing& listing) {
     words >> value;
     const std::string role = lowercase(key);
     const bool is_worker = role == "workers" || role == "slots";
-    if (!is_worker && role != "servers" && role != "pservers")
-      throw InputError("{}: {} is not known; after a host write workers=N or servers=N", place,
-                       quote(key));
+    const bool is_server = role == "servers" || role == "pservers";
+    if (!is_worker && !is_server && role != "accelerators")
+      throw InputError(
+          "{}: {} is not known; after a host write workers=N, servers=N or accelerators=N", place,
+          quote(key));
     const int64_t count = parse_integer(value).value_or(-1);
     if (count < 0 || std::cmp_greater(count, cluster::kMaxWorkers))
       throw InputError("{}: {} is {}; give a whole number", place, key, quote(value));
-    (is_worker ? host.workers : host.servers) += static_cast<size_t>(count);
-    (is_worker ? listing.counts_workers : listing.counts_servers) = true;
+    (is_worker   ? host.workers
+     : is_server ? host.servers
+                 : host.accelerators) += static_cast<size_t>(count);
+    (is_worker   ? listing.counts_workers
+     : is_server ? listing.counts_servers
+                 : listing.counts_accelerators) = true;
   }
   listing.hosts.push_back(host);
 }
@@ -90,6 +97,7 @@ std::vector<Host> read_hosts(const Path& file, const Wanted& wanted) {
   };
   settle(&Host::workers, "workers", listing.counts_workers, wanted.workers, hosts.size());
   settle(&Host::servers, "servers", listing.counts_servers, wanted.servers, wanted.default_servers);
+  settle(&Host::accelerators, "accelerators", listing.counts_accelerators, wanted.accelerators, 0);
   const size_t workers = total_of(hosts, &Host::workers);
   if (workers == 0 || workers > cluster::kMaxWorkers ||
       total_of(hosts, &Host::servers) > table::kShards) {
@@ -97,7 +105,7 @@ std::vector<Host> read_hosts(const Path& file, const Wanted& wanted) {
                      cluster::kMaxWorkers, table::kShards);
   }
   std::erase_if(hosts, [&](const Host& host) {
-    const bool is_unused = host.workers + host.servers == 0;
+    const bool is_unused = host.workers + host.servers + host.accelerators == 0;
     if (is_unused) log::warning("{} gives {} nothing to run", file.string(), host.name);
     return is_unused;
   });

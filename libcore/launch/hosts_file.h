@@ -13,12 +13,14 @@ struct Host {
   std::string name;  // As ssh takes it.
   size_t workers = 0;
   size_t servers = 0;
+  size_t accelerators = 0;
 };
 
 struct Wanted {
   std::optional<size_t> workers;
   std::optional<size_t> servers;
   size_t default_servers = 1;
+  std::optional<size_t> accelerators;
 };
 
 // The hosts that have any daemon. A role that the file gives no count for is dealt out over all.

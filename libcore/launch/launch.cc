@@ -46,13 +46,18 @@ class Lineup {
         security_(cluster::read_security(variables)),
         http_(cluster::Watching::read(variables).http_ports) {
     const size_t servers = job.strategy.default_servers();
-    hosts_ = options.hosts_file.empty()
-                 ? std::vector<Host>{{"", options.workers.value_or(1),
-                                      options.servers.value_or(servers)}}
-                 : read_hosts(options.hosts_file, {options.workers, options.servers, servers});
+    hosts_ =
+        options.hosts_file.empty()
+            ? std::vector<Host>{{"", options.workers.value_or(1), options.servers.value_or(servers),
+                                 options.accelerators.value_or(0)}}
+            : read_hosts(options.hosts_file,
+                         {options.workers, options.servers, servers, options.accelerators});
     Host all;
     for (const Host& host : hosts_)
-      all = {"", all.workers + host.workers, all.servers + host.servers};
+      all = {"", all.workers + host.workers, all.servers + host.servers,
+             all.accelerators + host.accelerators};
+    job.check_accelerators(all.accelerators);
+    all.workers += all.accelerators;
     job.check_cluster(all.workers, all.servers);
     common_ = {{"MS_WORKER_NUM", std::to_string(all.workers)},
                {"MS_SERVER_NUM", std::to_string(all.servers)}};
@@ -71,12 +76,14 @@ class Lineup {
 
   void add_nodes(const char* program, const char* role, size_t Host::*count,
                  Supervisor& supervisor) const {
+    const bool accelerates = count == &Host::accelerators;
     size_t rank = 0;
     for (const Host& host : hosts_) {
       for (const size_t end = rank + host.*count; rank < end; ++rank) {
         Map own{{"MS_ROLE", role},
                 {"MS_NODE_ID", std::to_string(rank)},
                 {"MS_SCHED_HOST", ssh_ ? callers_.at(host.name) : kLoopback}};
+        if (accelerates) own["MS_WORKER_KIND"] = "accelerator";
         if (http_)
           own["MS_HTTP_PORT"] = http_->last > http_->first
                                     ? fmt::format("{}-{}", http_->first + 1, http_->last)
@@ -89,7 +96,8 @@ class Lineup {
         Child::Options options =
             ssh_ ? ssh_->daemon(host.name, program, entries_of(own)) : local(program, own, {});
         options.captured = true;
-        supervisor.add_node(fmt::format("{}-{}{}", program, rank, ssh_ ? " on " + host.name : ""),
+        supervisor.add_node(fmt::format("{}-{}{}", accelerates ? "accelerator" : program, rank,
+                                        ssh_ ? " on " + host.name : ""),
                             std::move(options));
       }
     }
@@ -190,6 +198,7 @@ roles::Verdict launch(const roles::JobArguments& arguments, const Options& optio
                           lineup.scheduler(scheduler_arguments(arguments, output.folder)));
     lineup.add_nodes("pserver", "MS_PSERVER", &Host::servers, supervisor);
     lineup.add_nodes("worker", "MS_WORKER", &Host::workers, supervisor);
+    lineup.add_nodes("worker", "MS_WORKER", &Host::accelerators, supervisor);
     verdict = supervisor.wait();
   }
   if (!verdict.message.empty()) {

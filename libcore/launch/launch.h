@@ -14,6 +14,7 @@ struct Options {
   std::optional<size_t> servers;
   std::string hosts_file;  // Empty: all on this host.
   std::string ssh_config;
+  std::optional<size_t> accelerators;
 };
 
 // Runs a job on a cluster of child processes, here or over ssh, and leaves none of them running.

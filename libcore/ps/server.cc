@@ -89,7 +89,8 @@ void Server::handle(net::Letter letter) {
   if (request.verb == wire::Verb::Attach && !formation_.id.empty() &&
       request.job_id == formation_.id) {
     attached_.insert(letter.from);
-    horizon_ = {request.steps_per_epoch, request.rows_per_epoch, request.epochs};
+    if (request.epochs > 0)
+      horizon_ = {request.steps_per_epoch, request.rows_per_epoch, request.epochs};
   } else if (!attached_.contains(letter.from)) {
     throw net::BadMessage("it belongs to another job, or is out of date");
   } else if (request.verb == wire::Verb::Frame) {

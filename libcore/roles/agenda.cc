@@ -14,9 +14,10 @@ using cluster::Member;
 
 constexpr uint64_t kCurvePoints = 200;
 
-bool any_has_gpu(cluster::Membership& members) {
-  return std::ranges::any_of(members.active(wire::Role::Worker),
-                             [](const Member* worker) { return !worker->ready.gpus.empty(); });
+bool any_has_gpu(const cluster::Membership& members) {
+  return std::ranges::any_of(members.all(), [](const Member& each) {
+    return each.is_active() && !each.ready.gpus.empty();
+  });
 }
 
 bool any_is_back(const cluster::Membership& members) {
@@ -107,6 +108,7 @@ bool Agenda::is_idle() const {
   const auto is_done = [](const Member* member) { return member->tasks == 0; };
   return std::ranges::all_of(roster_->ranks(), is_done) &&
          std::ranges::all_of(roster_->hosts(), is_done) &&
+         std::ranges::all_of(roster_->accelerators(), is_done) &&
          std::ranges::all_of(roster_->savers(), is_done) &&
          (!has_lane_state() || std::ranges::all_of(roster_->outset().standing.replicas, is_done));
 }

@@ -122,19 +122,23 @@ std::vector<std::string> describe_passes(const Job& job, size_t lanes) {
 void check(const JobArguments& arguments, const CheckOptions& options) {
   Job job = Job::load(arguments);
   inherit_spelling(job, arguments.output);
-  const bool on_cluster = options.workers || options.servers;
+  const bool on_cluster = options.workers || options.servers || options.accelerators;
   const size_t workers = options.workers.value_or(1);
   const size_t servers = options.servers.value_or(job.strategy.default_servers());
-  if (on_cluster) job.check_cluster(workers, servers);
+  const size_t accelerators = options.accelerators.value_or(0);
+  if (on_cluster) job.check_accelerators(accelerators);
+  if (on_cluster) job.check_cluster(workers + accelerators, servers);
   const auto threads = static_cast<size_t>(job.trainer.thread_num.value_or(
       worker_threads(Cgroup().allowed_cores(usable_cores().size()), workers)));
   // Workers may have GPUs that this host lacks.
   const WorkerDevice device(job.trainer, false);
   const bool on_gpus = !device.gpus().empty() || job.trainer.device.starts_with("cuda");
-  const size_t lanes = default_lanes(job, workers * (on_gpus ? 1 : threads), workers);
+  const size_t lanes =
+      default_lanes(job, workers * (on_gpus && accelerators == 0 ? 1 : threads), workers);
   Pulse pulse;
   Cast cast{std::vector<std::string>(workers, "localhost"),
             std::vector<std::string>(on_cluster ? servers : 0, "localhost")};
+  cast.accelerators.assign(accelerators, "localhost");
   if (job.strategy.step.pipelines)
     cast.staging = cut_stages(job, count_stages(job, workers), lanes, *device.open(0), pulse);
   if (options.prints_job_info || options.prints_dot)
@@ -180,7 +184,7 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
     const ClusterSize size{
         workers / stages, has_servers ? servers : 0, lanes, threads, on_gpus, stage, stages};
     if (!cast.staging.empty()) plan.push_back(describe_stages(job, cast.staging)[stage]);
-    if (!on_gpus) check_memory(own, size, ids.data_rows);
+    if (!on_gpus && !job.strategy.is_auto) check_memory(own, size, ids.data_rows);
     if (knows_ids)
       std::ranges::move(
           describe_needs(own, size, stage > 0 ? IdCensus{.data_rows = ids.data_rows} : ids),
@@ -188,6 +192,10 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
   }
   if (!knows_ids)
     plan.emplace_back("estimates of memory and traffic need the data, or --table-rows");
+  if (accelerators > 0)
+    plan.emplace_back("  a worker's figures include the layers, which its accelerators take over");
+  if (job.strategy.is_auto)
+    plan.emplace_back("strategy.auto chooses once the cluster has joined; this plan is without it");
   plan.emplace_back("--job-info prints the job's description, and --dot draws its program");
 
   std::string text;

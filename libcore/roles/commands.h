@@ -17,6 +17,7 @@ struct CheckOptions {
   // With neither, the plan is for one process.
   std::optional<size_t> workers;
   std::optional<size_t> servers;
+  std::optional<size_t> accelerators;
   bool skips_data = false;
   std::optional<uint64_t> table_rows;  // In place of an estimate from the data.
   // Each is printed in place of the job and its plan.

@@ -115,7 +115,11 @@ void check_dense_strategies(const Job& job, const Value& strategy) {
     const graph::Traits traits = node.op->traits();
     if (traits.mixes_rows && (traits.forward_sums.empty() || !own.passes.syncs_batch_norm))
       throw InputError(
-          "trainer.batch_size: {} compares the rows of a batch, which has one; raise it",
+          fmt::runtime(
+              own.step.micro_batches > 1
+                  ? "strategy.pipeline_micro_batch: {} compares the rows of a micro-batch, which "
+                    "has one; lower this"
+                  : "trainer.batch_size: {} compares the rows of a batch, which has one; raise it"),
           quote(node.name));
   }
   if (rows > size_t{1} << 24)

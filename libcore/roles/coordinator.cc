@@ -63,14 +63,12 @@ void Coordinator::settle(double now) {
   const auto is_back = [](const Member& member) {
     return member.is_worker() && member.is_active() && !member.join.job_id.empty();
   };
-  if (!agenda_ && !members_.is_patient() &&
+  if (!agenda_ && !tuner_ && !members_.is_patient() &&
       ((options_.earlier.journal.formation > 0 && !job_.data.local &&
         std::ranges::any_of(members_.all(), is_back)) ||
-       members_.missing(options_.size).empty())) {
-    agenda_ =
-        std::make_unique<Agenda>(job_, options_.earlier, members_, effects_,
-                                 options_.can_be_joined ? job_.cluster.recovery_timeout : 0, now);
-  }
+       members_.missing(options_.size).empty()))
+    begin(now);
+  if (tuner_ && measures_ == nullptr) measures_ = tuner_->advance(now);
   // Until the job starts, what is wrong on one node is likely to be wrong with the job.
   while (!unready_.empty() && !members_.is_patient()) {
     const auto entry = unready_.extract(unready_.begin());
@@ -84,6 +82,32 @@ void Coordinator::settle(double now) {
   if (stopping_ && agenda_) agenda_->close(*std::exchange(stopping_, std::nullopt));
   if (agenda_) agenda_->advance(now);
   if (agenda_ && agenda_->verdict()) conclude(agenda_->verdict().value_or(Verdict()));
+}
+
+void Coordinator::begin(double now) {
+  if (members_.active(Role::Worker).empty())
+    throw InputError(
+        "every worker is an accelerator; start some without MS_WORKER_KIND to read the data");
+  if (options_.can_be_joined && options_.earlier.journal.formation == 0)
+    job_.check_accelerators(members_.active(Role::Accelerator).size());
+  if (job_.strategy.is_auto) {
+    effects_.note("measuring the cluster for strategy.auto");
+    tuner_ = std::make_unique<Tuner>(job_, members_, effects_, ++tunings_, now);
+    return;
+  }
+  agenda_ =
+      std::make_unique<Agenda>(job_, options_.earlier, members_, effects_,
+                               options_.can_be_joined ? job_.cluster.recovery_timeout : 0, now);
+}
+
+// A probe that has lost its peer may only have noticed that node's end first.
+void Coordinator::hear_probed(Member& member, const cluster::Message& message) {
+  constexpr int kMostBrokenProbes = 5;
+  const wire::FailureT* failure = tuner_->hear(member, message);
+  if (failure == nullptr) return;
+  if (failure->culprit.empty() || ++broken_probes_ == kMostBrokenProbes)
+    return conclude(Verdict::of(*failure, member.name));
+  tuner_.reset();
 }
 
 void Coordinator::receive(net::ConnectionId from, const cluster::Message& message, double now) {
@@ -113,6 +137,7 @@ void Coordinator::admit(net::ConnectionId from, const wire::JoinT& join, double 
       throw Error("{} belongs to an earlier job, and cannot join this one; start it again",
                   join.name);
     }
+    if (join.role == Role::Accelerator) job_.check_accelerators(1);
     if (Member* before = members_.find_predecessor(join, now)) {
       lose(*before, lost(*before, is_back ? "its connection broke" : "it was started again"), now);
     }
@@ -134,7 +159,8 @@ void Coordinator::admit(net::ConnectionId from, const wire::JoinT& join, double 
                                             .output = options_.output,
                                             .workers = static_cast<uint32_t>(options_.size.workers),
                                             .servers = static_cast<uint32_t>(options_.size.servers),
-                                            .output_mark = options_.output_mark}));
+                                            .output_mark = options_.output_mark,
+                                            .choice = options_.choice}));
 }
 
 void Coordinator::hear(Member& member, const cluster::Message& message, double now) {
@@ -152,6 +178,8 @@ void Coordinator::hear(Member& member, const cluster::Message& message, double n
     unready_[member.connection] = Verdict::of(*failure, member.name);
   } else if (agenda_ && member.is_ready) {
     agenda_->hear(member, message, now);
+  } else if (tuner_) {
+    hear_probed(member, message);
   }
 }
 
@@ -171,7 +199,8 @@ void Coordinator::take_beat(Member& member, const wire::BeatT& beat, double now)
 
 void Coordinator::take_ready(Member& member, const wire::ReadyT& ready, double now) {
   member.ready = ready;
-  if (ready.lacks_output && (ready.serves || job_.strategy.has_dense_on_workers())) {
+  if (ready.lacks_output && !job_.strategy.is_auto &&
+      (ready.serves || job_.strategy.has_dense_on_workers())) {
     effects_.note(fmt::format(
         "{} cannot write to the output folder, so its files will travel through the scheduler",
         member.name));
@@ -200,7 +229,7 @@ void Coordinator::ask_to_drain(net::ConnectionId from, const std::string& name, 
   for (const Member& each : members_.all()) names.push_back(each.name);
   if (member == nullptr)
     return refuse(fmt::format("there is no node {}{}", quote(name), suggest(name, names)));
-  const Role role = member->join.role;
+  const Role role = member->seat();
   if (agenda_ && !member->spare &&
       members_.fellows(*member) < agenda_->least_size(false).of(role)) {
     return refuse(
@@ -234,6 +263,7 @@ void Coordinator::remove(Member& member, const Verdict& verdict, double now) {
   agenda_ && !member.spare ? effects_.warn(verdict.message) : effects_.note(verdict.message);
   effects_.close(member.connection);
   effects_.answer_askers(member, verdict);
+  if (!member.spare) tuner_.reset();
   if (agenda_) agenda_->lose(member, verdict.message, now);
   members_.remove(member);
 }
@@ -263,7 +293,7 @@ void Coordinator::tick(double now) {
                                      now - silent->heard_at)),
            now);
     }
-    if (!agenda_) return await_members(now);
+    if (!agenda_ && !tuner_) return await_members(now);
     if (const auto stuck = members_.find_stuck(now))
       dismiss(*stuck->member, {Outcome::Failed, stuck->message}, now);
   });
@@ -343,7 +373,7 @@ Summary Coordinator::summary() const {
 
 wire::StatusT Coordinator::status(double now) const {
   wire::StatusT status;
-  status.state = "joining";
+  status.state = tuner_ ? "preparing" : "joining";
   status.waiting_for = members_.missing(options_.size);
   if (agenda_) agenda_->fill(status);
   if (status.waiting_for.empty() && !verdict_) status.waiting_for = members_.describe_laggard(now);

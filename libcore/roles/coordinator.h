@@ -5,11 +5,13 @@
 #include <string>
 
 #include "roles/agenda.h"
+#include "roles/tuner.h"
 
 namespace flotilla::roles {
 
 // The scheduler's decisions, as a state machine with no sockets and no clock. It admits nodes,
-// runs the agenda once enough are there, watches their health, and reaches a verdict.
+// runs the agenda once enough are there, watches their health, and reaches a verdict. For a job
+// with strategy.auto it has the cluster measured instead, and that is its end.
 class Coordinator {
  public:
   struct Options {
@@ -18,6 +20,7 @@ class Coordinator {
     EarlierRun earlier;
     bool can_be_joined = true;  // One process cannot, so it never waits for a replacement.
     std::string output_mark;
+    std::string choice;  // That strategy.auto has made.
   };
 
   Coordinator(const Job& job, Options options, Effects& effects, double now);
@@ -35,6 +38,9 @@ class Coordinator {
   void conclude(Verdict verdict);
 
   const std::optional<Verdict>& verdict() const { return verdict_; }
+  // Null until the cluster has been measured.
+  const Measures* measures() const { return measures_; }
+  void restart_nodes() { tell_all(cluster::message(wire::RestartT())); }
   // How many nodes of the cluster are not there, and so have not heard the verdict.
   size_t absent() const;
   Summary summary() const;
@@ -44,6 +50,8 @@ class Coordinator {
   template <class Action>
   void act(std::string node, double now, const Action& action);
   void settle(double now);
+  void begin(double now);
+  void hear_probed(cluster::Member& member, const cluster::Message& message);
   void admit(net::ConnectionId from, const wire::JoinT& join, double now);
   void hear(cluster::Member& member, const cluster::Message& message, double now);
   void take_beat(cluster::Member& member, const wire::BeatT& beat, double now);
@@ -62,6 +70,10 @@ class Coordinator {
   Effects& effects_;
   cluster::Membership members_;
   std::unique_ptr<Agenda> agenda_;
+  std::unique_ptr<Tuner> tuner_;
+  uint64_t tunings_ = 0;
+  int broken_probes_ = 0;
+  const Measures* measures_ = nullptr;
   std::optional<Verdict> verdict_;
   std::map<net::ConnectionId, Verdict> unready_;  // Why nodes could not get ready.
   std::optional<Verdict> stopping_;  // Until the job that was running has been taken back.

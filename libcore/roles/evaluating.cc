@@ -17,6 +17,8 @@ void Agenda::start_evaluation(bool goes_on, Step then) {
   results_.begin_evaluation();
   for (Member* worker : roster_->ranks())
     assign(*worker, wire::EvaluateT{.step = results_.step(), .goes_on = goes_on});
+  for (Member* each : roster_->accelerators())
+    assign(*each, wire::EvaluateT());  // For its counters.
   when(&Agenda::is_idle, then);
 }
 

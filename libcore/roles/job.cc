@@ -24,10 +24,7 @@ Value without_stages(Value layers) {
 
 // What affects the model. Micro-batches do if an op compares the rows of one.
 Value with_micro_batches(const Job& job, Value written) {
-  const auto mixes_rows = [](const graph::Node& node) {
-    return node.op && node.op->traits().mixes_rows;
-  };
-  if (std::ranges::any_of(job.graph->nodes(), mixes_rows) && job.strategy.step.micro_batches > 1)
+  if (job.graph->mixes_rows() && job.strategy.step.micro_batches > 1)
     written.entry("strategy")
         .set("pipeline_micro_batch", config::encode(job.strategy.step.micro_batches));
   return written;
@@ -140,7 +137,7 @@ Job::Job(const Value& source) : sets_verbatim(!source["data"]["verbatim"].is_nul
   strategy.passes.watched = trainer.watch.nodes();
   strategy.passes.resolve(source["strategy"], *graph);
   evaluation.resolve(source["evaluation"], graph->signature());
-  check_pipeline(*this, source);
+  staging = settle_stages(*this, source);
   check_conflicts(*this, source);
 }
 
@@ -148,20 +145,21 @@ bool Job::averages() const {
   return std::ranges::any_of(optimizers, &optim::Optimizer::averages);
 }
 
-Job Job::load(const JobArguments& arguments) {
+Value Job::load_source(const JobArguments& arguments) {
   if (arguments.files.empty() && arguments.assignments.empty()) {
     throw InputError(
         "there is no job; name a YAML file on the command line or in MS_STRATEGY_FILE");
   }
-  const Value source = arguments.load();
+  Value source = arguments.load();
   if (source.names.empty())
     throw InputError("the job in {} is empty; write its data and model there",
                      join(arguments.files));
-  return Job(source);
+  return source;
 }
 
 void Job::check_cluster(size_t workers, size_t servers) const {
   strategy.check_cluster(servers);
+  if (strategy.is_heter()) check_accelerators(workers - 1);
   if (std::cmp_less(workers, cluster.min_workers.value_or(1)) ||
       std::cmp_greater(workers, cluster.max_workers.value_or(INT64_MAX))) {
     throw InputError(
@@ -172,6 +170,17 @@ void Job::check_cluster(size_t workers, size_t servers) const {
   check_stages(*this, workers);
   strategy.allreduce.check_ranks(std::min(workers / count_stages(*this, workers),
                                           static_cast<size_t>(trainer.lanes.value_or(workers))));
+}
+
+void Job::check_accelerators(size_t count) const {
+  if (strategy.is_heter() && count == 0)
+    throw InputError(
+        "strategy.mode heter needs an accelerator; give `launch` --accelerators 1, or start one "
+        "more worker with MS_WORKER_KIND=accelerator, and count it in MS_WORKER_NUM");
+  if (!strategy.is_heter() && !strategy.is_auto && count > 0)
+    throw InputError(
+        "only strategy.mode heter has accelerators; set that, or leave out --accelerators and "
+        "MS_WORKER_KIND");
 }
 
 Value Job::write_layers(Scope scope) const {

@@ -46,10 +46,13 @@ struct JobOptions {
 struct Job : JobOptions {
   // Both throw an InputError that points at the value which is wrong.
   explicit Job(const config::Value& source);
-  static Job load(const JobArguments& arguments);
+  static Job load(const JobArguments& arguments) { return Job(load_source(arguments)); }
+  static config::Value load_source(const JobArguments& arguments);
 
   // Throws InputError unless a cluster of this size can run it.
   void check_cluster(size_t workers, size_t servers) const;
+  // Accelerators count among those workers.
+  void check_accelerators(size_t count) const;
 
   // Whether the saved model has averages in place of some weights.
   bool averages() const;
@@ -68,6 +71,7 @@ struct Job : JobOptions {
   bool sets_verbatim = false;  // If not, it may take that over from what it goes on from.
   std::shared_ptr<const graph::Graph> graph;
   Layout layout;                             // The graph's, with the job's initializers and homes.
+  graph::Staging staging;                    // Of a pipeline that is cut by hand.
   std::vector<optim::Optimizer> optimizers;  // For each parameter.
 };
 

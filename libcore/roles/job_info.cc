@@ -26,12 +26,15 @@ std::string as_block(const char* key, const std::vector<Routine>& program) {
 
 std::string write_job_info(const Job& job, const Cast& cast) {
   using config::Value;
+  std::vector<std::string> workers = cast.workers;
+  workers.insert(workers.end(), cast.accelerators.begin(), cast.accelerators.end());
   Value info = Value::map();
   info.set("version", config::encode(int64_t{1}))
-      .set("worker_num", config::encode(int64_t{std::ssize(cast.workers)}))
+      .set("worker_num", config::encode(int64_t{std::ssize(workers)}))
       .set("server_num", config::encode(int64_t{std::ssize(cast.servers)}))
-      .set("worker_ips", config::encode(cast.workers))
+      .set("worker_ips", config::encode(workers))
       .set("server_endpoints", config::encode(cast.servers))
+      .set("accelerator_num", config::encode(int64_t{std::ssize(cast.accelerators)}))
       .set("optimizer_name", Value::string(job.optimizer.rule_name()))
       .set("strategy", job.write()["strategy"]);
   if (!cast.staging.empty())

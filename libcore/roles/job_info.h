@@ -12,6 +12,7 @@ struct Cast {
   std::vector<std::string> workers;  // Their addresses.
   std::vector<std::string> servers;
   graph::Staging staging;  // Empty unless the job is a pipeline.
+  std::vector<std::string> accelerators;
 };
 
 // The text of job_info.yaml.

@@ -178,6 +178,11 @@ class Node {
           return Verdict{stop->outcome,
                          stop->message.empty() ? "the job is finished" : stop->message};
         }
+        if (message.AsRestart() != nullptr) {
+          forget_job();
+          loss.clear();
+          return std::nullopt;
+        }
         hear(std::move(message));
       }
       show_vitals(true, now);
@@ -186,8 +191,19 @@ class Node {
     }
   }
 
+  void forget_job() {
+    if (work_) work_->stop(kTidyingSeconds);
+    if (assignment_) assignment_->output.cut();
+    work_.reset();
+    assignment_.reset();
+    line_->network.close(line_->connection);
+    join_.job_id.clear();
+    join_.instance = random_hex(8);
+  }
+
   bool holds_parameters() const {
     return assignment_ && assignment_->formation > 0 && !join_.was_spare &&
+           !environment_.is_accelerator &&
            (join_.role == wire::Role::Server || environment_.servers == 0 ||
             assignment_->job.layout.has_any(Home::kWorkers));
   }
@@ -231,7 +247,7 @@ class Node {
   }
 
   void agree(const wire::WelcomeT& welcome) {
-    Job job = own_job_.agree_with(welcome.job);
+    Job job = own_job_.agree_with(welcome.job, welcome.choice);
     if (!job.strategy.elastic &&
         (welcome.workers != environment_.workers || welcome.servers != environment_.servers)) {
       throw InputError(

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "config/yaml.h"
+#include "roles/choice.h"
 
 namespace flotilla::roles {
 
@@ -12,11 +13,14 @@ NodeJob::NodeJob(const JobArguments& arguments) : source_(arguments.load()) {
   section.read(source_["cluster"]);
 }
 
-Job NodeJob::agree_with(const std::string& scheduler_yaml) const {
+Job NodeJob::agree_with(const std::string& scheduler_yaml, const std::string& choice) const {
   config::Value theirs = config::parse_yaml(scheduler_yaml, "the scheduler's job");
   const Job common(theirs);
   config::merge(theirs, source_);
   Job own = whole_ ? *whole_ : Job(theirs);
+  if (own.strategy.is_auto && !choice.empty())
+    own = Job(with_choice(whole_ ? source_ : theirs,
+                          config::parse_yaml(choice, "the scheduler's choice")));
 
   if (own.data.train.empty()) own.data.train = common.data.train;
   if (own.data.eval.empty()) own.data.eval = common.data.eval;

@@ -18,7 +18,7 @@ class NodeJob {
   const cluster::ClusterOptions& limits() const { return limits_; }
 
   // The job that this node runs. Throws InputError unless it agrees with the scheduler's.
-  Job agree_with(const std::string& scheduler_yaml) const;
+  Job agree_with(const std::string& scheduler_yaml, const std::string& choice = "") const;
 
  private:
   config::Value source_;

@@ -103,20 +103,22 @@ std::vector<std::string> describe_batches_and_promises(const Job& job, size_t la
   if (job.strategy.sync) {
     same_model = job.trainer.lanes ? "yes" : fmt::format("once you set trainer.lanes: {}", lanes);
     if (on_gpus) same_model += ", up to rounding; on GPUs only the same cluster repeats its bits";
-    if (!on_gpus && job.strategy.step.pipelines) same_model += ", up to rounding";
+    if (!on_gpus && (job.strategy.step.pipelines || job.strategy.is_heter()))
+      same_model += ", up to rounding";
   }
   const size_t merged = job.trainer.merged_batches;
-  return {fmt::format("{} training: {} of {}{} each, a global batch of {}", kind_of(job.strategy),
-                      counted(lanes, "lane"), merged > 1 ? fmt::format("{} x ", merged) : "",
-                      counted(batch / merged, "row"), with_commas(lanes * batch)),
-          "promise: the same model on any cluster: " + same_model,
-          std::string("promise: the same model after a crash: ") +
-              (!job.strategy.sync                       ? "no, but every row is trained once"
-               : on_gpus || job.strategy.step.pipelines ? "up to rounding"
-                                                        : "yes"),
-          fmt::format("promise: no hang: yes, a lost node is named within {} s and a stuck one "
-                      "after {} s",
-                      job.cluster.node_timeout, job.cluster.progress_timeout)};
+  return {
+      fmt::format("{} training: {} of {}{} each, a global batch of {}", kind_of(job.strategy),
+                  counted(lanes, "lane"), merged > 1 ? fmt::format("{} x ", merged) : "",
+                  counted(batch / merged, "row"), with_commas(lanes * batch)),
+      "promise: the same model on any cluster: " + same_model,
+      std::string("promise: the same model after a crash: ") +
+          (!job.strategy.sync ? "no, but every row is trained once"
+           : on_gpus || job.strategy.step.pipelines || job.strategy.is_heter() ? "up to rounding"
+                                                                               : "yes"),
+      fmt::format("promise: no hang: yes, a lost node is named within {} s and a stuck one "
+                  "after {} s",
+                  job.cluster.node_timeout, job.cluster.progress_timeout)};
 }
 
 std::vector<std::string> describe_unused_strategies(const Job& job, size_t lanes) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "graph/cuts.h"
 #include "graph/schedule.h"
 #include "roles/parameter_rules.h"
 #include "roles/stages.h"
@@ -181,6 +182,23 @@ Routine worker_routine(const Job& whole, const Cast& cast, size_t stage, size_t 
   return own;
 }
 
+// The worker's lookups and the accelerator's layers are as two stages.
+std::vector<Routine> heter_routines(const Job& job) {
+  const Cast cast{.staging = graph::lookups_apart(*job.graph)};
+  std::vector program{worker_routine(job, cast, 0, 2), worker_routine(job, cast, 1, 2)};
+  program[0].place = "each worker (stage 0)";
+  program[1].place = "each accelerator (stage 1)";
+  std::vector<Instruction>& worker = program[0].instructions;
+  std::vector<Instruction>& accelerator = program[1].instructions;
+  const Words dense = accelerator.back().reads;
+  accelerator.front() = {"receive", accelerator.front().writes, accelerator.front().writes,
+                         "with the looked-up values"};
+  accelerator.back() = {"send", dense, dense, "to stage 0", true};
+  worker.push_back({"receive", dense, dense, "from stage 1", false, 1});
+  worker.push_back({"push", dense, dense, "with those of the tables", true});
+  return program;
+}
+
 }  // namespace
 
 std::string Instruction::text() const {
@@ -221,6 +239,7 @@ std::vector<Routine> distributed_program(const Job& job, const Cast& cast) {
   std::vector<Routine> program(stages);
   for (size_t stage = 0; stage < stages; ++stage)
     program[stage] = worker_routine(job, cast, stage, stages);
+  if (!cast.accelerators.empty()) program = heter_routines(job);
   const Words pushed = gradients_of(names_at(job.layout, Home::kShards));
   if (pushed.empty()) return program;
   program.push_back(

@@ -171,6 +171,10 @@ void Agenda::decide() {
   std::optional<cluster::Standing> standing = survey(false);
   std::string missing = inventory_.missing(members_.active(Role::Worker));
   if (missing.empty()) missing = members_.missing(least_size(standing.has_value()));
+  if (missing.empty() && job_.strategy.is_heter() && members_.wanted().workers > 1) {
+    if (members_.active(Role::Accelerator).empty()) missing = "an accelerator";
+    if (members_.active(Role::Worker).empty()) missing = "a worker that is no accelerator";
+  }
   // To go back to a checkpoint would throw away what a node that is only late still holds.
   if (!standing && !is_trained_ && members_.awaits_returns(now_) &&
       !outages_.overdue(missing, now_)) {
@@ -293,6 +297,8 @@ void Agenda::prepare(Outset outset) {
   outset.disks = inventory_.disks();
   if (!outset.standing.staging.empty()) staging_ = outset.standing.staging;
   roster_ = std::make_unique<Roster>(job_, members_, std::move(outset), is_salvaging_);
+  if (!is_salvaging_ && !job_.strategy.elastic)
+    members_.fix_accelerators(roster_->accelerators().size());
   if (!std::exchange(has_formed_, true)) {
     for (const std::string& line : roster_->describe_devices()) effects_.note(line);
     for (const std::string& line : roster_->describe_unused()) effects_.note(line);
@@ -355,6 +361,8 @@ void Agenda::start() {
     if (!roster_->ranks()[rank]->has_counts) inventory_.fill(*roster_->ranks()[rank], task);
     assign(*roster_->ranks()[rank], std::move(task));
   }
+  size_t rank = roster_->ranks().size();
+  for (Member* each : roster_->accelerators()) assign(*each, roster_->start_task(rank++));
   when(&Agenda::is_idle, &Agenda::end_start);
 }
 
@@ -362,6 +370,8 @@ void Agenda::announce_cast() {
   Cast cast{.staging = staging_};
   for (const Member* worker : members_.active(Role::Worker))
     cast.workers.push_back(worker->join.address);
+  for (const Member* each : roster_->accelerators())
+    cast.accelerators.push_back(each->join.address);
   for (const Member* server : members_.active(Role::Server))
     cast.servers.push_back(net::Address{server->ready.host, server->ready.port}.text());
   effects_.store_cast(cast);

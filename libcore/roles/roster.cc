@@ -40,7 +40,8 @@ size_t threads_of(const Member& member, cluster::Size crowd, bool synchronous) {
   if (member.ready.threads > 0) return member.ready.threads;
   const size_t cores =
       member.join.quota_cores > 0 ? member.join.quota_cores : member.join.cores.size();
-  if (member.is_worker()) return worker_threads(cores, std::max<size_t>(1, crowd.workers));
+  if (member.seat() == wire::Role::Worker)
+    return worker_threads(cores, std::max<size_t>(1, crowd.workers));
   return server_threads(cores, crowd.workers, std::max<size_t>(1, crowd.servers), synchronous);
 }
 
@@ -66,12 +67,14 @@ std::unique_ptr<wire::EndpointT> shards_endpoint(const Member& host) {
 size_t Roster::choose_lanes(const Job& job, cluster::Membership& members) {
   const Members workers = members.active(wire::Role::Worker);
   size_t computers = 0;
-  for (const Member* worker : workers) {
-    const auto crowd = static_cast<size_t>(std::ranges::count(
-        workers, cores_of(*worker), [](const Member* other) { return cores_of(*other); }));
-    computers += has_gpu(worker) ? 1 : threads_of(*worker, {crowd}, true);
-  }
+  for (const Member* worker : workers) computers += computing_threads(*worker, workers);
   return default_lanes(job, computers, workers.size());
+}
+
+size_t Roster::computing_threads(const Member& worker, const Members& workers) {
+  const auto crowd = static_cast<size_t>(std::ranges::count(
+      workers, cores_of(worker), [](const Member* other) { return cores_of(*other); }));
+  return has_gpu(&worker) ? 1 : threads_of(worker, {crowd}, true);
 }
 
 Roster::Roster(const Job& job, cluster::Membership& members, Outset outset, bool is_final)
@@ -79,18 +82,22 @@ Roster::Roster(const Job& job, cluster::Membership& members, Outset outset, bool
       outset_(std::move(outset)),
       workers_(members.active(wire::Role::Worker)),
       servers_(members.active(wire::Role::Server)),
+      accelerators_(members.active(wire::Role::Accelerator)),
       active_(active_numbers(members)),
       stages_(count_stages(job, members.wanted().workers)) {
   for (Member& member : members.all()) {
     if (!is_final && !member.is_active()) member.lanes = {};
-    if (is_final && member.is_worker() && member.is_ready && member.is_leaving)
-      workers_.push_back(&member);
+    if (is_final && member.seat() == wire::Role::Worker && member.is_ready && member.is_leaving)
+      (member.is_worker() ? workers_ : accelerators_).push_back(&member);
   }
   stages_ > 1 ? share_stages() : share_lanes();
+  if (job.strategy.is_heter() && members.wanted().workers > 1 && accelerators_.empty())
+    ranks_.clear();  // Which only a formation that saves can do without.
   for (size_t stage = 0; stage < stages_; ++stage) choose_root(stage, is_final);
   share_shards(is_final);
   share_gpus();
   for (const Member* worker : workers_) ++crowds_[cores_of(*worker)].workers;
+  for (const Member* each : accelerators_) ++crowds_[cores_of(*each)].workers;
   for (const Member* host : hosts_) ++crowds_[cores_of(*host)].servers;
   if (has_ties() && !is_final) check_allreduce();
 }
@@ -123,6 +130,11 @@ bool Roster::share_lanes(Members takers, size_t disk, cluster::LaneRange lanes) 
 void Roster::share_lanes() {
   const Members& holders = outset_.standing.replicas;
   Members takers = workers_;
+  // Lanes that have state stay with their holders, and so need all of those.
+  if (job_.strategy.step.lane_field() != nullptr && !holders.empty()) {
+    std::erase_if(takers, [&](const Member* each) { return !is_among(each, holders); });
+    if (takers.size() < holders.size()) return;
+  }
   std::ranges::stable_partition(takers,
                                 [&](const Member* each) { return is_among(each, holders); });
   for (size_t disk = 0; disk < outset_.disks; ++disk) {
@@ -229,7 +241,8 @@ void Roster::share_shards(bool is_final) {
 
 bool Roster::has_work_for(const Member& member) const {
   return is_among(&member, workers_) || is_among(&member, servers_) || is_among(&member, hosts_) ||
-         is_among(&member, roots_) || is_among(&member, savers_);
+         is_among(&member, accelerators_) || is_among(&member, roots_) ||
+         is_among(&member, savers_);
 }
 
 bool Roster::fits(const cluster::Membership& members) const {
@@ -258,6 +271,7 @@ bool Roster::has_ties() const {
 void Roster::share_gpus() {
   std::vector<Member*> choosers;
   std::ranges::copy_if(ranks_, std::back_inserter(choosers), has_gpu);
+  std::ranges::copy_if(accelerators_, std::back_inserter(choosers), has_gpu);
   std::ranges::stable_sort(choosers, {}, [](const Member* worker) {
     return worker->gpu ? 0 : worker->ready.gpus.size();
   });
@@ -291,7 +305,7 @@ size_t Roster::threads(const Member& member) const {
 }
 
 std::string Roster::describe_device(const Member& member) const {
-  if (member.join.role != wire::Role::Worker) return "";
+  if (member.seat() != wire::Role::Worker) return "";
   const auto found = gpu_of_.find(&member);
   if (found == gpu_of_.end()) return "cpu";
   return fmt::format("{} at {}", member.ready.gpu_name, member.ready.gpus[found->second]);
@@ -299,7 +313,7 @@ std::string Roster::describe_device(const Member& member) const {
 
 std::vector<std::string> Roster::describe_devices() const {
   std::map<std::string, std::vector<std::string>> users;
-  for (const Member* worker : ranks_) {
+  for (const Member* worker : accelerators_.empty() ? ranks_ : accelerators_) {
     const std::string& why = worker->ready.why_no_gpu;
     users[describe_device(*worker) + (why.empty() ? "" : ", as " + why)].push_back(worker->name);
   }
@@ -342,6 +356,8 @@ std::vector<std::string> Roster::describe_unused() const {
   note(change && (!has_ties() || pipelines() == 1), "strategy." + change.value_or(""),
        stages_ > 1 ? "one pipeline has no other to allreduce with"
                    : "one worker has nobody to allreduce with");
+  note(job_.strategy.is_heter() && accelerators_.empty(), "strategy.mode: heter",
+       "one process has no accelerator");
   note(job_.strategy.step.pipelines && stages_ == 1, "the cut into stages", "there is one");
   if (stages_ > 1 && job_.strategy.step.micro_batches == 1)
     lines.emplace_back(
@@ -395,7 +411,8 @@ wire::CountT Roster::count_task(size_t rank, bool cuts_stages) const {
 }
 
 wire::StartT Roster::start_task(size_t rank) const {
-  const Member& worker = *ranks_[rank];
+  const Member& worker =
+      rank < ranks_.size() ? *ranks_[rank] : *accelerators_[rank - ranks_.size()];
   wire::StartT start;
   start.rank = static_cast<uint32_t>(rank);
   start.rank_count = static_cast<uint32_t>(ranks_.size());
@@ -409,6 +426,10 @@ wire::StartT Roster::start_task(size_t rank) const {
   start.furthest = outset_.standing.furthest;
   start.origin = outset_.origin;
   start.checkpoint = outset_.checkpoint;
+  start.accelerators = static_cast<uint32_t>(accelerators_.size());
+  for (size_t number = 0; start.accelerators > 0 && number < ranks_.size(); ++number)
+    start.ranks.push_back(endpoint(*ranks_[number], ranks_[number]->mesh));
+  for (const Member* each : accelerators_) start.ranks.push_back(endpoint(*each, each->mesh));
   if (!has_ties()) return start;
   start.root = static_cast<uint32_t>(position_of(roots_[rank % stages_], ranks_) / stages_);
   for (size_t number = 0; number < ranks_.size(); ++number) {

@@ -28,6 +28,9 @@ class Roster {
   // The lanes that a job gets from its first workers.
   static size_t choose_lanes(const Job& job, cluster::Membership& members);
 
+  // How many lanes one of these workers computes at once.
+  static size_t computing_threads(const cluster::Member& worker, const Members& workers);
+
   // If `is_final`, the formation only has to save what it has: nodes that are leaving take part,
   // and no shard moves. Throws InputError if the workers' devices or number do not suit the job.
   Roster(const Job& job, cluster::Membership& members, Outset outset, bool is_final);
@@ -35,6 +38,7 @@ class Roster {
   const Outset& outset() const { return outset_; }
   // The workers that have lanes, in the order of those, and then of their stages.
   const Members& ranks() const { return ranks_; }
+  const Members& accelerators() const { return accelerators_; }
   // The nodes that hold shards, or are copying some.
   const Members& hosts() const { return hosts_; }
   // The workers whose replicas are saved: one for each stage, or none.
@@ -64,6 +68,7 @@ class Roster {
   // The parts of the tasks that follow from the roster.
   wire::ServeT serve_task(size_t host) const;
   wire::CountT count_task(size_t rank, bool cuts_stages) const;
+  // The accelerators come after the ranks.
   wire::StartT start_task(size_t rank) const;
 
  private:
@@ -85,6 +90,7 @@ class Roster {
   const Outset outset_;
   Members workers_;
   const Members servers_;
+  Members accelerators_;
   std::vector<int> active_;  // Their numbers, in the order of joining.
   const size_t stages_;
   Members ranks_;

@@ -1,7 +1,9 @@
 #include "roles/scheduler.h"
 
 #include "base/text.h"
+#include "config/yaml.h"
 #include "roles/candidate.h"
+#include "roles/choice.h"
 #include "roles/term.h"
 
 namespace flotilla::roles {
@@ -21,7 +23,8 @@ class Scheduler {
   Verdict run(const std::function<void()>& on_listening) {
     Verdict verdict;
     try {
-      job_ = Job::load(arguments_);
+      source_ = Job::load_source(arguments_);
+      job_.emplace(source_);
       inherit_spelling(*job_, arguments_.output);
       if (!environment_.scheduler.is_local_socket())
         job_->check_cluster(environment_.workers, environment_.servers);
@@ -77,6 +80,50 @@ class Scheduler {
   // Unset if it loses the lead.
   std::optional<Verdict> lead(const cluster::Election::Outcome* elected) {
     if (!paths_) paths_ = OutputPaths::choose(arguments_.output, *job_);
+    while (true) {
+      if (job_->strategy.is_auto) take_up_choice(elected);
+      const bool measures = job_->strategy.is_auto;
+      std::optional<Verdict> verdict = serve_term(elected);
+      if (verdict || !measures || choice_.empty()) return verdict;
+    }
+  }
+
+  // A run that has something to go on from keeps its choice.
+  void take_up_choice(const cluster::Election::Outcome* elected) {
+    namespace fs = std::filesystem;
+    const bool goes_on = fs::exists(paths_->model()) || fs::exists(paths_->journal()) ||
+                         !checkpoint::list_checkpoints(paths_->checkpoints()).empty() ||
+                         (elected != nullptr && elected->journal);
+    if (choice_.empty() && goes_on && fs::exists(paths_->choice())) {
+      choice_ = read_file(paths_->choice(), config::kMaxFileBytes);
+      log::info("keeping the strategy in {}", paths_->choice().string());
+    }
+    if (choice_.empty()) return;
+    try {
+      Job chosen(with_choice(source_, config::parse_yaml(choice_, paths_->choice())));
+      chosen.data.verbatim = job_->data.verbatim;
+      if (!environment_.scheduler.is_local_socket())
+        chosen.check_cluster(environment_.workers, environment_.servers);
+      *job_ = std::move(chosen);
+    } catch (const InputError& error) {
+      throw InputError("{}; or remove {}, so that strategy.auto chooses again", error.what(),
+                       paths_->choice().string());
+    }
+  }
+
+  void choose(Coordinator& coordinator) try {
+    const Choice choice = choose_strategy(source_, *coordinator.measures());
+    for (const std::string& line : choice.reasons) log::info("auto: {}", line);
+    write_file_atomically(paths_->choice(), choice.text);
+    log::info("auto: the choice is stored in {}", paths_->choice().string());
+    choice_ = choice.text;
+    coordinator.restart_nodes();
+  } catch (const Error& error) {
+    coordinator.conclude(Verdict::of(error, kScheduler));
+  }
+
+  // Unset too if it ends with the choice of strategy.auto.
+  std::optional<Verdict> serve_term(const cluster::Election::Outcome* elected) {
     const OutputFolder output(*paths_, *job_, elected);
     const EarlierRun& earlier = output.earlier();
     if (earlier.finished && earlier.trained) {
@@ -90,11 +137,15 @@ class Scheduler {
               paths_->folder.string())};
     }
     log::copy_to(paths_->log(kScheduler));
-    log::info("writing to {}", paths_->folder.string());
-    Term term({*job_, output, *port_, *monitor_, candidate_ ? &candidate_->election() : nullptr},
-              environment_);
-    const Coordinator* coordinator = term.to_the_end();
-    if (coordinator == nullptr) return std::nullopt;
+    if (!std::exchange(has_named_output_, true))
+      log::info("writing to {}", paths_->folder.string());
+    if (job_->strategy.is_auto) std::filesystem::remove(paths_->choice());
+    Term term(
+        {*job_, output, *port_, *monitor_, candidate_ ? &candidate_->election() : nullptr, choice_},
+        environment_);
+    Coordinator* coordinator = term.to_the_end();
+    if (coordinator != nullptr && !coordinator->verdict()) choose(*coordinator);
+    if (coordinator == nullptr || !coordinator->verdict()) return std::nullopt;
     audience_ = {coordinator->absent(), earlier.journal.job_id};
     log::set_footer("");
     const Summary summary = coordinator->summary();
@@ -105,13 +156,16 @@ class Scheduler {
 
   const JobArguments& arguments_;
   const cluster::Environment& environment_;
+  config::Value source_;
   std::optional<Job> job_;
+  std::string choice_;
   std::optional<watch::Monitor> monitor_;
   std::optional<Candidate> candidate_;
   std::optional<Switchboard> port_;
   std::optional<OutputPaths> paths_;
   Audience audience_;
   bool is_bystander_ = false;
+  bool has_named_output_ = false;
 };
 
 }  // namespace

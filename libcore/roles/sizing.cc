@@ -25,13 +25,6 @@ constexpr double kPlanBytes = 20;   // For each sparse cell of a batch.
 constexpr double kBatchesAhead = 6;
 constexpr double kLinkBytesPerSecond = 10e9 / 8;
 
-// In bytes. Traffic is for a step, in which every lane takes one batch.
-struct Needs {
-  double memory = 0;
-  double sent = 0;
-  double received = 0;
-};
-
 class Estimate {
  public:
   Estimate(const Job& job, const ClusterSize& size, const IdCensus& ids)
@@ -210,12 +203,6 @@ class Estimate {
   DenseBytes replicated_;
 };
 
-// To the three digits that an estimate deserves at most.
-std::string roughly(double count) {
-  const double unit = std::pow(10, std::max(0.0, std::floor(std::log10(count + 1)) - 2));
-  return with_commas(static_cast<uint64_t>(std::round(count / unit) * unit));
-}
-
 std::string describe_ids(const IdCensus& ids) {
   double in_batch = 0;
   for (const IdCensus::Table& table : ids.tables) in_batch += table.in_batch;
@@ -254,6 +241,13 @@ void check_memory(const Job& job, const ClusterSize& size, uint64_t data_rows) {
           : fmt::format("{} is for activations, of which {} {} is the widest; lower the batch "
                         "size, or set strategy.recompute or strategy.gradient_merge",
                         bytes_text(activations), quote(widest.name), widest.shape.describe()));
+}
+
+std::pair<Needs, Needs> estimate_needs(const Job& job, const ClusterSize& size,
+                                       const IdCensus& ids) {
+  Estimate estimate(job, size, ids);
+  estimate.place_blocks();
+  return {estimate.worker(), size.servers > 0 ? estimate.server() : Needs()};
 }
 
 std::vector<std::string> describe_needs(const Job& job, const ClusterSize& size,

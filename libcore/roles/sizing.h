@@ -26,6 +26,16 @@ uint64_t usable_memory();
 // activations alone than this host has. `data_rows` is 0 if they have not been counted.
 void check_memory(const Job& job, const ClusterSize& size, uint64_t data_rows);
 
+// In bytes, of the busiest node of a role. Traffic is for a step.
+struct Needs {
+  double memory = 0;
+  double sent = 0;
+  double received = 0;
+};
+// A worker's, and a pserver's.
+std::pair<Needs, Needs> estimate_needs(const Job& job, const ClusterSize& size,
+                                       const IdCensus& ids);
+
 // The memory and the traffic of the busiest node of each role, and the rate that links allow.
 std::vector<std::string> describe_needs(const Job& job, const ClusterSize& size,
                                         const IdCensus& ids);

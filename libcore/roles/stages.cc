@@ -11,8 +11,7 @@ namespace {
 
 size_t wanted_stages(const Job& job, size_t workers) {
   if (!job.strategy.step.pipelines) return 1;
-  const graph::Staging& written = job.graph->written_staging();
-  if (!written.empty()) return written.back() + 1;
+  if (!job.staging.empty()) return job.staging.back() + 1;
   return static_cast<size_t>(job.strategy.step.stages.value_or(workers));
 }
 
@@ -43,40 +42,74 @@ void check_pipeline_pairs(const Job& job, const config::Value& source) {
   refuse(
       std::ranges::count(watch.dumped_fields, train::Field::Kind::kLayer, &train::Field::kind) > 0,
       source["trainer"]["dump_fields"], "its last stage writes dumps, and may lack a layer");
-  if (job.graph->signature().heads[0].loss == backend::Loss::kRetrieval)
-    throw InputError(
-        "strategy.mode: pipeline does not go with a retrieval layer, which needs the ids that only "
-        "the first stage has; choose another mode");
+}
+
+void check_heter(const Job& job, const config::Value& source) {
+  const auto refuse = [&](bool applies, const config::Value& key, const char* why) {
+    if (applies) refuse_pair(key, "strategy.mode: heter", why);
+  };
+  const train::ExchangeOptions& exchange = job.strategy.exchange;
+  if (exchange.is_geo() || exchange.shares_weights())
+    source["strategy"]["mode"].fail(
+        "heter pushes each batch as it comes back, so it does not go with async_k_step, a queue of "
+        "gradients or trainer.device_worker; remove those");
+  refuse(job.strategy.passes.syncs_batch_norm, source["strategy"]["sync_batch_norm"],
+         "an accelerator takes each lane's batch alone");
+  refuse(job.layout.has_any(Home::kWorkers), source["parameters"],
+         "accelerators pull the dense parameters, so none has the home workers");
+  const train::WatchOptions& watch = job.trainer.watch;
+  for (const auto& [key, is_on] : {std::pair{"stat_vars", !watch.stat_vars.empty()},
+                                   {"dump_fields", !watch.dump_fields.empty()},
+                                   {"dump_param", !watch.dump_param.empty()},
+                                   {"check_nan", watch.check_nan}})
+    refuse(is_on, source["trainer"][key], "the layers run away from the worker that watches them");
 }
 
 }  // namespace
 
-void check_pipeline(const Job& job, const config::Value& source) {
+graph::Staging settle_stages(const Job& job, const config::Value& source) {
   const train::StepOptions& step = job.strategy.step;
-  if (!step.pipelines) return;
-  check_pipeline_pairs(job, source);
+  if (!step.pipelines && !job.strategy.is_heter()) return {};
+  if (job.graph->signature().heads[0].loss == backend::Loss::kRetrieval)
+    throw InputError(
+        "strategy.mode: {} does not go with a retrieval layer, which needs the ids that only the "
+        "lookups have; choose another mode",
+        step.pipelines ? "pipeline" : "heter");
+  step.pipelines ? check_pipeline_pairs(job, source) : check_heter(job, source);
+  if (!step.pipelines) return {};
   const config::Value& strategy = source["strategy"];
-  const size_t stages = wanted_stages(job, 1);
-  if (step.stages && std::cmp_not_equal(*step.stages, stages))
-    strategy["pipeline_stages"].fail(
-        fmt::format("the layers' `stage` keys make {}; remove this", counted(stages, "stage")));
-  if (job.graph->written_staging().empty() && stages > graph::most_stages(*job.graph))
+  graph::Staging staging = job.graph->written_staging();
+  if (!step.cuts.empty() && !staging.empty())
+    refuse_pair(strategy["pipeline_cuts"], "the layers' `stage` keys", "each gives the cut");
+  if (!step.cuts.empty())
+    staging = graph::staging_at(*job.graph, step.cuts, strategy["pipeline_cuts"]);
+  if (step.stages && !staging.empty() && *step.stages != staging.back() + 1)
+    strategy["pipeline_stages"].fail(fmt::format(
+        "{} make {}; remove this", step.cuts.empty() ? "the layers' `stage` keys" : "the cuts",
+        counted(staging.back() + 1, "stage")));
+  if (staging.empty() && std::cmp_greater(step.stages.value_or(1), graph::most_stages(*job.graph)))
     strategy["pipeline_stages"].fail(why_no_more_stages(job) + "; lower this");
   const size_t rows = job.trainer.lane_batch(job.trainer.choose_lanes(1)) / step.batches();
   if (std::cmp_greater(step.micro_batches, rows))
     strategy["pipeline_micro_batch"].fail(
         fmt::format("this is the number of micro-batches, and a batch has only {}; lower it",
                     counted(rows, "row")));
+  return staging;
 }
 
 void check_stages(const Job& job, size_t workers) {
   const size_t stages = wanted_stages(job, workers);
+  if (stages > 1 && !job.layout.has_any(Home::kWorkers))
+    throw InputError(
+        "this model has no dense parameter for a pipeline's stages to hold; choose strategy.mode "
+        "ps "
+        "or collective");
   if (workers % stages != 0)
     throw InputError(
         "the pipeline has {}, which does not divide {}; set MS_WORKER_NUM, or --workers, to a "
         "multiple of {}, or change strategy.pipeline_stages",
         counted(stages, "stage"), counted(workers, "worker"), stages);
-  if (job.graph->written_staging().empty() && stages > graph::most_stages(*job.graph))
+  if (job.staging.empty() && stages > graph::most_stages(*job.graph))
     throw InputError(
         "each of the {} workers would be a stage, but {}; set strategy.pipeline_stages to a "
         "smaller "
@@ -92,12 +125,19 @@ graph::Staging cut_stages(const Job& job, size_t stages, size_t lanes,
                           const backend::Device& device, Pulse& pulse) {
   const graph::Graph& graph = *job.graph;
   if (stages == 1) return graph::Staging(graph.nodes().size());
-  if (!graph.written_staging().empty()) return graph.written_staging();
+  if (!job.staging.empty()) return job.staging;
   const train::StepOptions& step = job.strategy.step;
   const size_t rows = step.micro_rows(job.trainer.lane_batch(lanes) / step.batches());
-  graph::Costs costs{graph::measure_costs(graph, job.strategy.passes, device, rows, pulse),
-                     std::vector<double>(graph.nodes().size()),
-                     device.is_host() ? 0.75 * static_cast<double>(usable_memory()) : HUGE_VAL};
+  return cut_by_cost(job, stages,
+                     graph::measure_costs(graph, job.strategy.passes, device, rows, pulse),
+                     device.is_host() ? static_cast<double>(usable_memory()) : HUGE_VAL);
+}
+
+// A quarter of the memory is left for activations and for saving.
+graph::Staging cut_by_cost(const Job& job, size_t stages, std::vector<double> seconds,
+                           double memory) {
+  const graph::Graph& graph = *job.graph;
+  graph::Costs costs{std::move(seconds), std::vector<double>(graph.nodes().size()), 0.75 * memory};
   for (size_t node = 1; node < graph.nodes().size(); ++node) {
     for (const size_t p : graph.nodes()[node].parameters)
       costs.bytes[node] += static_cast<double>((2 + job.optimizers[p].state_size()) *

@@ -42,6 +42,7 @@ cluster::Message ask(const cluster::Variables& variables, cluster::Message quest
 
 std::string describe_work(const wire::NodeStatusT& node) {
   if (node.threads == 0) return "";
+  if (node.role == wire::Role::Accelerator) return "the dense layers on " + node.device;
   if (node.role == wire::Role::Server) {
     return fmt::format("{} and {} at {}", counted(node.shards, "shard"),
                        counted(node.table_rows, "table row"), node.address);

@@ -2,17 +2,42 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/error.h"
+#include "base/text.h"
 
 namespace flotilla::roles {
 namespace {
+
+const char* mode_key(const Strategy& own) {
+  return own.is_heter() ? "strategy.mode: heter" : "strategy.mode: ps";
+}
+
+void check_switches(const Strategy& own, const config::Value& source) {
+  const auto require = [&](const char* key, bool is_met, const char* condition) {
+    if (!is_met)
+      source[key].fail(fmt::format(
+          "this has an effect only with strategy.{}; set that, or remove this", condition));
+  };
+  require("heter_in_flight",
+          own.is_heter() || own.is_auto || own.step.most_away == train::StepOptions().most_away,
+          "mode: heter");
+  require("auto_may_change", own.is_auto || own.auto_may_change.empty(), "auto");
+  const std::vector<std::string> known{"staleness", "precision", "compression"};
+  for (const std::string& word : own.auto_may_change) {
+    if (std::ranges::count(known, lowercase(word)) == 0)
+      source["auto_may_change"].fail(
+          fmt::format("unknown value {}{}", quote(word), suggest(word, known)));
+  }
+}
 
 void check_pairs(const Strategy& own, const config::Value& source) {
   if (const char* field = own.step.lane_field()) {
     const char* const replaces = "it takes the place of the allreduce";
     if (own.step.local_sgd && own.step.dgc)
       refuse_pair(source[field], "strategy.dgc", "each takes the place of the allreduce");
-    if (own.mode == Strategy::Mode::kPs) refuse_pair(source[field], "strategy.mode: ps", replaces);
+    if (!own.has_dense_on_workers()) refuse_pair(source[field], mode_key(own), replaces);
     if (const auto change = own.allreduce.first_change())
       refuse_pair(source[*change], fmt::format("strategy.{}", field),
                   "that takes the place of the allreduce");
@@ -45,10 +70,10 @@ void refuse_pair(const config::Value& one, const std::string& other, const char*
 
 void Strategy::declare(config::Section& section) {
   section
-      .choice("mode", mode, {"collective", "ps", "pipeline"},
+      .choice("mode", mode, {"collective", "ps", "pipeline", "heter"},
               "`ps` keeps all parameters on pservers. `collective` keeps dense ones on workers, "
-              "and [`pipeline`](pipeline.md) shares them out; both are always synchronous.")
-      .not_built({"heter"})
+              "and [`pipeline`](pipeline.md) shares them out; both are always synchronous. "
+              "[`heter`](heter.md) is `ps` with the dense layers on accelerators.")
       .keeps_model();
   section.add("enable_ps", enable_ps, "MindSpore's way to say `mode: ps`.").keeps_model();
   section.add("sync", sync, "Update once a step, from all lanes. Alone, it turns `async` off.");
@@ -63,24 +88,34 @@ void Strategy::declare(config::Section& section) {
   large_batch.declare(section);
   step.declare(section);
   passes.declare(section);
-  section.reserve("auto", false, "Choose the strategy.");
+  section.add("auto", is_auto, "[Choose](auto.md) the fields that the job leaves unset.")
+      .keeps_model();
+  section
+      .add("auto_may_change", auto_may_change,
+           "What of the mathematics it may change: `staleness`, `precision`, `compression`.")
+      .keeps_model();
+}
+
+bool Strategy::may_change(const char* what) const {
+  return std::ranges::count(auto_may_change, what, lowercase) > 0;
 }
 
 void Strategy::resolve(const config::Value& job) {
   const config::Value& source = job["strategy"];
   if (const config::Value* asker = enable_ps ? &source["enable_ps"] : exchange.asks_for_ps(job)) {
-    if (mode != Mode::kPs && !source["mode"].is_null())
+    if (has_dense_on_workers() && !source["mode"].is_null())
       asker->fail("this means mode: ps, but strategy.mode says otherwise; remove one");
-    mode = Mode::kPs;
+    if (!is_heter()) mode = Mode::kPs;
   }
-  if (step.pipelines && mode == Mode::kPs)
-    refuse_pair(source["pipeline"], "strategy.mode: ps", "its stages hold the dense parameters");
+  if (step.pipelines && !has_dense_on_workers())
+    refuse_pair(source["pipeline"], mode_key(*this), "its stages hold the dense parameters");
   if (step.pipelines) mode = Mode::kPipeline;
   enable_ps = mode == Mode::kPs;
   step.pipelines = mode == Mode::kPipeline;
 
   const bool gives_async = !source["async"].is_null();
-  if (gives_async && !source["sync"].is_null() && sync == async && (sync || enable_ps)) {
+  if (gives_async && !source["sync"].is_null() && sync == async &&
+      (sync || !has_dense_on_workers())) {
     source["sync"].fail(fmt::format(
         "strategy.sync and strategy.async are both {}; set one of them to {}", sync, !sync));
   }
@@ -91,6 +126,7 @@ void Strategy::resolve(const config::Value& job) {
   step.resolve(source);
   passes.precision = step.precision();
   passes.has_stale_weights = !sync && !exchange.is_geo();
+  check_switches(*this, source);
   check_pairs(*this, source);
 }
 
@@ -102,7 +138,8 @@ void Strategy::check_cluster(size_t servers) const {
   }
   if (servers < default_servers()) {
     throw InputError(
-        "strategy.mode ps needs a pserver; set MS_SERVER_NUM, or --servers, to 1 or more");
+        "strategy.mode {} needs a pserver; set MS_SERVER_NUM, or --servers, to 1 or more",
+        is_heter() ? "heter" : "ps");
   }
 }
 

@@ -12,24 +12,29 @@
 namespace flotilla::roles {
 
 struct Strategy {
-  enum class Mode { kCollective, kPs, kPipeline };
+  enum class Mode { kCollective, kPs, kPipeline, kHeter };
 
   void declare(config::Section& section);
   // Makes the fields agree, or throws. `job` is the whole job as it was written.
   void resolve(const config::Value& job);
   // Throws unless a cluster with this many pservers can follow the strategy.
   void check_cluster(size_t servers) const;
-  size_t default_servers() const { return mode == Mode::kPs && !is_hogwild() ? 1 : 0; }
-  bool has_dense_on_workers() const { return mode != Mode::kPs; }
+  size_t default_servers() const { return has_dense_on_workers() || is_hogwild() ? 0 : 1; }
+  bool has_dense_on_workers() const { return mode == Mode::kCollective || mode == Mode::kPipeline; }
+  bool is_heter() const { return mode == Mode::kHeter; }
   bool is_hogwild() const {
     return exchange.device_worker == train::ExchangeOptions::DeviceWorker::kHogwild;
   }
+
+  bool may_change(const char* what) const;
 
   Mode mode = Mode::kCollective;
   bool enable_ps = false;
   bool sync = false;
   bool async = true;
   bool elastic = false;
+  bool is_auto = false;  // Once it has chosen, the job is another, in which this is false.
+  std::vector<std::string> auto_may_change;
   collective::Options allreduce;
   train::ExchangeOptions exchange;
   optim::LargeBatch large_batch;

@@ -27,7 +27,8 @@ Term::Term(const Means& means, const cluster::Environment& environment)
                     absolute(output_.paths().folder),
                     output_.earlier(),
                     !environment.scheduler.is_local_socket(),
-                    output_.mark()},
+                    output_.mark(),
+                    means.choice},
                    *this, monotonic_seconds()) {
   Pulse pulse;
   for (const Path& folder : {output_.paths().folder, output_.paths().checkpoints()})
@@ -41,8 +42,9 @@ std::vector<Path> Term::own_unfinished(const Path& folder) const {
   return saves;
 }
 
-const Coordinator* Term::to_the_end() {
+Coordinator* Term::to_the_end() {
   for (double ticked_at = 0; !coordinator_.verdict() && leads();) {
+    if (coordinator_.measures() != nullptr) return &coordinator_;
     obey_signal();
     if (const double now = monotonic_seconds(); now - ticked_at >= kTickSeconds) {
       ticked_at = now;
@@ -130,6 +132,8 @@ void Term::store_cast(const Cast& cast) {
   }
   cast_ = cast;
   job_info_ = write_job_info(job_, cast);
+  // It describes the training, and not a later evaluation.
+  if (output_.earlier().trained && std::filesystem::exists(output_.paths().job_info())) return;
   try {
     write_file_atomically(output_.paths().job_info(), job_info_);
   } catch (const Error& error) {

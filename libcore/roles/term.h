@@ -19,12 +19,13 @@ class Term final : Effects {
     Switchboard& port;
     watch::Monitor& monitor;
     cluster::Election* election;  // Null without etcd.
+    std::string choice;           // That strategy.auto has made.
   };
 
   Term(const Means& means, const cluster::Environment& environment);
 
-  // Null if it has lost the lead before the job has ended.
-  const Coordinator* to_the_end();
+  // Until the job has ended, or the cluster has been measured. Null if it has lost the lead.
+  Coordinator* to_the_end();
 
  private:
   bool leads() const { return election_ == nullptr || election_->leads(); }

@@ -1,20 +1,14 @@
 #include "roles/trainer.h"
 
 #include "base/log.h"
+#include "graph/cuts.h"
 #include "net/interface.h"
 #include "roles/model_parts.h"
 #include "roles/stages.h"
+#include "roles/ties.h"
 
 namespace flotilla::roles {
 namespace {
-
-std::vector<cluster::Peer> peers_of(const Assignment& own,
-                                    const std::vector<std::unique_ptr<wire::EndpointT>>& nodes) {
-  std::vector<cluster::Peer> peers;
-  peers.reserve(nodes.size());
-  for (const auto& node : nodes) peers.push_back(own.peer_of(*node));
-  return peers;
-}
 
 size_t stages_of(const wire::StartT& start) {
   return start.staging.empty() ? 1 : start.staging.back() + 1;
@@ -53,10 +47,11 @@ Trainer::Trainer(Assignment& own, const WorkerDevice& device, const wire::StartT
     : own_(own),
       staging_(first.staging),
       stage_(first.rank % stages_of(first)),
-      job_(job_of_stage(own.job, staging_, stage_)),
+      job_(job_of_stage(own.job, own.is_heter() ? graph::lookups_apart(*own.job.graph) : staging_,
+                        stage_)),
       choice_(device),
       gpu_(first.gpu),
-      layout_(layout_of(job_.layout, own, device)),
+      layout_(layout_of(own.is_heter() ? own.job.layout : job_.layout, own, device)),
       program_(layout_, job_.strategy.step.common_optimizers(layout_, job_.optimizers)),
       device_(device.open(gpu_)),
       training_(*job_.graph, job_.strategy.passes, *device_),
@@ -76,8 +71,9 @@ void Trainer::start(const wire::StartT& start, const optim::Horizon& horizon,
                     collective::Mesh* mesh) {
   const data::Ledger ledger = data::Ledger::unpack(start.ledger);
   if (start.origin != wire::Origin::Model) start_watching(start, ledger);
-  if (layout_.has_any(Home::kShards)) client_ = connect_to_shards(start, horizon);
-  if (job_.strategy.exchange.has_receiver) puller_ = connect_to_shards(start, horizon);
+  if (layout_.has_any(Home::kShards)) client_ = connect_to_shards(own_, layout_, start, horizon);
+  if (job_.strategy.exchange.has_receiver)
+    puller_ = connect_to_shards(own_, layout_, start, horizon);
   using Footing = train::LaneState::Footing;
   Footing footing = start.origin == wire::Origin::Start ? Footing::kNew : Footing::kLevel;
   // A stage with no parameter has a replica too, for its ledger.
@@ -90,6 +86,11 @@ void Trainer::start(const wire::StartT& start, const optim::Horizon& horizon,
     if (reducer_ && start.shares) share_replica(start, ledger);
     if (is_kept && replica_->ledger().step() < ledger.step()) footing = Footing::kBehind;
     replica_->adopt(ledger);
+  }
+  if (start.accelerators > 0) {
+    mesh->set_ranks(peers_of(own_, start.ranks), start.rank, ledger.lanes.size());
+    accelerators_ = std::make_unique<train::Accelerators>(
+        train::Accelerators{*mesh, start.rank_count, start.accelerators});
   }
   workplace_ = std::make_unique<train::Workplace>(
       train::Workplace{.graph = *own_.job.graph,
@@ -114,6 +115,7 @@ void Trainer::start(const wire::StartT& start, const optim::Horizon& horizon,
                        .profiler = profiler_.get(),
                        .lane_state = lane_state_.get(),
                        .stages = stages_.get(),
+                       .accelerators = accelerators_.get(),
                        .lanes = ledger.lanes.size(),
                        .own_lanes = {start.first_lane, start.end_lane},
                        .threads = start.threads,
@@ -128,6 +130,7 @@ void Trainer::halt() {
   workplace_.reset();
   reducer_.reset();
   stages_.reset();
+  accelerators_.reset();
   nccl_.reset();
   client_.reset();
   puller_.reset();
@@ -148,23 +151,6 @@ void Trainer::start_watching(const wire::StartT& start, const data::Ledger& ledg
     trace = Path(watch.trace[0]) /
             fmt::format("trace-{}-{:03}.json", own_.formation.load(), start.rank);
   profiler_ = std::make_unique<train::Profiler>(training_.nodes(), watch.debug, trace);
-}
-
-std::unique_ptr<ps::Client> Trainer::connect_to_shards(const wire::StartT& start,
-                                                       const optim::Horizon& horizon) {
-  std::vector<size_t> state_sizes(job_.optimizers.size());
-  std::ranges::transform(job_.optimizers, state_sizes.begin(), &optim::Optimizer::state_size);
-  return std::make_unique<ps::Client>(
-      layout_,
-      ps::Client::Options{.servers = peers_of(own_, start.servers),
-                          .shards = cluster::ShardMap(cluster::unpack_sets(start.shards)),
-                          .formation_id = own_.formation_id(),
-                          .security = own_.security(),
-                          .connect_seconds = job_.cluster.silence_limit(),
-                          .horizon = horizon,
-                          .state_sizes = state_sizes,
-                          .splits = job_.strategy.exchange.splits},
-      own_.pulse);
 }
 
 // Weights pass through a store on their way from and to files.
@@ -252,9 +238,11 @@ void Trainer::join_ranks(collective::Mesh* mesh, const wire::StartT& start) {
                                                    own_.pulse, lane_state_ == nullptr);
 }
 
-// A CPU that has these very values loses nothing if the broadcast breaks off.
+// A CPU that has these very values loses nothing if the broadcast breaks off. Nor does a worker
+// whose lanes have staged the step, as it gets the values again.
 void Trainer::share_replica(const wire::StartT& start, const data::Ledger& ledger) {
-  if (reducer_->rank() != start.root &&
+  const bool is_behind = lane_state_ && replica_->ledger().step() < ledger.step();
+  if (reducer_->rank() != start.root && !(is_behind && start.origin == wire::Origin::Kept) &&
       !(device_->is_host() && replica_->ledger().agrees_with(ledger))) {
     replica_formation_ = 0;
   }

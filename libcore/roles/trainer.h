@@ -7,6 +7,7 @@
 #include "roles/work.h"
 #include "roles/worker_device.h"
 #include "train/dumper.h"
+#include "train/errand.h"
 #include "train/lane_state.h"
 #include "train/profiler.h"
 #include "train/workplace.h"
@@ -44,8 +45,6 @@ class Trainer {
   Counters counters() const;
 
  private:
-  std::unique_ptr<ps::Client> connect_to_shards(const wire::StartT& start,
-                                                const optim::Horizon& horizon);
   void start_watching(const wire::StartT& start, const data::Ledger& ledger);
   void make_replica(const wire::StartT& start);
   void load_replica(const wire::StartT& start);
@@ -80,6 +79,7 @@ class Trainer {
   std::unique_ptr<backend::Fabric> nccl_;
   std::unique_ptr<collective::StageLinks> stages_;
   std::unique_ptr<collective::Reducer> reducer_;
+  std::unique_ptr<train::Accelerators> accelerators_;
   std::unique_ptr<train::Workplace> workplace_;
 };
 

@@ -23,11 +23,15 @@ net::Address Assignment::listen(net::Network& network, net::Receiver& receiver,
 }
 
 void Assignment::fail(const std::exception& error, bool is_final) const {
+  fail_in(is_final ? 0 : formation.load(), error);
+}
+
+void Assignment::fail_in(uint64_t own_formation, const std::exception& error) const {
   if (dynamic_cast<const Cancelled*>(&error) != nullptr) return;
   const Verdict verdict = Verdict::of(error);
   const auto* lost = dynamic_cast<const cluster::PeerLost*>(&error);
   tell(cluster::message(
-      wire::FailureT{.formation = is_final ? 0 : formation.load(),
+      wire::FailureT{.formation = own_formation,
                      .is_damage = dynamic_cast<const checkpoint::Damaged*>(&error) != nullptr,
                      .outcome = verdict.outcome,
                      .message = verdict.message,

@@ -30,6 +30,12 @@ struct Assignment {
   }
   // Tells the scheduler, from any thread. If `is_final`, no later formation can mend it.
   void fail(const std::exception& error, bool is_final = false) const;
+  // For a thread that may outlast its formation.
+  void fail_in(uint64_t own_formation, const std::exception& error) const;
+  // Only those that are given accelerators hand their layers over.
+  bool is_heter() const {
+    return job.strategy.is_heter() && !environment.scheduler.is_local_socket();
+  }
   std::string formation_id() const { return cluster::formation_id(job_id, formation); }
 
   Job job;
@@ -57,5 +63,8 @@ void report(const Counters& counters, wire::DoneT& done);
 
 std::unique_ptr<Work> make_server_work(Assignment& assignment);
 std::unique_ptr<Work> make_worker_work(Assignment& assignment);
+std::unique_ptr<Work> make_accelerator_work(Assignment& assignment);
+// For any node, until strategy.auto has chosen.
+std::unique_ptr<Work> make_probe_work(Assignment& assignment, wire::Role role);
 
 }  // namespace flotilla::roles

@@ -4,6 +4,16 @@
 
 namespace flotilla::roles {
 
+namespace {
+
+std::unique_ptr<Work> make_work(Assignment& own, wire::Role role) {
+  if (own.job.strategy.is_auto) return make_probe_work(own, role);
+  if (role == wire::Role::Accelerator) return make_accelerator_work(own);
+  return role == wire::Role::Worker ? make_worker_work(own) : make_server_work(own);
+}
+
+}  // namespace
+
 struct WorkThread::Shared {
   void announce() {
     const std::lock_guard lock(mutex);
@@ -19,7 +29,7 @@ struct WorkThread::Shared {
   std::unique_ptr<Work> prepare(wire::Role role) {
     std::unique_ptr<Work> work;
     try {
-      work = (role == wire::Role::Worker ? make_worker_work : make_server_work)(*own);
+      work = make_work(*own, role);
       wire::ReadyT made = work->prepare();
       made.lacks_output = !own->output.way().is_direct;
       made.threads = static_cast<uint32_t>(own->job.trainer.thread_num.value_or(0));

@@ -1,7 +1,6 @@
 // A worker: it counts rows, trains its lanes and evaluates them. With no pservers it hosts shards.
 #include "base/log.h"
 #include "base/text.h"
-#include "ps/server.h"
 #include "roles/inventory.h"
 #include "roles/job_files.h"
 #include "roles/model_parts.h"
@@ -9,11 +8,19 @@
 #include "roles/shard_host.h"
 #include "roles/sizing.h"
 #include "roles/stages.h"
+#include "roles/ties.h"
 #include "roles/trainer.h"
 #include "train/loop.h"
 
 namespace flotilla::roles {
 namespace {
+
+// Where there are accelerators, `trainer.device` is theirs.
+train::TrainerOptions device_options(const Assignment& own) {
+  train::TrainerOptions options = own.job.trainer;
+  if (own.is_heter()) options.device = "cpu";
+  return options;
+}
 
 class WorkerWork final : public Work {
  public:
@@ -22,13 +29,15 @@ class WorkerWork final : public Work {
         job_(assignment.job),
         files_(job_, own_.pulse),
         rejects_(own_),
-        device_(job_.trainer, true) {}
+        device_(device_options(assignment), true),
+        port_(assignment) {}
 
   wire::ReadyT prepare() override {
-    if (!job_.strategy.step.pipelines) check_fit(job_, {.lanes = own_.environment.workers}, 0);
+    if (!job_.strategy.step.pipelines && !own_.is_heter())
+      check_fit(job_, {.lanes = own_.environment.workers}, 0);
     check_rereading();
     if (const std::string why = device_.why_not_faster(job_.strategy.passes.precision);
-        !why.empty())
+        !why.empty() && !own_.is_heter())
       log::warning("{}", why);
     wire::ReadyT ready{.train_files = static_cast<uint32_t>(files_.train_files),
                        .gpus = device_.gpus(),
@@ -119,38 +128,9 @@ class WorkerWork final : public Work {
       if (!device_.gpus().empty()) done.gpu = static_cast<int32_t>(trainer_->gpu());
     }
     const bool may_have_peers = own_.environment.workers > 1 || job_.strategy.elastic;
-    if (!may_have_peers || !job_.layout.has_any(Home::kWorkers) || !device_.gpus().empty()) return;
-    // A node that joins again is halted twice, and the scheduler may take either answer.
-    if (std::exchange(mesh_formation_, own_.formation) != own_.formation) open_mesh();
-    done.mesh_host = mesh_address_.host;
-    done.mesh_port = mesh_address_.port;
-  }
-
-  // If it fails, the worker can still halt, and so save what it holds.
-  void open_mesh() try {
-    mesh_.reset();
-    mesh_failure_ = nullptr;
-    // A rank's lanes make at most two subtrees of each size.
-    const uint64_t most_terms = 2 * std::bit_width(train::kMaxLanes);
-    const uint64_t floats = job_.layout.dense_size + 16 +
-                            job_.trainer.watch.stat_width() * collective::Reducer::kWordDigits;
-    uint64_t crossing = 0;  // At most, between two stages.
-    for (const graph::Node& node : job_.graph->nodes())
-      crossing += job_.strategy.step.pipelines ? node.shape.width * job_.trainer.lane_batch(1) : 0;
-    const uint64_t words =
-        job_.strategy.step.pipelines
-            ? train::kMaxLanes * (2 + job_.trainer.watch.stat_width()) * sizeof(uint64_t) +
-                  ps::max_norm_bytes(job_.layout)
-            : 0;
-    const collective::Mesh::Options options{
-        own_.formation_id(), own_.security(), job_.cluster.silence_limit(),
-        (most_terms * floats + crossing) * sizeof(float) + words};
-    mesh_ = std::make_unique<collective::Mesh>(
-        options, own_.pulse, [&](net::Network& network, net::Receiver& receiver) {
-          mesh_address_ = own_.listen(network, receiver, "-mesh");
-        });
-  } catch (const Error&) {
-    mesh_failure_ = std::current_exception();
+    if (own_.is_heter() ||
+        (may_have_peers && job_.layout.has_any(Home::kWorkers) && device_.gpus().empty()))
+      port_.open(done);
   }
 
   void sample(const wire::SampleT& task, wire::DoneT& done) {
@@ -193,7 +173,7 @@ class WorkerWork final : public Work {
   }
 
   void start(const wire::StartT& task) {
-    if (mesh_failure_) std::rethrow_exception(mesh_failure_);
+    collective::Mesh* mesh = port_.mesh();
     const data::Ledger ledger = data::Ledger::unpack(task.ledger);
     if (!plan_) make_plan(task, ledger.lanes.size());
     own_.tally.update([&](wire::ProgressT& progress) {
@@ -202,7 +182,7 @@ class WorkerWork final : public Work {
                   .saved_bytes = progress.saved_bytes};
     });
     if (!trainer_ || !trainer_->suits(task)) make_trainer(task, ledger.lanes.size());
-    trainer_->start(task, plan_->horizon(), mesh_.get());
+    trainer_->start(task, plan_->horizon(), mesh);
     pass_ = std::make_unique<train::Pass>(
         pass(*rows_, plan_->training(), plan_->steps(),
              [this, counts = trainer_->workplace().counts_rows()](const data::BadRow& row) {
@@ -267,10 +247,7 @@ class WorkerWork final : public Work {
   std::unique_ptr<ShardHost> shards_;
   std::unique_ptr<Plan> plan_;  // Null until the rows have been counted.
   std::unique_ptr<data::Dataset> rows_;
-  std::unique_ptr<collective::Mesh> mesh_;
-  net::Address mesh_address_;
-  uint64_t mesh_formation_ = 0;
-  std::exception_ptr mesh_failure_;
+  MeshPort port_;
   std::unique_ptr<Trainer> trainer_;  // Null until the worker has lanes.
   std::unique_ptr<train::Pass> pass_;
   std::unique_ptr<train::Loop> loop_;

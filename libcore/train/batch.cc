@@ -26,7 +26,7 @@ Batch::Batch(const Workplace& work, const data::Recipe& recipe, size_t capacity)
     : examples(recipe),
       packing(work, capacity),
       packs_ids(work.gpu_tables() != nullptr),
-      has_seeds(work.training.draws()) {
+      has_seeds(work.training.draws() || (work.accelerators != nullptr && work.graph.draws())) {
   if (work.client != nullptr) keys.emplace(work.layout, work.client->shards());
   if (work.device.is_host()) return;
   packed.reserve(work.device, packing.bytes, "a batch", backend::Side::kHost);

@@ -5,6 +5,7 @@
 
 #include "train/lane_state.h"
 #include "train/lane_sum.h"
+#include "train/profiler.h"
 
 namespace flotilla::train {
 namespace {
@@ -24,6 +25,11 @@ Computer::Computer(const Workplace& work, const Pass& pass, Team& team, const Op
       slices_(work.step.batches()),
       parts_(parts_lanes(work) ? options.task_lanes : 1),
       slice_rows_(pass.order.batch_size() / slices_ * options.task_lanes / parts_) {
+  while (work.accelerators != nullptr && dispatchers_.size() < team.size())
+    dispatchers_.emplace_back(
+        work, Dispatcher::Options{options.trains, options.first_thread + dispatchers_.size(),
+                                  slice_rows_});
+  if (work.accelerators != nullptr) return;
   if (work.stages == nullptr) find_stops();
   const size_t count = schedule_.meetings() > 0 ? options.tasks * parts_ : team.size();
   for (size_t number = 0; number < count; ++number) {
@@ -55,10 +61,25 @@ void Computer::find_stops() {
 
 void Computer::run(std::deque<Task>& tasks, const float* weights,
                    std::vector<backend::Recording>& recordings) {
+  if (!dispatchers_.empty()) return dispatch(tasks);
   work_.stages != nullptr ? run_stage(tasks, weights) : run_legs(tasks, weights, recordings);
   if (++rounds_ % static_cast<uint64_t>(work_.step.scope_steps) != 0) return;
   for (graph::Executor& executor : executors_) executor.drop_scope();
   ++drops_;
+}
+
+void Computer::dispatch(std::deque<Task>& tasks) {
+  team_.run([&](size_t member) {
+    Dispatcher& own = dispatchers_[member];
+    for (size_t next = member, task = member; task < tasks.size(); task += team_.size()) {
+      for (; next < tasks.size() && own.has_room(); next += team_.size()) {
+        if (!tasks[next].is_away) own.send(tasks[next]);
+      }
+      own.finish(tasks[task]);
+      if (work_.profiler != nullptr && options_.trains)
+        work_.profiler->count_batch(tasks[task].batch().examples.size);
+    }
+  });
 }
 
 void Computer::run_legs(std::deque<Task>& tasks, const float* weights,
@@ -160,6 +181,8 @@ void Computer::meet(const std::deque<Task>& tasks, const graph::Step& step) {
 }
 
 void Computer::count(Counters& counters) {
+  for (const Dispatcher& each : dispatchers_) each.count(counters);
+  if (executors_.empty()) return;
   counters["ops"] = schedule_.ops();
   counters["activation_bytes"] = std::max<uint64_t>(
       counters["activation_bytes"], executors_[0].reserved_floats() * sizeof(float));

@@ -4,6 +4,7 @@
 
 #include "base/team.h"
 #include "train/conveyor.h"
+#include "train/dispatcher.h"
 #include "train/inspector.h"
 
 namespace flotilla::train {
@@ -15,7 +16,7 @@ namespace flotilla::train {
 // they complete a bucket, so that its allreduce can start, and wherever all lanes have to meet.
 //
 // In a pipeline a slice is cut again, into micro-batches, and a thread has several under way
-// (computer_stage.cc).
+// (computer_stage.cc). With accelerators, a thread hands whole tasks to its dispatcher.
 class Computer {
  public:
   struct Options {
@@ -31,6 +32,8 @@ class Computer {
   // `recordings` must belong to these very tasks and weights.
   void run(std::deque<Task>& tasks, const float* weights,
            std::vector<backend::Recording>& recordings);
+  // With accelerators and one thread: sends the task ahead of `run`.
+  void send_ahead(Task& task) { dispatchers_[0].send(task); }
   // Adds what is new.
   void count(Counters& counters);
 
@@ -67,6 +70,7 @@ class Computer {
 
   void run_legs(std::deque<Task>& tasks, const float* weights,
                 std::vector<backend::Recording>& recordings);
+  void dispatch(std::deque<Task>& tasks);
   void find_stops();
   size_t executor_of(size_t strand) const { return strand % executors_.size(); }
   graph::Piece piece_of(const Batch& batch, size_t part, size_t slice) const;
@@ -93,9 +97,10 @@ class Computer {
   const size_t slice_rows_;
   std::vector<Stop> stops_;
   std::deque<graph::Executor>
-      executors_;                     // For each member of the team, or if they meet each strand.
-  std::deque<Inspector> inspectors_;  // None in evaluation.
-  std::deque<Belt> belts_;            // For each member of the team, in a pipeline.
+      executors_;                       // For each member of the team, or if they meet each strand.
+  std::deque<Inspector> inspectors_;    // None in evaluation.
+  std::deque<Belt> belts_;              // For each member of the team, in a pipeline.
+  std::deque<Dispatcher> dispatchers_;  // The same, with accelerators, in place of executors.
   std::vector<uint64_t> words_;
   std::vector<backend::Term> terms_;
   uint64_t rounds_ = 0;

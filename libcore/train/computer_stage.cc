@@ -19,7 +19,7 @@ size_t Computer::add_belt() {
   const size_t rows = work_.step.micro_rows(std::min(options_.capacity, slice_rows_));
   const size_t imported = schedule_.graph().imports().width;
   const size_t exported = schedule_.graph().exports().width;
-  const size_t backward_rows = options_.trains ? rows : 0;
+  const size_t backward_rows = options_.trains ? rows : 1;
   belts_.push_back(
       {berths,
        {links.before(thread).forward.get(), work_.device, {berths + 1, imported, rows}},
@@ -90,6 +90,7 @@ void Computer::go_forward(size_t member, size_t number, const float* weights) {
     open(*own.task);
   }
   belt.in.receive(number, own.piece.count);
+  if (!options_.trains && own.is_first) belt.d_in.send(0, 1);
   executors_[member].use(number % belt.berths);
   executors_[member].begin(feed, own.piece);
   if (options_.trains) inspectors_[member].resume(own.task->batch(), true);
@@ -97,16 +98,17 @@ void Computer::go_forward(size_t member, size_t number, const float* weights) {
   belt.out.send(number, own.piece.count);
 }
 
-// In evaluation only the loss is left.
+// In evaluation only the loss is left. One row goes back for each batch as it is begun, so that no
+// stage gets further ahead than that.
 void Computer::go_backward(size_t member, size_t number) {
   Belt& belt = belts_[member];
   const MicroBatch& own = belt.batches[number];
   const size_t rows = options_.trains ? own.piece.count : 0;
-  belt.d_out.receive(number, rows);
+  belt.d_out.receive(number, !options_.trains && own.is_last ? 1 : rows);
   executors_[member].use(number % belt.berths);
   if (options_.trains) inspectors_[member].resume(own.task->batch(), false);
   executors_[member].run(schedule_.loss_step(), schedule_.steps().size());
-  belt.d_in.send(number, rows);
+  if (options_.trains) belt.d_in.send(number, rows);
   belt.in.release(number);
   belt.d_out.release(number);
   close(*own.task, executors_[member], own.is_last);

@@ -55,7 +55,8 @@ Crew::Crew(const Workplace& work, const Pass& pass, const Options& options,
       copies_(device_.make_queue()),
       team_(options.threads, "compute"),
       computer_(work, pass, team_, computing(work, pass, options)),
-      rounds_(trains() && work.exchange.is_geo()
+      rounds_(parks() ? 2 + static_cast<size_t>(work.step.most_away)
+              : trains() && work.exchange.is_geo()
                   ? 1
                   : rounds_under_way(layout_, device_.is_host(), options.lockstep)),
       exchange_(std::move(exchange)),
@@ -69,7 +70,7 @@ Crew::Crew(const Workplace& work, const Pass& pass, const Options& options,
   const size_t capacity = computing(work, pass, options).capacity;
   for (Round& round : rounds_) {
     for (size_t i = 0; i < tasks; ++i) round.tasks.emplace_back(work, capacity, trains());
-    if (!pulled_runs_.empty())
+    if (!pulled_runs_.empty() && work.accelerators == nullptr)
       round.weights.reserve(device_, layout_.dense_size, "the dense weights");
     round.veto.reserve(device_, 1, "a flag", backend::Side::kHost);
     for (Recordings& each : round.recordings)
@@ -102,13 +103,14 @@ void Crew::run() {
 }
 
 void Crew::run_rounds() {
-  const size_t ahead = rounds_.size() > 1 ? 1 : 0;
+  const size_t ahead = rounds_.size() > 1 ? rounds_.size() - 2 : 0;
   for (;; ++done_) {
     while (loaded_ <= done_ + ahead && load(round(loaded_))) ++loaded_;
     if (done_ == loaded_) break;
     Round& open = round(done_);
     if (options_.lockstep && !gate_->admits(open.tasks[0].batch().step)) break;
     if (options_.lockstep) pull(open);
+    if (parks()) send_ahead();
     receive(open);
     compute(open);
     // While a GPU computes, the next round's rows can be on their way to it.
@@ -156,11 +158,12 @@ bool Crew::load(Round& round) {
 void Crew::pull(Round& round) {
   if (work_.client == nullptr) return;
   const Profiler::Span span = timed(Profiler::kPull);
-  for (const Task& task : round.tasks) {
+  for (Task& task : round.tasks) {
     const Batch& batch = task.batch();
     const bool wants_dense = round.wants_weights && &task == &round.tasks[0];
+    task.pulled_step = options_.evaluates_at.value_or(batch.step);
     exchange_->pull(round.ticket, batch,
-                    {options_.evaluates_at.value_or(batch.step), trains(), task.rows.host(),
+                    {task.pulled_step, trains(), task.rows.host(),
                      wants_dense ? round.weights.host() : nullptr, batch.lane});
   }
 }
@@ -180,6 +183,14 @@ void Crew::receive(Round& round) {
     for (const Run run : pulled_runs_) round.weights.upload(*copies_, run.offset, run.size);
   }
   copies_->set(round.ready);
+}
+
+void Crew::send_ahead() {
+  for (; sent_ < std::min(loaded_, done_ + static_cast<size_t>(work_.step.most_away)); ++sent_) {
+    receive(round(sent_));
+    set_scale(round(sent_));
+    computer_.send_ahead(round(sent_).tasks[0]);
+  }
 }
 
 void Crew::compute(Round& round) {
@@ -202,7 +213,7 @@ void Crew::compute(Round& round) {
   const float* weights =
       round.shared_weights != nullptr ? round.shared_weights : round.weights.device();
   if (pulled_runs_.empty() && work_.replica != nullptr) weights = work_.replica->weights();
-  set_scale(round);
+  if (!parks()) set_scale(round);
   computer_.run(round.tasks, weights, recordings(round).passes);
   for (const Task& task : round.tasks) task.overflow.download(device_, 0, 1);
 }
@@ -299,8 +310,6 @@ void Crew::commit(Round& round) {
   const bool is_shared =
       work_.client != nullptr || reduces() || lane_state_ != nullptr || work_.stages != nullptr;
   if (options_.lockstep && is_shared) confirm(round);
-  if (uint64_t word = 0; options_.lockstep && work_.stages != nullptr)
-    work_.stages->sum_words({&word, 1});
   if (lane_state_ != nullptr) lane_state_->stage(work_, team_, skips ? 0 : examples);
   if (skips) {
     round.ticket.norms.clear();
@@ -339,6 +348,8 @@ void Crew::record(const Round& round, const data::Account& account, bool skips) 
   stats_.clear();
   for (const Task& task : round.tasks) data::add_words(task.stats, stats_);
   if (reduces() && !stats_.empty()) work_.reducer->sum_words(stats_);
+  // No stage goes on before all have found the step sound.
+  if (uint64_t word = 0; work_.stages != nullptr) work_.stages->sum_words({&word, 1});
   work_.replica->record(
       options_.lockstep ? std::nullopt : std::optional(round.tasks[0].batch().lane), account,
       stats_);

@@ -18,7 +18,8 @@ namespace flotilla::train {
 //
 // In lockstep, which is synchronous training, a round holds a batch of each of the worker's lanes,
 // and is pulled once the last has been committed. Otherwise a round is one batch, and three are
-// under way: one being pulled, one computed and one pushed. A GPU has one crew of one thread.
+// under way: one being pulled, one computed and one pushed. With accelerators several are being
+// computed. A GPU has one crew of one thread.
 class Crew {
  public:
   struct Options {
@@ -65,6 +66,8 @@ class Crew {
   };
 
   bool trains() const { return !options_.evaluates_at; }
+  // Whether rounds are parked while accelerators have them.
+  bool parks() const { return work_.accelerators != nullptr && !options_.lockstep; }
   bool reduces() const { return trains() && work_.reducer != nullptr; }
   Round& round(size_t number) { return rounds_[number % rounds_.size()]; }
   Recordings& recordings(Round& round) const;
@@ -78,6 +81,7 @@ class Crew {
   bool load(Round& round);
   void pull(Round& round);
   void receive(Round& round);
+  void send_ahead();
   void compute(Round& round);
   void set_scale(Round& round) const;
   bool has_overflowed(const Round& round) const;
@@ -115,7 +119,8 @@ class Crew {
   backend::Array<uint32_t> veto_;  // Set for good once a gradient in the replica is not finite.
   const collective::Reducer::Reduced reduced_;
   Round* reducing_ = nullptr;
-  size_t loaded_ = 0;  // Both count rounds.
+  size_t loaded_ = 0;  // All three count rounds.
+  size_t sent_ = 0;
   size_t done_ = 0;
   wire::ProgressT unreported_;
   int64_t run_rounds_ = 0;  // That are in it.

@@ -44,6 +44,7 @@ void Loop::abort_on_error(const Action& action) {
     }
     if (work_.reducer != nullptr && trains_) work_.reducer->abort();
     if (work_.stages != nullptr) work_.stages->abort();
+    if (work_.accelerators != nullptr) work_.accelerators->mesh.abort();
     throw;
   }
 }

@@ -42,6 +42,10 @@ void declare_pipeline(StepOptions& o, config::Section& section) {
       .range(1, 4096)
       .keeps_model();
   section
+      .add("pipeline_cuts", o.cuts,
+           "The layers with which the later stages begin. Unset: by their measured cost.")
+      .keeps_model();
+  section
       .choice("pipeline_schedule", o.order, {"1f1b", "gpipe"},
               "`1f1b` takes the two passes in turns, and so holds few micro-batches. `gpipe` does "
               "all forward passes first.")
@@ -57,6 +61,11 @@ size_t StepOptions::most_in_flight(size_t count, size_t stage, size_t stage_coun
 void StepOptions::declare(config::Section& section) {
   declare_amp(*this, section);
   declare_pipeline(*this, section);
+  section
+      .add("heter_in_flight", most_away,
+           "So many batches of a thread may be [at accelerators](heter.md) at once.")
+      .range(1, 64)
+      .keeps_model();
   section.add("gradient_merge", merges,
               "Make [one step of several batches](dense-strategies.md#merged-gradients).");
   section.add("gradient_merge_k_step", merged_batches, "How many of each lane.").range(1, 65536);

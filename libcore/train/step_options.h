@@ -58,7 +58,10 @@ struct StepOptions {
   bool pipelines = false;
   int64_t micro_batches = 1;
   std::optional<int64_t> stages;
+  std::vector<std::string> cuts;
   Order order = Order::k1f1b;
+
+  int64_t most_away = 4;  // Of a thread's batches, at accelerators.
 
   bool fuses_updates = false;
   int64_t scope_steps = 1;

@@ -37,6 +37,8 @@ class Task {
   backend::Mirror<double> loss;
   backend::Mirror<uint32_t> overflow;  // Empty unless the loss is scaled.
   std::vector<uint64_t> stats;         // The batch's sums of `trainer.stat_vars`.
+  uint64_t pulled_step = 0;
+  bool is_away = false;  // At an accelerator.
 
  private:
   template <class T>

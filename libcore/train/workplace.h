@@ -16,6 +16,7 @@
 
 namespace flotilla::train {
 
+struct Accelerators;
 class Dumper;
 class LaneState;
 class Profiler;
@@ -42,9 +43,10 @@ struct Workplace {
   ps::Client* puller = nullptr;            // Null unless dense pulls have connections of their own.
   Dumper* dumper = nullptr;                // Both are null unless the job asks for them.
   Profiler* profiler = nullptr;
-  LaneState* lane_state = nullptr;           // Null if lanes have none.
-  collective::StageLinks* stages = nullptr;  // Null unless the job is a pipeline.
-  size_t lanes = 1;                          // Of the whole job.
+  LaneState* lane_state = nullptr;             // Null if lanes have none.
+  collective::StageLinks* stages = nullptr;    // Null unless the job is a pipeline.
+  const Accelerators* accelerators = nullptr;  // If not null, the schedules have only lookups.
+  size_t lanes = 1;                            // Of the whole job.
   cluster::LaneRange own_lanes;
   size_t threads = 1;  // They compute, or beside a GPU they parse.
   bool synchronous = true;

@@ -14,12 +14,22 @@ STRATEGIES = {
 
 class Endless:
     def __init__(
-        self, host, mode="sync", *changes, workers=2, servers=2, strategy=None, **sections
+        self,
+        host,
+        mode="sync",
+        *changes,
+        workers=2,
+        servers=2,
+        accelerators=0,
+        strategy=None,
+        **sections,
     ):
         self.host, self.mode = host, mode
         self.job = host.write_job(strategy=STRATEGIES[mode] | (strategy or {}), **sections)
         self.arguments = [self.job, *ENDLESS, *sets(*changes), "--output", "out"]
-        self.daemons = host.cluster(*self.arguments[:-2], workers=workers, servers=servers)
+        self.daemons = host.cluster(
+            *self.arguments[:-2], workers=workers, servers=servers, accelerators=accelerators
+        )
         self.advance()
 
     def __getitem__(self, name):

@@ -179,22 +179,29 @@ class Host:
         variables = {"MS_ROLE": ROLES[program], **self.variables, **variables}
         return self.start(program, *arguments, variables=variables, within=within)
 
-    def cluster(self, *arguments, workers=2, servers=2, output="out"):
+    def cluster(self, *arguments, workers=2, servers=2, accelerators=0, output="out"):
         """Starts the daemons as by hand, with only the scheduler given the job. By name."""
-        self.size(workers, servers)
+        self.size(workers + accelerators, servers)
         daemons = {"scheduler": self.daemon("ms-sched", *arguments, "--output", output)}
         for program, count in (("pserver", servers), ("worker", workers)):
             for rank in range(count):
                 daemons[f"{program}-{rank}"] = self.daemon(program, MS_NODE_ID=rank)
+        for rank in range(accelerators):
+            daemons[f"accelerator-{rank}"] = self.accelerator(MS_NODE_ID=rank)
         return daemons
 
-    def train(self, *arguments, workers=0, servers=1):
+    def accelerator(self, *arguments, **variables):
+        return self.daemon("worker", *arguments, MS_WORKER_KIND="accelerator", **variables)
+
+    def train(self, *arguments, workers=0, servers=1, **more):
         """Trains in a new folder, alone or on a cluster. The summary, with the model's path."""
         output = f"out-{len(self.processes)}"
         if workers == 0:
             self.run("worker", *arguments, "--output", output)
         else:
-            daemons = self.cluster(*arguments, workers=workers, servers=servers, output=output)
+            daemons = self.cluster(
+                *arguments, workers=workers, servers=servers, output=output, **more
+            )
             for daemon in daemons.values():
                 daemon.ends()
         return self.summary(output) | {"model": self.folder / output / "model"}

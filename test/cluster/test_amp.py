@@ -16,6 +16,7 @@ CLUSTERS = [
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.effect_of("amp")
 def test_16_bits_change_only_the_rounding(host, device):
     if device == "cuda":
         host.use_stand_in()
@@ -100,6 +101,7 @@ def test_each_setting_of_the_factor_acts_and_means_fp16(host, spiked, configs, s
 
 
 @pytest.mark.parametrize("mode", [[], COLLECTIVE])
+@pytest.mark.effect_of("amp_loss_scaling")
 def test_the_factor_survives_a_checkpoint(host, spiked, mode):
     job = [spiked, *mode, *strategy(amp=True, amp_loss_scaling=1000, amp_incr_every_n_steps=7)]
     for epochs in 1, 2:

@@ -12,7 +12,7 @@ def with_row(row):
 CASES = {
     "unknown key": (["trainer.epoch=2"], None, "did you mean 'epochs'?"),
     "out of range": (["trainer.lanes=0"], None, "trainer.lanes: 0 is out of range"),
-    "not built": (["strategy.auto=true"], None, "strategy.auto: this is not built yet"),
+    "no effect": (["strategy.heter_in_flight=2"], None, "only with strategy.mode: heter"),
     "no gpu": (["trainer.device=cuda"], None, "trainer.device is cuda, but th"),
     "no match": (["data.train=*.tsv"], None, "data.train: no file matches"),
     "unknown column": (["data.sparse=[usr]"], None, "did you mean 'user'?"),

@@ -75,11 +75,13 @@ def test_bad_rows_and_empty_batches_count_as_in_one_process(host):
         assert len({r["model_digest"] for r in results}) == 1
 
 
+@pytest.mark.effect_of("mode")
 def test_home_decides_what_is_allreduced(host):
     home = sets("parameters=[{name: hidden1.*, home: pservers}]")
     assert counters(host, *home)[0]["allreduces"] == STEPS * (1 + PARAMETERS - 2)
 
 
+@pytest.mark.effect_of("fuse_all_reduce_ops", "fuse_broadcast_ops")
 def test_fusing_makes_fewer_collectives(host):
     plain = counters(host, *sets("strategy.fuse_broadcast_ops=false"))[0]
     assert (plain["allreduces"], plain["broadcasts"]) == (STEPS * (1 + PARAMETERS), PARAMETERS)
@@ -90,16 +92,19 @@ def test_fusing_makes_fewer_collectives(host):
     assert fused["allreduces"] < small["allreduces"] < plain["allreduces"]
 
 
+@pytest.mark.effect_of("nccl_comm_num")
 def test_every_communicator_carries_bytes(host):
     for worker in counters(host, *sets("strategy.nccl_comm_num=3")):
         assert all(worker[f"communicator_{n}_bytes"] > 0 for n in range(3))
 
 
+@pytest.mark.effect_of("hierachical_allreduce", "hierachical_allreduce_inter_ranks")
 def test_only_leaders_cross_groups(host):
     crossing = [w["bytes_across_groups"] > 0 for w in counters(host, *groups_of(2), workers=4)]
     assert crossing == [True, False, True, False]
 
 
+@pytest.mark.effect_of("enable_backward_optimizer_op_deps")
 def test_updates_can_start_before_the_backward_pass_ends(host):
     assert "early_updates" not in counters(host)[0]
     early = counters(host, *sets("strategy.enable_backward_optimizer_op_deps=false"))[0]

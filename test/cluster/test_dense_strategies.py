@@ -73,6 +73,7 @@ def test_random_combinations_of_exact_strategies_give_the_plain_model(host, job,
         assert result["eval"]["logloss"] == pytest.approx(plain["eval"]["logloss"], abs=1e-5)
 
 
+@pytest.mark.effect_of("fuse_elewise_add_act_ops", "fuse_bn_act_ops", "fuse_relu_depthwise_conv")
 def test_check_shows_what_each_pass_does(host, job):
     def effects(**fields):
         plan = host.run("ms-sched", "check", job, *strategy(**fields))
@@ -91,6 +92,7 @@ def test_check_shows_what_each_pass_does(host, job):
     assert "unused: strategy.fuse_bn_act_ops" in idle.log
 
 
+@pytest.mark.effect_of("recompute", "enable_auto_fusion", "enable_inplace")
 def test_a_run_has_the_ops_and_the_memory_of_its_passes(host, job):
     plain = host.train(job)
     for fields in {"enable_auto_fusion": True}, {"enable_inplace": True}, {"recompute": True}:
@@ -107,6 +109,7 @@ def test_watched_layers_survive_the_passes(host, job):
         assert sums == pytest.approx(expected[name], abs=0.01)
 
 
+@pytest.mark.effect_of("sequential_execution")
 def test_sequential_execution_runs_ops_in_the_order_of_the_layers(host, job):
     def order(**fields):
         host.train(job, *strategy(**fields), *sets("trainer.trace=trace", "trainer.lanes=1"))
@@ -117,6 +120,7 @@ def test_sequential_execution_runs_ops_in_the_order_of_the_layers(host, job):
     assert order(sequential_execution=True) and not order()
 
 
+@pytest.mark.effect_of("num_threads")
 def test_num_threads_starts_a_pool_for_each_lane_thread(host, job):
     worker = host.start(
         "worker", job, *ENDLESS, *strategy(num_threads=2), *sets("trainer.thread_num=3")
@@ -130,6 +134,7 @@ def test_num_threads_starts_a_pool_for_each_lane_thread(host, job):
     until(lambda: "step " in worker.log and pool() == 3, "three threads for ops")
 
 
+@pytest.mark.effect_of("num_iteration_per_drop_scope", "num_iteration_per_run")
 def test_steps_are_counted_in_runs_and_scopes(host, job):
     result = host.train(job, *strategy(num_iteration_per_run=5, num_iteration_per_drop_scope=3))
     assert (result["steps"], counted(result, "runs"), counted(result, "scope_drops")) == (
@@ -140,6 +145,7 @@ def test_steps_are_counted_in_runs_and_scopes(host, job):
 
 
 @pytest.mark.parametrize("counter", ["optimizer_calls", "shard_optimizer_calls"])
+@pytest.mark.effect_of("fuse_all_optimizer_ops")
 def test_fuse_all_optimizer_ops_makes_one_call_a_step(host, job, counter):
     common = [
         job,
@@ -152,6 +158,7 @@ def test_fuse_all_optimizer_ops_makes_one_call_a_step(host, job, counter):
 
 
 @pytest.mark.concurrent
+@pytest.mark.effect_of("sync_batch_norm")
 def test_sync_batch_norm_makes_lanes_one_batch(host, job):
     job = [job, *sets("trainer.shuffle=false")]
     whole = host.train(*job, *sets("trainer={lanes: 1, batch_size: 64}"))
@@ -170,6 +177,7 @@ def test_sync_batch_norm_makes_lanes_one_batch(host, job):
 
 @pytest.mark.concurrent
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.effect_of("gradient_merge_k_step")
 def test_merged_batches_are_one_larger_batch(host, job, device):
     unmixed = [job, "--set", f"model.layers={json.dumps(UNMIXED)}"]
     whole = host.train(*unmixed)
@@ -190,6 +198,7 @@ def test_merged_batches_are_one_larger_batch(host, job, device):
         assert result["eval"]["logloss"] == pytest.approx(whole["eval"]["logloss"], abs=1e-5)
 
 
+@pytest.mark.effect_of("gradient_merge")
 def test_merging_saves_memory_and_can_sum(host, job):
     host.write_rows("train.csv", clicks(512))
     merge = [
@@ -223,6 +232,7 @@ def test_a_long_run_does_not_outlast_a_stream(host, job):
     assert distance(result, host.train(*stream)) == 0
 
 
+@pytest.mark.effect_of("recompute_checkpoints")
 def test_the_checkpoints_that_check_prints_can_be_named(host, job):
     fields = dict.fromkeys([*FUSIONS, "recompute"], True)
     kept = re.search(r"keeps (.*)", host.run("ms-sched", "check", job, *strategy(**fields)))[1]

@@ -13,6 +13,7 @@ def drain(host, name):
 
 @pytest.mark.concurrent
 @pytest.mark.parametrize("mode", STRATEGIES)
+@pytest.mark.effect_of("elastic")
 def test_a_cluster_grows_to_5_and_3_and_shrinks_to_1_and_1(host, mode):
     run = Endless(host, mode, "strategy.elastic=true")
     for program, rank in ("worker", 2), ("worker", 3), ("worker", 4), ("pserver", 2):

@@ -30,6 +30,14 @@ def test_a_run_writes_it_and_status_prints_it(host):
     assert described(host, run.job, again)["strategy"] == info["strategy"]
 
 
+def test_a_later_evaluation_leaves_it_alone(host):
+    out = host.train(host.write_job(), workers=2)["model"].parent
+    before = (out / "job_info.yaml").read_text()
+    host.run("worker", "job.yaml", "--set=data.eval=train.csv", "--output", out)
+    assert host.summary(out)["eval"]["examples"] == 2000
+    assert (out / "job_info.yaml").read_text() == before
+
+
 def test_format_1_keeps_its_keys(host):
     golden = yaml.safe_load((ROOT / "test/golden/job_info-1.yaml").read_text())
     ours = described(host, host.write_job())
@@ -45,11 +53,13 @@ def test_format_1_keeps_its_keys(host):
         ({"recompute": True, "amp": True}, ["in bf16", ", again"]),
         ({"enable_auto_fusion": True}, ["smooth = fused(side)  # [9], of drop+smooth"]),
         ({"pipeline": True}, ["each worker of stage 1:", "# to stage 1", "# from stage 0"]),
+        ({"mode": "heter"}, ["each accelerator (stage 1):", "push(spread.weight@grad,"]),
     ],
 )
 def test_the_programs_follow_the_strategy(host, fields, lines):
     job = host.write_job(strategy={"mode": "collective"}, model={"layers": UNMIXED})
     arguments = job, *strategy(**fields), "--workers=2", "--servers=1"
+    arguments += ("--accelerators=1",) * (fields.get("mode") == "heter")
     info = described(host, *arguments)
     assert "spread.weight = initialize({type: uniform" in info["origin_startup"]
     assert "spread = dense(x, spread.weight, spread.bias)  # [128]" in info["origin_main"]
@@ -63,4 +73,4 @@ def test_the_programs_follow_the_strategy(host, fields, lines):
     assert len(boxes) == len(re.findall(r"^  \S", info["distributed_main"], re.MULTILINE))
     assert {end for arrow in arrows for end in arrow} <= boxes.keys()
     unread = {label.split()[0] for box, label in boxes.items() if box not in dict(arrows)}
-    assert unread <= {"update", "read"}
+    assert unread <= {"update", "read", "receive"}

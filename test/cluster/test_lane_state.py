@@ -49,6 +49,7 @@ def assert_weights(result, expected):
 
 
 @pytest.mark.parametrize(("k", "begin"), [(4, 1), (3, 5)])
+@pytest.mark.effect_of("localsgd", "localsgd_k_step")
 def test_local_sgd_averages_weights_and_not_momentum(host, job, k, begin):
     lanes = [first_weights(host, job)] * LANES
     speeds = [[0, 0] for _ in lanes]
@@ -138,6 +139,7 @@ def test_dgc_sends_the_largest_and_keeps_the_rest(host, job, configs, rule):
     )
 
 
+@pytest.mark.effect_of("dgc")
 def test_dgc_puts_only_its_pairs_on_the_wire(host, job):
     sizes = sets("trainer.lanes=2", "parameters=[{name: small.weight, frozen: true}]")
     plain, sparse = (
@@ -210,7 +212,8 @@ def test_a_step_that_breaks_off_needs_no_checkpoint(host, fields):
     host.daemon("pserver", MS_NODE_ID=0)
     for _ in range(4):
         run.advance()
-        assert not re.search("returns to|resuming from", run["scheduler"].log)
         run.kill("scheduler")
         run.daemons["scheduler"] = host.daemon("ms-sched", *run.arguments)
+    run.advance()
+    assert not any(re.search("returns to|resuming from", each.log) for each in host.processes)
     run.check()

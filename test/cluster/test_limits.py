@@ -90,6 +90,11 @@ def test_orc_with_a_huge_text(host, share):
     assert_refused(host, "128 MiB")
 
 
+def test_orc_with_a_long_text_that_repeats_is_read(host):
+    write_users(host, [150_000] * 1000, "orc", True, dictionary_key_size_threshold=1)
+    assert len(previewed(host, {"train": "f", "sparse": ["user"]}, rows=1)) == 1
+
+
 def test_a_list_over_the_limit_is_a_bad_row(host):
     rows = [{"label": 1, "a": list(range(n)), "b": [1, 2]} for n in (3, 4, 6)]
     host.write("f", "".join(json.dumps(row) + "\n" for row in rows))

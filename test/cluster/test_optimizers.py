@@ -125,6 +125,7 @@ def test_a_setting_of_one_parameter_reaches_no_other(host):
         ),
     ],
 )
+@pytest.mark.effect_of("lars", "lamb")
 def test_the_strategy_switches_to_lars_and_lamb(host, rule, switch, spelled_out):
     job = host.write_job(optimizer={"type": rule})
     excluded = "parameters=[{name: '*bias', optimizer: {weight_decay: 0}}]"

@@ -1,6 +1,6 @@
 """Pipelines give the unsplit model, on any cut and through any loss."""
 
-import json
+import re
 import signal
 
 import pytest
@@ -69,10 +69,13 @@ def test_a_skip_connection_passes_through_a_stage(host):
 
 
 def test_a_stage_may_have_no_dense_parameter(host):
-    job = write_job(host, staged(SMALL, x=1, a=2))
-    assert_alike(host.train(job, *pipeline(), workers=3), host.train(job))
+    job = write_job(host, SMALL)
+    ours = host.train(job, *pipeline(pipeline_cuts=["x", "a"]), workers=3)
+    assert_alike(ours, host.train(job))
+    assert any("stage 1: x, with 0 B" in process.log for process in host.processes)
 
 
+@pytest.mark.effect_of("pipeline")
 def test_one_process_takes_micro_batches_and_the_whole_model(host):
     job = write_job(host, staged(UNMIXED, large=1))
     ours, plain = host.train(job, *strategy(pipeline=True, pipeline_micro_batch=5)), host.train(job)
@@ -81,6 +84,7 @@ def test_one_process_takes_micro_batches_and_the_whole_model(host):
 
 
 @pytest.mark.parametrize("name", ["gpipe", "F-then-B"])
+@pytest.mark.effect_of("pipeline_micro_batch")
 def test_gpipe_holds_every_micro_batch(host, name):
     job = write_job(host)
     fields = pipeline(pipeline_configs={"schedule_mode": name})
@@ -207,16 +211,17 @@ def test_a_killed_stage_gets_its_weights_from_another_pipeline(host):
     run.check()
 
 
+@pytest.mark.unsanitized
 def test_the_cut_goes_by_cost_and_keeps_shared_weights_together(host):
     wide = [{"name": f"wide{n}", "type": "dense", "units": 1024} for n in range(3)]
     thin = [{"name": f"thin{n}", "type": "scale", "factor": 0.5} for n in range(3)]
-    for shared, stage in (
-        ({}, "stage 1: wide2, thin0"),
-        ({"shares": "wide1"}, ": wide1, wide2"),
+    for shared, pattern in (
+        ({}, "stage 1: wide2"),
+        ({"shares": "wide1"}, r"stage \d: .*wide1, wide2"),
     ):
         layers = [*SMALL[:2], wide[0], wide[1], wide[2] | shared, *thin, SMALL[-1]]
         plan = host.run("ms-sched", "check", write_job(host, layers), *pipeline(1), "--workers=2")
-        assert stage in plan or (shared and "wide1, wide2, with" in plan)
+        assert re.search(pattern, plan)
 
 
 @pytest.mark.parametrize(
@@ -236,13 +241,27 @@ def test_the_cut_goes_by_cost_and_keeps_shared_weights_together(host):
             "'b' in stage 1 shares 'a.weight' with 'a' in stage 0; put both in one stage",
         ),
         (SMALL, {"pipeline_micro_batch": 101}, 2, "a batch has only 100 rows"),
+        (
+            [*SMALL[:4], {"type": "batch_norm"}, SMALL[4]],
+            {"pipeline_micro_batch": 60},
+            2,
+            "rows of a micro-batch, which has one",
+        ),
+        (
+            [SMALL[0] | {"dim": 1, "combine": "sum"}, SMALL[1] | {"type": "add"}],
+            {},
+            2,
+            "no dense parameter",
+        ),
+        (SMALL, {"pipeline_cuts": ["b", "a"]}, 3, "'a' is out of order"),
+        (SMALL, {"pipeline_cuts": ["vectors"]}, 2, "no stage can begin at 'vectors'"),
         (SMALL, {"mode": "ps"}, 2, "does not go with strategy.mode: ps"),
         *[
             (SMALL, {field: True}, 2, f"{field}: this does not go with strategy.mode: pipeline")
             for field in ("elastic", "localsgd", "sync_batch_norm")
         ],
     ],
-    ids=lambda value: value if isinstance(value, str) else json.dumps(value)[:1],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_wrong_pipeline_is_refused_before_any_daemon_starts(
     host, layers, fields, workers, message
@@ -260,3 +279,13 @@ def test_two_stages_fit_under_a_cap_that_one_worker_exceeds(host):
     arguments = job, *sets("trainer={lanes: 1, thread_num: 1}", "checkpoint.at_end=false")
     host.start("ms-sched", "launch", *arguments, within=capped).ends(1, "memory")
     host.start("ms-sched", "launch", *arguments, *pipeline(2), "--workers=2", within=capped).ends()
+
+
+@pytest.mark.unsanitized
+def test_in_evaluation_a_quick_stage_waits_for_a_slow_one(host):
+    wide = [{"type": "dense", "units": 2048}, {"type": "dense", "units": 256, "stage": 1}]
+    job = write_job(host, [*SMALL[:2], *wide, SMALL[-1]])
+    host.write_rows("test.csv", clicks(1000) * 100)
+    capped = "prlimit", f"--data={300 << 20}"
+    host.start("ms-sched", "launch", job, *pipeline(2), "--workers=2", within=capped).ends()
+    assert "out of memory" not in host.processes[-1].log

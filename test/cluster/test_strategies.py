@@ -38,6 +38,7 @@ def slide(host, steps=60, lanes=4, threads=4, trainer=None, times=None, **strate
     return result["counters"]["worker-0"]
 
 
+@pytest.mark.effect_of("async_k_step")
 def test_geo_pushes_once_a_window_and_shares_the_change_among_lanes(host):
     assert slide(host, async_k_step=25, times=60)["pushes"] == 4 * 3
 
@@ -53,17 +54,20 @@ def test_geo_with_one_lane_is_local_training(host, optimizer):
         np.testing.assert_allclose(weights[name], values, rtol=0, atol=1e-5)
 
 
+@pytest.mark.effect_of("max_merge_var_num")
 def test_merging_makes_fewer_pushes_of_the_same_sum(host):
     counters = slide(host, max_merge_var_num=4, send_wait_times=1000)
     assert (counters["gradients"], counters["pushes"], counters["dense_pulls"]) == (240, 60, 61)
     assert "short_merges" not in counters
 
 
+@pytest.mark.effect_of("send_wait_times")
 def test_a_merge_that_does_not_fill_in_time_is_sent_as_it_is(host):
     counters = slide(host, threads=1, max_merge_var_num=200, send_wait_times=0)
     assert counters["short_merges"] > 2
 
 
+@pytest.mark.effect_of("send_queue_size", "thread_pool_size")
 def test_the_queue_and_the_pool_keep_their_bounds(host):
     narrow = slide(host, 300, send_queue_size=1)
     assert (narrow["most_queued"], narrow["most_in_flight"]) == (1, 1)
@@ -73,6 +77,7 @@ def test_the_queue_and_the_pool_keep_their_bounds(host):
 
 
 @pytest.mark.parametrize("least", [1, 1999])
+@pytest.mark.effect_of("independent_recv_thread", "min_send_grad_num_before_recv")
 def test_a_thread_of_its_own_pulls_while_pushes_are_under_way(host, least):
     counters = slide(host, 1500, independent_recv_thread=True, min_send_grad_num_before_recv=least)
     assert 1 < counters["dense_pulls"] <= 1 + 6000 // (least + 1)
@@ -80,6 +85,7 @@ def test_a_thread_of_its_own_pulls_while_pushes_are_under_way(host, least):
 
 
 @pytest.mark.concurrent
+@pytest.mark.effect_of("use_thread_barrier")
 def test_threads_that_meet_push_their_mean_once(host):
     assert slide(host, use_thread_barrier=True, times=60)["pushes"] == 60
     uneven = slide(host, lanes=3, threads=2, use_thread_barrier=True, times=120)
@@ -87,6 +93,7 @@ def test_threads_that_meet_push_their_mean_once(host):
 
 
 @pytest.mark.concurrent
+@pytest.mark.effect_of("runtime_split_send_recv")
 def test_split_requests_give_the_same_model(host):
     job = host.write_job(model={"hidden": [600, 100]}, trainer={"epochs": 1})
     split = host.train(job, *sets("strategy.runtime_split_send_recv=true"), workers=2)
@@ -112,6 +119,7 @@ def test_hogwild_has_no_pservers(host):
 
 
 @pytest.mark.parametrize("bound", [None, 0, 3])
+@pytest.mark.effect_of("async")
 def test_a_stalled_worker_holds_the_others_back_only_under_a_bound(host, bound):
     run = Endless(host, "async", f"strategy.max_staleness={'null' if bound is None else bound}")
     run["worker-1"].popen.send_signal(signal.SIGSTOP)

@@ -27,6 +27,7 @@ def test_the_cluster_does_not_change_a_synchronous_model(host):
         assert result["eval"] == alone["eval"]
 
 
+@pytest.mark.effect_of("sync")
 def test_lanes_give_the_model_of_one_large_batch(host):
     job = host.write_job(trainer={"shuffle": False, "epochs": 1}, optimizer={"type": "sgd"})
     arguments = sets("trainer.batch_size=null", "trainer.global_batch_size=96")

@@ -3,6 +3,7 @@ worker_num: 2
 server_num: 1
 worker_ips: [localhost, localhost]
 server_endpoints: [localhost]
+accelerator_num: 0
 optimizer_name: adam
 strategy:
   mode: pipeline

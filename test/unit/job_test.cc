@@ -45,7 +45,8 @@ TEST_CASE("a wrong job is refused with its place and the fix") {
       {"trainer:\n\tseed: 1", "indent with spaces"},
       {"strategy: {sync: true, async: true}", "both true"},
       {"strategy: {mode: collective, enable_ps: true}", "says otherwise"},
-      {"strategy: {mode: heter}", "not built yet"},
+      {"strategy: {heter_in_flight: 2}", "only with strategy.mode: heter"},
+      {"strategy: {auto: true, auto_may_change: [precison]}", "did you mean 'precision'?"},
       {"strategy: {pipeline_micro_batch: 5}", "only with strategy.pipeline"},
       {"optimizer: {type: adam, momentum: 0.5}", "only with type momentum"},
       {"optimizer: adamm", "did you mean 'adam'?"},
@@ -82,20 +83,10 @@ TEST_CASE("what a paste leaves in a job file is named") {
   CHECK(has(error_with("data:\n  label:\xC2\xA0y\n  dense: [x]\n"), "no-break space"));
 }
 
-TEST_CASE("all 45 strategy fields are known, and those not built are refused when changed") {
+TEST_CASE("every field of the strategy may be written at its default") {
   const config::Value fields = job_of(kData).write()["strategy"];
-  CHECK(fields.names.size() == 45 + 14);  // And ours, and Paddle's later settings.
-  size_t refused = 0;
-  for (const std::string& name : fields.names) {
-    const config::Value& standard = fields[name];
-    CHECK_NOTHROW(job_with({fmt::format("strategy.{}={}", name, config::to_line(standard))}));
-    std::string other = "7";
-    if (standard.text == "true" || standard.text == "false")
-      other = standard.text == "true" ? "false" : "true";
-    const auto change = [&] { job_with({fmt::format("strategy.{}={}", name, other)}); };
-    refused += error_of(change).find("not built yet") != std::string::npos ? 1 : 0;
-  }
-  CHECK(refused == 1);
+  for (const std::string& name : fields.names)
+    CHECK_NOTHROW(job_with({fmt::format("strategy.{}={}", name, config::to_line(fields[name]))}));
 }
 
 TEST_CASE("sync and async follow from what is written") {

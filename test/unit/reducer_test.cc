@@ -60,7 +60,8 @@ class Watcher final : public backend::Fabric {
 
 }  // namespace
 
-TEST_CASE("a bucket leaves before the next is complete, and only unsynchronised ones overlap") {
+TEST_CASE("a bucket leaves before the next is complete, and only unsynchronised ones overlap",
+          "[effect_of sync_nccl_allreduce]") {
   const bool one_at_a_time = GENERATE(true, false);
   Layout layout;
   for (const char* name : {"a", "b"})

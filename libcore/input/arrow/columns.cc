@@ -301,11 +301,15 @@ class OrcFile final : public ArrowFile {
   // Fewer rows make a batch of long lists, down to one.
   uint64_t batch_rows(size_t stripe, std::span<const std::string> columns) {
     for (uint64_t rows = kBatchRows;; rows /= 4) {
-      const uint64_t bytes = call([&] {
-        return arrow::Result<uint64_t>(sizes_->most_bytes({stripe, columns, rows}));
+      const OrcSizes::Bytes most = call([&] {
+        return arrow::Result(sizes_->most_bytes({stripe, columns, rows}));
       });
-      if (bytes <= (rows > 1 ? kMostBufferBytes / 2 : kMostBufferBytes)) return rows;
-      if (rows == 1) refuse_large();
+      if (rows == 1 && most.values > kMostBufferBytes) refuse_large();
+      if (rows > 1 && std::max(most.values, most.spelled) > kMostBufferBytes / 2) continue;
+      if (most.dictionary <= 4 * kMostBufferBytes) return rows;
+      throw InputError(
+          "{}: a column's dictionary is larger than the limit of 512 MiB; write smaller stripes",
+          path);
     }
   }
 

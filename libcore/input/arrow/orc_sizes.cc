@@ -135,38 +135,39 @@ uint64_t OrcSizes::largest_sum(const Lengths& lengths, uint64_t count) const {
   return kCountless;
 }
 
-uint64_t OrcSizes::most_bytes(std::span<const Lengths> lengths, uint64_t column,
-                              uint64_t values) const {
+void OrcSizes::weigh(std::span<const Lengths> lengths, uint64_t column, uint64_t values,
+                     Bytes& most) const {
   constexpr uint64_t kList = 10;
   constexpr uint64_t kMap = 11;
   const Column& own = columns_.at(column);
   const Lengths& stored = lengths[column];
-  uint64_t bytes = values * kValueBytes;
+  most.values = std::max(most.values, values * kValueBytes);
   if (own.kind == kList || own.kind == kMap) {
     values = largest_sum(stored, values);
-  } else if (stored.encoding % 2 == 1) {  // A dictionary, which is unpacked whole.
-    bytes = std::max({bytes, std::min(stored.dictionary_size, kCountless) * kValueBytes,
-                      largest_sum(stored, kCountless)});
+  } else if (stored.encoding % 2 == 1) {
+    const uint64_t longest = largest_sum(stored, 1);
+    most = {std::max(most.dictionary, std::min(stored.dictionary_size, kCountless) * kValueBytes +
+                                          largest_sum(stored, kCountless)),
+            std::max(most.values, longest), std::max(most.spelled, values * longest)};
   } else {
-    bytes = std::max(bytes, largest_sum(stored, values));
+    most.values = std::max(most.values, largest_sum(stored, values));
   }
   for (const uint64_t child : own.children) {
     if (child <= column) throw std::runtime_error("its types are not a tree");
-    bytes = std::max(bytes, most_bytes(lengths, child, values));
+    weigh(lengths, child, values, most);
   }
-  return bytes;
 }
 
-uint64_t OrcSizes::most_bytes(const Batch& batch) const {
-  if (!is_readable_) return 0;
+OrcSizes::Bytes OrcSizes::most_bytes(const Batch& batch) const {
+  Bytes most;
+  if (!is_readable_) return most;
   const std::vector<Lengths> lengths = find_lengths(stripes_.at(batch.stripe));
   const Column& root = columns_.at(0);
-  uint64_t bytes = 0;
   for (size_t i = 0; i < root.names.size(); ++i) {
     if (std::ranges::count(batch.columns, root.names[i]) > 0)
-      bytes = std::max(bytes, most_bytes(lengths, root.children.at(i), batch.rows));
+      weigh(lengths, root.children.at(i), batch.rows, most);
   }
-  return bytes;
+  return most;
 }
 
 }  // namespace flotilla::input::apache

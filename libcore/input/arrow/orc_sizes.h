@@ -21,7 +21,12 @@ class OrcSizes {
     uint64_t rows = 0;
   };
   // No column of any such batch has more bytes, unpacked.
-  uint64_t most_bytes(const Batch& batch) const;
+  struct Bytes {
+    uint64_t dictionary = 0;  // Which is unpacked whole, whatever the batch.
+    uint64_t values = 0;
+    uint64_t spelled = 0;  // If each of its values were the longest in the dictionary.
+  };
+  Bytes most_bytes(const Batch& batch) const;
 
  private:
   struct Column {
@@ -45,7 +50,7 @@ class OrcSizes {
   OrcStream open(uint64_t offset, uint64_t bytes) const;
   std::vector<Lengths> find_lengths(const Stripe& stripe) const;
   uint64_t largest_sum(const Lengths& lengths, uint64_t count) const;
-  uint64_t most_bytes(std::span<const Lengths> lengths, uint64_t column, uint64_t values) const;
+  void weigh(std::span<const Lengths> lengths, uint64_t column, uint64_t values, Bytes& most) const;
 
   arrow::io::RandomAccessFile& file_;
   std::unique_ptr<arrow::util::Codec> codec_;

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import formats
 import models
+import modes
 import parts
-import pipeline
 import recovery
 import scale
 import sizing
@@ -29,7 +29,7 @@ from table import Table
 SECTIONS = [
     "training",
     "models",
-    "pipeline",
+    "modes",
     "parts",
     "formats",
     "scale",
@@ -80,8 +80,8 @@ def main() -> int:
             outcomes |= training.measure(table, folder, arguments.rows, arguments.rounds)
         if "models" in arguments.only:
             models.measure(table, folder, arguments.rows, arguments.rounds)
-        if "pipeline" in arguments.only:
-            pipeline.measure(table, folder, arguments.rounds)
+        if "modes" in arguments.only:
+            modes.measure(table, folder, arguments.rounds)
         if "parts" in arguments.only:
             parts.measure(table, arguments.rounds)
         if "formats" in arguments.only:
