@@ -49,6 +49,14 @@ size_t Membership::vacancies(wire::Role role, Size size) const {
 }
 
 size_t Membership::fellows(const Member& member) const {
+  const auto is_alike = [&](const Member& other) {
+    return &other != &member && other.join.role == member.join.role && !other.is_leaving;
+  };
+  if (accelerators_ && member.seat() == wire::Role::Worker &&
+      std::cmp_less(
+          std::ranges::count_if(members_, is_alike),
+          member.is_worker() ? most_.workers - accelerators_->second : accelerators_->first))
+    return 0;
   return static_cast<size_t>(std::ranges::count_if(members_, [&](const Member& other) {
     return &other != &member && other.seat() == member.seat() && !other.is_leaving;
   }));
@@ -95,8 +103,9 @@ bool Membership::has_place_for(const Member& spare) const {
   const auto is_alike = [&](const Member& each) {
     return each.join.role == spare.join.role && !each.spare && !each.is_leaving;
   };
-  return std::cmp_less(std::ranges::count_if(members_, is_alike),
-                       spare.is_worker() ? most_.workers - *accelerators_ : *accelerators_);
+  return std::cmp_less(
+      std::ranges::count_if(members_, is_alike),
+      spare.is_worker() ? most_.workers - accelerators_->first : accelerators_->second);
 }
 
 std::vector<Member*> Membership::promote() {
@@ -143,6 +152,12 @@ std::string Membership::missing(Size size) const {
   for (const wire::Role role : {wire::Role::Worker, wire::Role::Server}) {
     if (const size_t count = vacancies(role, size); count > 0) {
       absent.push_back(fmt::format("{} of {}", count, counted(size.of(role), role_name(role))));
+      const auto has_place = [](const Member& each) {
+        return each.join.role == wire::Role::Accelerator && !each.spare && !each.is_leaving;
+      };
+      if (role == wire::Role::Worker && accelerators_ &&
+          std::cmp_less(std::ranges::count_if(members_, has_place), accelerators_->first))
+        absent.back() += " (an accelerator is missing)";
     }
     const auto is_active = [&](const Member& each) {
       return each.seat() == role && each.is_active();

@@ -95,8 +95,9 @@ class Membership {
   void remove(const Member& member);
   // Gives the free places to spares, and returns those.
   std::vector<Member*> promote();
-  // From here on, a worker's place goes only to one of the same kind.
-  void fix_accelerators(size_t count) { accelerators_ = accelerators_.value_or(count); }
+  // From here on, neither workers nor accelerators take all the places; or each kind only its own.
+  void keep_both_kinds() { accelerators_ = {1, most_.workers - 1}; }
+  void fix_accelerators(size_t count) { accelerators_ = {count, count}; }
   Member* find(net::ConnectionId connection);
   Member* find(const std::string& name);
 
@@ -108,7 +109,8 @@ class Membership {
   const Size& wanted() const { return wanted_; }
   // Who has yet to join or to get ready for a cluster of this size, in words. Empty if nobody has.
   std::string missing(Size size) const;
-  // The others of its role that are not leaving, spares included.
+  // The others of its role that are not leaving, spares included. None if those of its own kind
+  // could not fill their places.
   size_t fellows(const Member& member) const;
   size_t vacancies(wire::Role role, Size size) const;
 
@@ -139,7 +141,7 @@ class Membership {
   Size most_;
   ClusterOptions options_;
   std::list<Member> members_;
-  std::optional<size_t> accelerators_;
+  std::optional<std::pair<size_t, size_t>> accelerators_;  // The least and the most.
   int next_number_ = 0;
   std::optional<double> patient_until_;
   double returns_until_ = 0;

@@ -45,7 +45,7 @@ class Lineup {
       : variables_(variables),
         security_(cluster::read_security(variables)),
         http_(cluster::Watching::read(variables).http_ports) {
-    const size_t servers = job.strategy.default_servers();
+    const size_t servers = options.accelerators > 0U ? 1 : job.strategy.default_servers();
     hosts_ =
         options.hosts_file.empty()
             ? std::vector<Host>{{"", options.workers.value_or(1), options.servers.value_or(servers),

@@ -70,7 +70,8 @@ Agenda::Agenda(const Job& job, const EarlierRun& earlier, cluster::Membership& m
       results_(job, first_summary(job, earlier, inventory_, on_gpus_)),
       is_trained_(earlier.trained) {
   for (Member& member : members.all()) {
-    if (member.is_worker() && member.is_ready && (member.is_active() || job.data.local))
+    if (member.seat() == wire::Role::Worker && member.is_ready &&
+        (member.is_active() || job.data.local))
       check_worker(member);
   }
   if (job.data.local && was_running_ && journal_.disks != 0 &&

@@ -124,7 +124,8 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
   inherit_spelling(job, arguments.output);
   const bool on_cluster = options.workers || options.servers || options.accelerators;
   const size_t workers = options.workers.value_or(1);
-  const size_t servers = options.servers.value_or(job.strategy.default_servers());
+  const size_t servers =
+      options.servers.value_or(options.accelerators > 0U ? 1 : job.strategy.default_servers());
   const size_t accelerators = options.accelerators.value_or(0);
   if (on_cluster) job.check_accelerators(accelerators);
   if (on_cluster) job.check_cluster(workers + accelerators, servers);
@@ -147,9 +148,11 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
   std::vector<std::string> plan = describe_batches_and_promises(job, lanes, on_gpus);
   plan.insert(plan.begin(), "this host has " + device.describe());
   plan.insert(plan.begin(),
-              on_cluster ? fmt::format("plan for {} and {} on this host",
-                                       counted(workers, "worker"), counted(servers, "pserver"))
-                         : "plan for one process on this host");
+              on_cluster
+                  ? fmt::format("plan for {}{} and {} on this host", counted(workers, "worker"),
+                                accelerators > 0 ? ", " + counted(accelerators, "accelerator") : "",
+                                counted(servers, "pserver"))
+                  : "plan for one process on this host");
   if (options.table_rows && job.layout.tables.empty()) {
     throw InputError("--table-rows: this model has no tables; leave the flag out");
   }

@@ -37,9 +37,9 @@ class Chooser {
     ask_mode();
     ask("recomputation", "recompute", {{"none"}, answer_of("on", "{recompute: true}")});
     ask_buckets();
-    if (!on_.bf16_seconds.empty())
+    if (may_change("precision"))
       ask("precision", "amp", {{"fp32"}, answer_of("bf16", "{amp: true}")});
-    if (plain_.strategy.may_change("compression"))
+    if (may_change("compression"))
       ask("compression", "dgc", {{"none"}, answer_of("dgc", "{dgc: true}")});
   }
 
@@ -69,6 +69,16 @@ class Chooser {
 
   static double rate(const Trial& trial) { return trial.forecast.examples_per_second; }
 
+  bool may_change(const char* what) const {
+    return !on_.has_trained && plain_.strategy.may_change(what);
+  }
+
+  bool is_written(const char* key, bool as) const {
+    bool value = !as;
+    if (!written_[key].is_null()) config::decode(written_[key], value);
+    return value == as;
+  }
+
   void ask(const char* topic, const char* key, std::vector<Answer> answers) {
     if (written_[key].is_null()) questions_.push_back({topic, std::move(answers)});
   }
@@ -77,9 +87,8 @@ class Chooser {
     const Strategy& own = plain_.strategy;
     const bool is_free = own.mode == Strategy::Mode::kCollective && written_["mode"].is_null();
     const bool is_open = written_["sync"].is_null() && written_["async"].is_null();
-    const bool may_be_stale =
-        is_open ? own.may_change("staleness")
-                : written_["sync"].text != "true" && written_["async"].text != "false";
+    const bool may_be_stale = is_open ? may_change("staleness")
+                                      : !is_written("sync", true) && !is_written("async", false);
     std::vector<Answer> answers;
     const auto add_served = [&](const char* mode) {
       if (is_open || !may_be_stale)
@@ -126,7 +135,7 @@ class Chooser {
 
   void ask_buckets() {
     if (on_.workers == 1 || !written_["fuse_grad_size_in_MB"].is_null() ||
-        written_["fuse_all_reduce_ops"].text == "false")
+        is_written("fuse_all_reduce_ops", false))
       return;
     std::vector<Answer> answers;
     if (written_["fuse_all_reduce_ops"].is_null()) answers.push_back({"one for each parameter"});
@@ -203,8 +212,10 @@ class Chooser {
     if (rival->forecast.missing_bytes > 0)
       return fmt::format("with {} a {} would lack {}", quote_whole(label),
                          rival->forecast.short_role, bytes_text(rival->forecast.missing_bytes));
-    return fmt::format("the next best, {}, would give {}{} examples/s", quote_whole(label),
-                       rate(*rival) >= rate(best) ? "hardly more: " : "", roughly(rate(*rival)));
+    if (rate(*rival) >= rate(best))
+      return fmt::format("{} would gain next to nothing", quote_whole(label));
+    return fmt::format("the next best, {}, would give {} examples/s", quote_whole(label),
+                       roughly(rate(*rival)));
   }
 
   static std::string quote_whole(const std::string& label) { return "'" + label + "'"; }

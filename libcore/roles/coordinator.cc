@@ -37,6 +37,10 @@ Coordinator::Coordinator(const Job& job, Options options, Effects& effects, doub
       echoed_at_(now),
       reminded_at_(now) {
   if (options_.earlier.was_cut_off && options_.can_be_joined) members_.forgive(now);
+  // At a first start, a cluster with one kind is a mistake, which is better named than waited out.
+  if (job.strategy.is_heter() && options_.can_be_joined &&
+      (options_.earlier.was_cut_off || !options_.earlier.journal.choice.empty()))
+    members_.keep_both_kinds();
   effects_.store_journal(options_.earlier.journal);
 }
 
@@ -91,8 +95,11 @@ void Coordinator::begin(double now) {
   if (options_.can_be_joined && options_.earlier.journal.formation == 0)
     job_.check_accelerators(members_.active(Role::Accelerator).size());
   if (job_.strategy.is_auto) {
+    if (options_.size.servers == 0 && !members_.active(Role::Accelerator).empty())
+      throw InputError(
+          "accelerators need a pserver; set MS_SERVER_NUM, or --servers, to 1 or more");
     effects_.note("measuring the cluster for strategy.auto");
-    tuner_ = std::make_unique<Tuner>(job_, members_, effects_, ++tunings_, now);
+    tuner_ = std::make_unique<Tuner>(job_, options_.earlier, members_, effects_, ++tunings_, now);
     return;
   }
   agenda_ =
@@ -160,7 +167,7 @@ void Coordinator::admit(net::ConnectionId from, const wire::JoinT& join, double 
                                             .workers = static_cast<uint32_t>(options_.size.workers),
                                             .servers = static_cast<uint32_t>(options_.size.servers),
                                             .output_mark = options_.output_mark,
-                                            .choice = options_.choice}));
+                                            .choice = options_.earlier.journal.choice}));
 }
 
 void Coordinator::hear(Member& member, const cluster::Message& message, double now) {

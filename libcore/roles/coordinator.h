@@ -20,7 +20,6 @@ class Coordinator {
     EarlierRun earlier;
     bool can_be_joined = true;  // One process cannot, so it never waits for a replacement.
     std::string output_mark;
-    std::string choice;  // That strategy.auto has made.
   };
 
   Coordinator(const Job& job, Options options, Effects& effects, double now);

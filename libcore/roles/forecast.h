@@ -21,6 +21,7 @@ struct Measures {
   size_t threads = 1;       // Of a node that computes the layers.
   size_t shared_cores = 0;  // Unless it is 0, all nodes have these between them.
   bool on_gpus = false;
+  bool has_trained = false;  // If so, its mathematics must stay.
   double worker_memory = HUGE_VAL;
   double server_memory = HUGE_VAL;
   Link among_workers;

@@ -175,8 +175,8 @@ void Job::check_cluster(size_t workers, size_t servers) const {
 void Job::check_accelerators(size_t count) const {
   if (strategy.is_heter() && count == 0)
     throw InputError(
-        "strategy.mode heter needs an accelerator; give `launch` --accelerators 1, or start one "
-        "more worker with MS_WORKER_KIND=accelerator, and count it in MS_WORKER_NUM");
+        "strategy.mode heter needs an accelerator; give `launch` --accelerators 1, or start a "
+        "worker with MS_WORKER_KIND=accelerator, and count both kinds in MS_WORKER_NUM");
   if (!strategy.is_heter() && !strategy.is_auto && count > 0)
     throw InputError(
         "only strategy.mode heter has accelerators; set that, or leave out --accelerators and "

@@ -21,7 +21,9 @@ Journal Journal::parse(const std::string& text, const std::string& place) {
                json.at("recoveries"),
                json.at("steps_redone"),
                json.value("lanes", uint64_t{0}),
-               json.value("disks", uint64_t{0})};
+               json.value("disks", uint64_t{0}),
+               json.value("choice", ""),
+               json.value("unchosen_settings", "")};
   });
   return journal;
 }
@@ -34,7 +36,9 @@ std::string Journal::text() const {
                                            {"recoveries", recoveries},
                                            {"steps_redone", steps_redone},
                                            {"lanes", lanes},
-                                           {"disks", disks}});
+                                           {"disks", disks},
+                                           {"choice", choice},
+                                           {"unchosen_settings", unchosen_settings}});
 }
 
 bool mentions_job(const std::string& text, const std::string& job_id) {

@@ -19,6 +19,9 @@ struct Journal {
   uint64_t steps_redone = 0;
   uint64_t lanes = 0;  // 0 until they are chosen.
   uint64_t disks = 0;  // A hash of local data, or 0.
+  // What strategy.auto has chosen, and the `settings` before that. A standby has no other copy.
+  std::string choice;
+  std::string unchosen_settings;
 };
 
 // Whether the text of a journal is that of this job.

@@ -12,7 +12,7 @@ using wire::Outcome;
 using wire::Role;
 
 void Agenda::check_worker(Member& worker) const {
-  worker.disk = inventory_.disk_of(worker);
+  if (worker.is_worker()) worker.disk = inventory_.disk_of(worker);
   if (!was_on_gpus_ || worker.ready.why_no_gpu.empty()) return;
   throw InputError(
       "this run was on GPUs, and {} would now use its CPUs, as {}; mend that, or set "
@@ -22,7 +22,7 @@ void Agenda::check_worker(Member& worker) const {
 
 void Agenda::admit(Member& member, double now) {
   now_ = now;
-  if (member.is_worker()) check_worker(member);
+  if (member.seat() == Role::Worker) check_worker(member);
   if (member.is_worker() && job_.layout.has_any(Home::kWorkers) &&
       member.ready.gpus.empty() == on_gpus_) {
     throw InputError(
@@ -297,9 +297,9 @@ void Agenda::prepare(Outset outset) {
   outset.disks = inventory_.disks();
   if (!outset.standing.staging.empty()) staging_ = outset.standing.staging;
   roster_ = std::make_unique<Roster>(job_, members_, std::move(outset), is_salvaging_);
-  if (!is_salvaging_ && !job_.strategy.elastic)
-    members_.fix_accelerators(roster_->accelerators().size());
-  if (!std::exchange(has_formed_, true)) {
+  if (const size_t count = roster_->accelerators().size(); count > 0 && !is_salvaging_)
+    job_.strategy.elastic ? members_.keep_both_kinds() : members_.fix_accelerators(count);
+  if (!is_salvaging_ && !std::exchange(has_formed_, true)) {
     for (const std::string& line : roster_->describe_devices()) effects_.note(line);
     for (const std::string& line : roster_->describe_unused()) effects_.note(line);
     for (const std::string& line :

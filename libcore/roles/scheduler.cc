@@ -91,9 +91,15 @@ class Scheduler {
   // A run that has something to go on from keeps its choice.
   void take_up_choice(const cluster::Election::Outcome* elected) {
     namespace fs = std::filesystem;
+    unchosen_settings_ = settings_hash(*job_);
+    if (choice_.empty() && elected != nullptr && elected->journal &&
+        elected->journal->find(unchosen_settings_) != std::string::npos) {
+      choice_ = Journal::parse(*elected->journal, "the journal in etcd").choice;
+      make_folder(paths_->folder);
+      if (!choice_.empty()) write_file_atomically(paths_->choice(), choice_);
+    }
     const bool goes_on = fs::exists(paths_->model()) || fs::exists(paths_->journal()) ||
-                         !checkpoint::list_checkpoints(paths_->checkpoints()).empty() ||
-                         (elected != nullptr && elected->journal);
+                         !checkpoint::list_checkpoints(paths_->checkpoints()).empty();
     if (choice_.empty() && goes_on && fs::exists(paths_->choice())) {
       choice_ = read_file(paths_->choice(), config::kMaxFileBytes);
       log::info("keeping the strategy in {}", paths_->choice().string());
@@ -140,9 +146,9 @@ class Scheduler {
     if (!std::exchange(has_named_output_, true))
       log::info("writing to {}", paths_->folder.string());
     if (job_->strategy.is_auto) std::filesystem::remove(paths_->choice());
-    Term term(
-        {*job_, output, *port_, *monitor_, candidate_ ? &candidate_->election() : nullptr, choice_},
-        environment_);
+    Term term({*job_, output, *port_, *monitor_, candidate_ ? &candidate_->election() : nullptr,
+               choice_, unchosen_settings_},
+              environment_);
     Coordinator* coordinator = term.to_the_end();
     if (coordinator != nullptr && !coordinator->verdict()) choose(*coordinator);
     if (coordinator == nullptr || !coordinator->verdict()) return std::nullopt;
@@ -159,6 +165,7 @@ class Scheduler {
   config::Value source_;
   std::optional<Job> job_;
   std::string choice_;
+  std::string unchosen_settings_;
   std::optional<watch::Monitor> monitor_;
   std::optional<Candidate> candidate_;
   std::optional<Switchboard> port_;

@@ -107,7 +107,7 @@ void check_stages(const Job& job, size_t workers) {
   if (workers % stages != 0)
     throw InputError(
         "the pipeline has {}, which does not divide {}; set MS_WORKER_NUM, or --workers, to a "
-        "multiple of {}, or change strategy.pipeline_stages",
+        "multiple of {}, or change the number of stages",
         counted(stages, "stage"), counted(workers, "worker"), stages);
   if (job.staging.empty() && stages > graph::most_stages(*job.graph))
     throw InputError(

@@ -47,7 +47,7 @@ std::string describe_work(const wire::NodeStatusT& node) {
     return fmt::format("{} and {} at {}", counted(node.shards, "shard"),
                        counted(node.table_rows, "table row"), node.address);
   }
-  return fmt::format("{}{} on {}{}", node.stage >= 0 ? fmt::format("stage {} of ", node.stage) : "",
+  return fmt::format("{}{} on {}{}", node.stage >= 0 ? fmt::format("stage {}, ", node.stage) : "",
                      counted(node.end_lane - node.first_lane, "lane"), node.device,
                      node.stage > 0 ? "" : ", " + counted(node.examples, "example"));
 }

@@ -9,6 +9,12 @@ namespace {
 constexpr double kTickSeconds = 0.02;
 constexpr double kChoreSeconds = 0.001;
 
+EarlierRun noting_choice(EarlierRun earlier, const Term::Means& means) {
+  earlier.journal.choice = means.choice;
+  earlier.journal.unchosen_settings = means.unchosen_settings;
+  return earlier;
+}
+
 }  // namespace
 
 Term::Term(const Means& means, const cluster::Environment& environment)
@@ -25,10 +31,9 @@ Term::Term(const Means& means, const cluster::Environment& environment)
       coordinator_(job_,
                    {{environment.workers, environment.servers},
                     absolute(output_.paths().folder),
-                    output_.earlier(),
+                    noting_choice(output_.earlier(), means),
                     !environment.scheduler.is_local_socket(),
-                    output_.mark(),
-                    means.choice},
+                    output_.mark()},
                    *this, monotonic_seconds()) {
   Pulse pulse;
   for (const Path& folder : {output_.paths().folder, output_.paths().checkpoints()})

@@ -19,7 +19,8 @@ class Term final : Effects {
     Switchboard& port;
     watch::Monitor& monitor;
     cluster::Election* election;  // Null without etcd.
-    std::string choice;           // That strategy.auto has made.
+    std::string choice;           // Both as the journal has them.
+    std::string unchosen_settings;
   };
 
   Term(const Means& means, const cluster::Environment& environment);

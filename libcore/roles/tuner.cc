@@ -8,8 +8,8 @@ namespace flotilla::roles {
 
 using cluster::Member;
 
-Tuner::Tuner(const Job& job, cluster::Membership& members, Effects& effects, uint64_t attempt,
-             double now)
+Tuner::Tuner(const Job& job, const EarlierRun& earlier, cluster::Membership& members,
+             Effects& effects, uint64_t attempt, double now)
     : job_(job),
       members_(members),
       effects_(effects),
@@ -20,6 +20,8 @@ Tuner::Tuner(const Job& job, cluster::Membership& members, Effects& effects, uin
   measures_.workers = workers_.size();
   measures_.accelerators = computers_.size();
   measures_.servers = servers_.size();
+  measures_.lanes = earlier.lanes.value_or(Roster::choose_lanes(job, members));
+  measures_.has_trained = earlier.trained || !earlier.checkpoints.empty();
   workers_.insert(workers_.end(), computers_.begin(), computers_.end());
   if (computers_.empty()) computers_ = workers_;
   survey_nodes();
@@ -53,7 +55,6 @@ void Tuner::survey_nodes() {
   if (std::ranges::all_of(members_.all(), shares_cores))
     measures_.shared_cores =
         first.join.quota_cores > 0 ? first.join.quota_cores : first.join.cores.size();
-  measures_.lanes = Roster::choose_lanes(job_, members_);
   measures_.on_gpus = !computers_[0]->ready.gpus.empty();
   measures_.threads = SIZE_MAX;
   for (const Member* each : computers_) {

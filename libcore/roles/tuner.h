@@ -11,8 +11,8 @@ namespace flotilla::roles {
 class Tuner {
  public:
   // Each attempt is a formation of its own.
-  Tuner(const Job& job, cluster::Membership& members, Effects& effects, uint64_t attempt,
-        double now);
+  Tuner(const Job& job, const EarlierRun& earlier, cluster::Membership& members, Effects& effects,
+        uint64_t attempt, double now);
 
   // Returns the failure of a node in this attempt, if that is what it hears.
   const wire::FailureT* hear(cluster::Member& member, const cluster::Message& message);

@@ -31,7 +31,7 @@ def test_it_explains_and_stores_a_choice_that_keeps_the_model(host, workers, ser
     job = host.write_job(strategy=AUTO, trainer={"epochs": 1}, optimizer={"type": "sgd"})
     ours = host.train(job, workers=workers, servers=servers)
     log = host.processes[0].log
-    for words in "auto: mode: ", "auto: recomputation: none, as the next best", "predicted rate":
+    for words in "auto: mode: ", "auto: recomputation: none, as ", "predicted rate":
         assert words in log
     plain = sets("strategy.auto=false")
     assert distance(ours, host.train(job, *plain)) < 1e-5
@@ -78,9 +78,20 @@ def test_a_resumed_run_keeps_its_choice(host):
     assert (host.folder / "out/auto-strategy.yaml").read_text() == text
 
 
+def test_on_another_cluster_it_chooses_again_for_the_same_lanes(host):
+    job = host.write_job(strategy=AUTO, trainer={"lanes": None, "thread_num": 1, "epochs": 1})
+    out = host.train(job, workers=3)["model"].parent
+    (out / "auto-strategy.yaml").unlink()
+    more = *sets("trainer.epochs=2"), *strategy(auto_may_change=["precision"])
+    host.start("worker", job, *more, "--output", out).ends(0, "resuming from")
+    assert chosen(out)["trainer"] == {"lanes": 3}
+
+
 def test_with_accelerators_it_chooses_heter(host):
-    ours = host.train(host.write_job(strategy=AUTO), workers=1, accelerators=1)
-    assert chosen(ours["model"].parent)["strategy"] == {"mode": "heter", "sync": True}
+    ours = host.train(
+        host.write_job(strategy=AUTO), "--set=strategy.sync=True", workers=1, accelerators=1
+    )
+    assert chosen(ours["model"].parent)["strategy"] == {"mode": "heter"}
 
 
 @pytest.mark.unsanitized

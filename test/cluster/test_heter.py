@@ -84,7 +84,7 @@ def test_it_survives_the_loss_of_any_process(host, mode):
     run = Endless(host, mode, "cluster.replication_factor=2", accelerators=1, strategy=HETER)
     spare = host.daemon("worker").says("as a spare")
     run.kill("accelerator-0")
-    run["scheduler"].says("waiting for 1 of 3 workers")
+    run["scheduler"].says("waiting for 1 of 3 workers (an accelerator is missing)")
     accelerator = host.accelerator()
     assert run.working()["accelerator-0"]["role"] == "accelerator"
     run.kill("worker-0")
@@ -100,6 +100,21 @@ def test_it_survives_the_loss_of_any_process(host, mode):
     host.accelerator()
     run.advance()
     assert not any("returns to" in process.log for process in host.processes)
+    run.check()
+
+
+def test_a_spare_worker_is_no_accelerator(host):
+    run = Endless(host, workers=1, servers=1, accelerators=1, strategy=HETER)
+    host.daemon("worker").says("as a spare")
+    host.start("ms-sched", "drain", "accelerator-0", variables=host.variables).ends(
+        2, "start another"
+    )
+    run.kill("scheduler")
+    run.kill("accelerator-0")
+    run.daemons["scheduler"] = host.daemon("ms-sched", *run.arguments).says(
+        "accelerator is missing"
+    )
+    host.accelerator()
     run.check()
 
 

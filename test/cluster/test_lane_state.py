@@ -200,7 +200,6 @@ def test_the_lanes_state_survives_every_loss(host, fields):
     run.check(workers=3, servers=0)
 
 
-@pytest.mark.concurrent
 @pytest.mark.parametrize(
     "fields", [LOCAL, LOCAL | {"localsgd_k_step": 1}, DGC], ids=["localsgd", "averaging", "dgc"]
 )

@@ -84,12 +84,14 @@ def test_orc_with_many_long_lists_is_read_in_smaller_batches(host):
 
 
 @pytest.mark.unsanitized
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0, 1], ids=["direct", "dictionary"])
 def test_orc_with_a_huge_text(host, share):
     write_users(host, [1, 1, 8 * HUGE], "orc", True, dictionary_key_size_threshold=share)
     assert_refused(host, "128 MiB")
 
 
+@pytest.mark.slow
 def test_orc_with_a_long_text_that_repeats_is_read(host):
     write_users(host, [150_000] * 1000, "orc", True, dictionary_key_size_threshold=1)
     assert len(previewed(host, {"train": "f", "sparse": ["user"]}, rows=1)) == 1

@@ -52,6 +52,18 @@ def test_a_standby_finishes_the_job_of_a_leader_that_is_killed(host, etcd, is_sh
     assert summary["model_digest"] == host.train(job, *sets("trainer.lanes=4"))["model_digest"]
 
 
+def test_a_standby_takes_over_what_auto_has_chosen(host, etcd):
+    run = Endless(
+        host, "sync", "cluster.node_timeout=6", workers=1, servers=1, strategy={"auto": True}
+    )
+    standby = stand_by(run, "elsewhere")
+    run.kill("scheduler")
+    standby.says("data:")
+    run.advance()
+    assert "measuring" not in standby.log and "returns to" not in standby.log
+    assert (host.folder / "elsewhere/auto-strategy.yaml").exists()
+
+
 def test_a_leader_that_thaws_changes_nothing_and_stands_by(host, etcd):
     run = Endless(host, "sync", "cluster.node_timeout=6", workers=1, servers=1)
     old, new = run["scheduler"], stand_by(run)
