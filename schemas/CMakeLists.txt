@@ -1,11 +1,11 @@
 set(headers "")
-foreach(schema greeting control parameters collective)
+foreach(schema greeting status control parameters collective)
   set(header ${CMAKE_CURRENT_BINARY_DIR}/${schema}_generated.h)
   add_custom_command(
     OUTPUT ${header}
     COMMAND flatbuffers::flatc --cpp --scoped-enums --gen-object-api --reflect-types --cpp-std c++17
             -o ${CMAKE_CURRENT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${schema}.fbs
-    DEPENDS ${schema}.fbs)
+    DEPENDS ${schema}.fbs status.fbs)
   list(APPEND headers ${header})
 endforeach()
 

@@ -26,6 +26,8 @@ MODES = {
     "geo": {"async": True, "async_k_step": 8, "max_staleness": 16},
     "half": {"mode": "ps", "async": True, "use_thread_barrier": True},
     "merging": {"mode": "ps", "async": True, "max_merge_var_num": 3, "max_staleness": 4},
+    "pipeline": {"mode": "pipeline", "pipeline_cuts": ["output"]},
+    "heter": {"mode": "heter", "sync": True},
 }
 MOST_DAEMONS = 8
 ROWS = 40_000
@@ -50,6 +52,8 @@ def write_job(host, mode):
     job["data"] |= {"train": "train.tsv", "eval": "test.tsv"}
     job["model"] |= {"embedding_dim": 4, "hidden": [16]}
     job["trainer"] = {"lanes": 4, "batch_size": 32, "epochs": 2}
+    if mode == "pipeline":
+        job["model"]["preset"] = "dnn"  # With no skip connection, stages keep even the bits.
     if mode == "half":
         job["trainer"]["thread_num"] = 2
     job["cluster"] = {"node_timeout": 1.5}
@@ -61,6 +65,7 @@ def write_job(host, mode):
 class Slot:
     program: str
     space: Space | None
+    kind: str = "cpu"
     process: Process | None = None
 
 
@@ -73,8 +78,10 @@ class Run:
         self.later = []  # When to undo a fault, and how.
         luck = self.luck
         workers, servers = luck.randint(2, 3), luck.randint(0 if mode == "collective" else 1, 3)
+        if mode == "pipeline":
+            workers = 2 * (workers - 1)
         self.arguments = [job, "--output", "out"] + sets(
-            f"strategy.elastic={luck.random() < 0.5}",
+            f"strategy.elastic={luck.random() < 0.5 and mode != 'pipeline'}",
             f"cluster.replication_factor={luck.randint(1, 2)}",
             f"checkpoint.every_steps={luck.choice([5, 20, 100])}",
         )
@@ -83,10 +90,10 @@ class Run:
             host.variables |= {"MS_SCHED_HOST": spaces[0].address, "MS_CLUSTER_TOKEN": "chaos"}
         self.slots = []
         for program in ["ms-sched"] + ["worker"] * workers + ["pserver"] * servers:
-            self.add(program)
+            self.add(program, "accelerator" if mode == "heter" and len(self.slots) == 1 else "cpu")
 
-    def add(self, program):
-        self.slots.append(Slot(program, self.spaces and self.spaces[len(self.slots)]))
+    def add(self, program, kind):
+        self.slots.append(Slot(program, self.spaces and self.spaces[len(self.slots)], kind))
 
     def tend(self, slot):
         """Whether the job has finished."""
@@ -101,7 +108,11 @@ class Run:
         slot.process = self.host.start(
             slot.program,
             *(self.arguments if slot.program == "ms-sched" else []),
-            variables={"MS_ROLE": ROLES[slot.program], **self.host.variables},
+            variables={
+                "MS_ROLE": ROLES[slot.program],
+                "MS_WORKER_KIND": slot.kind,
+                **self.host.variables,
+            },
             preexec_fn=slot.space and slot.space.enter,
         )
         return False
@@ -120,7 +131,7 @@ class Run:
             space.plug(False)
             self.later.append((end, lambda: space.plug(True)))
         elif slot.program != "ms-sched" and len(self.slots) < MOST_DAEMONS:
-            self.add(slot.program)
+            self.add(slot.program, slot.kind)
         else:
             return
         self.faults[f"{kind} {slot.program}"] += 1
