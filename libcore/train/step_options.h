@@ -39,31 +39,30 @@ struct StepOptions {
                                                   std::vector<optim::Optimizer> optimizers) const;
 
   bool amp = false;
+  bool merges = false;
+  bool averages_merged = true;
+  bool local_sgd = false;
+  bool dgc = false;
+  bool pipelines = false;
+  bool fuses_updates = false;
+
   HalfType half_type = HalfType::kAuto;
   optim::LossScaling scaling;
-
-  bool merges = false;
   int64_t merged_batches = 1;
-  bool averages_merged = true;
 
-  bool local_sgd = false;
-  int64_t local_steps = 4;
+  int64_t local_steps = 4;  // Both of local SGD.
   int64_t common_steps = 1;
 
-  bool dgc = false;
-  int64_t dense_steps = 0;
+  int64_t dense_steps = 0;  // All three of DGC.
   int64_t warm_up_steps = 1;
   std::vector<double> sparsities{0.999};
 
-  bool pipelines = false;
   int64_t micro_batches = 1;
   std::optional<int64_t> stages;
   std::vector<std::string> cuts;
   Order order = Order::k1f1b;
 
   int64_t most_away = 4;  // Of a thread's batches, at accelerators.
-
-  bool fuses_updates = false;
   int64_t scope_steps = 1;
   int64_t run_steps = 1;
 };
