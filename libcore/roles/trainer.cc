@@ -241,11 +241,10 @@ void Trainer::join_ranks(collective::Mesh* mesh, const wire::StartT& start) {
 // A CPU that has these very values loses nothing if the broadcast breaks off. Nor does a worker
 // whose lanes have staged the step, as it gets the values again.
 void Trainer::share_replica(const wire::StartT& start, const data::Ledger& ledger) {
-  const bool is_behind = lane_state_ && replica_->ledger().step() < ledger.step();
-  if (reducer_->rank() != start.root && !(is_behind && start.origin == wire::Origin::Kept) &&
-      !(device_->is_host() && replica_->ledger().agrees_with(ledger))) {
-    replica_formation_ = 0;
-  }
+  const bool is_behind = lane_state_ && start.origin == wire::Origin::Kept &&
+                         replica_->ledger().step() < ledger.step();
+  const bool has_same = device_->is_host() && replica_->ledger().agrees_with(ledger);
+  if (reducer_->rank() != start.root && !is_behind && !has_same) replica_formation_ = 0;
   const bool has_state = ledger.updates > 0 || start.origin == wire::Origin::Kept;
   const std::vector<float*> planes = replica_->planes();
   for (float* plane : std::span(planes).first(has_state ? planes.size() : 1))
