@@ -25,7 +25,6 @@ def launch_within(host, megabytes, *arguments):
     return host.start("ms-sched", "launch", *arguments, "--output=out", within=within)
 
 
-@pytest.mark.concurrent
 @pytest.mark.parametrize(("workers", "servers"), [(0, 0), (2, 0), (2, 1)])
 def test_it_explains_and_stores_a_choice_that_keeps_the_model(host, workers, servers):
     job = host.write_job(strategy=AUTO, trainer={"epochs": 1}, optimizer={"type": "sgd"})

@@ -68,7 +68,6 @@ def test_only_the_accelerator_takes_a_gpu(host, job):
     assert sum("on the GPU at" in process.log for process in host.processes) == 1
 
 
-@pytest.mark.concurrent
 @pytest.mark.parametrize("sync", [True, False])
 @pytest.mark.parametrize("most", [1, 3])
 def test_the_batches_in_flight_are_bounded(host, sync, most):

@@ -181,7 +181,6 @@ def endless(host, workers, *changes):
     return Endless(host, "collective", *changes, workers=workers, servers=1, **sections)
 
 
-@pytest.mark.concurrent
 def test_a_killed_stage_returns_to_the_checkpoint(host):
     run = endless(host, 2, "checkpoint.every_steps=7")
     run.status_once(lambda status: status["checkpoint"], "a checkpoint")

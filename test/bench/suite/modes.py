@@ -44,7 +44,7 @@ def rate_behind(job: Job, nodes: list[tuple[str, list[str], float]]) -> float:
 def measure_pipeline(table: Table, folder: Path, rounds: int) -> None:
     group = "Pipeline: 10 layers of up to 1,024, and batches of 4,096"
     changes = [BALANCED, "trainer={batch_size: 4096, lanes: 1, thread_num: 1}"]
-    log = generated_log(folder, 40_960)
+    log = generated_log(folder, 20_480)
     whole = table.row(group, "One worker with one thread", "examples/s")
     staged = table.row(group, "Two stages, with 8 micro-batches", "examples/s")
     for row, workers, strategy in [
