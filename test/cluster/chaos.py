@@ -26,7 +26,7 @@ MODES = {
     "geo": {"async": True, "async_k_step": 8, "max_staleness": 16},
     "half": {"mode": "ps", "async": True, "use_thread_barrier": True},
     "merging": {"mode": "ps", "async": True, "max_merge_var_num": 3, "max_staleness": 4},
-    "pipeline": {"mode": "pipeline", "pipeline_cuts": ["output"]},
+    "pipeline": {"mode": "pipeline", "pipeline_cuts": ["hidden1"]},
     "heter": {"mode": "heter", "sync": True},
 }
 MOST_DAEMONS = 8
@@ -188,7 +188,10 @@ def run_once(programs, folder, job, mode, expected, spaces, seed):
 
 def undisturbed(host, job, mode):
     """Asynchronous runs differ by about the margin with no fault, so the median of five counts."""
-    runs = [host.train(job, workers=2) for _ in range(5 if MODES[mode].get("async") else 1)]
+    runs = [
+        host.train(job, accelerators=int(mode == "heter"), workers=2)
+        for _ in range(5 if MODES[mode].get("async") else 1)
+    ]
     return sorted(runs, key=lambda run: run["eval"]["auc"])[len(runs) // 2]
 
 
