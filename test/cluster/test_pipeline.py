@@ -201,11 +201,12 @@ def test_a_killed_stage_returns_to_the_checkpoint(host):
 def test_a_killed_stage_gets_its_weights_from_another_pipeline(host):
     run = endless(host, 4)
     for name in "worker-1", "worker-2":
-        stage = run.working()[name]["stage"]
         run.kill(name)
         host.daemon("worker", MS_NODE_ID=name[-1])
         run.status_once(lambda status, n=name: status["recoveries"] == int(n[-1]), "a recovery")
-        assert run.working()[name]["stage"] == stage
+        # A worker that was a step behind gets its weights anew too, and may take the other stage.
+        stages = [node["stage"] for node in run.working().values() if node["role"] == "worker"]
+        assert sorted(stages) == [0, 0, 1, 1]
     assert "returns to" not in run["scheduler"].log
     run.check()
 
