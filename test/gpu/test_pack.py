@@ -18,4 +18,4 @@ def test_the_packed_folder_runs(host):
     environment = os.environ | {name: str(value) for name, value in host.everywhere.items()}
     run = subprocess.run([folder / "run"], env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout
-    assert run.stdout.count("million examples/s") == 4
+    assert run.stdout.count("million examples/s") == 5
