@@ -75,6 +75,7 @@ class CudaPlugin {
   struct Card {
     std::string name;
     std::string bus_id;
+    uint64_t memory_bytes = 0;
   };
 
   virtual ~CudaPlugin() = default;

@@ -149,6 +149,7 @@ std::vector<std::string> Variables::doubts() const {
     const std::string word = name.substr(start);
     const auto meant = std::ranges::find_if(known, [&](const std::string& each) {
       return equal_ignoring_case(each, trim(word)) || (start == 0 && each == word + "_FILE") ||
+             (word == "MS_WORKER_TYPE" && each == "MS_WORKER_KIND") ||
              (start == 0 && word.starts_with("MS_TOKEN") && each == "MS_CLUSTER" + word.substr(2));
     });
     const std::string hint = suggest(meant != known.end() ? *meant : word, known);

@@ -107,11 +107,24 @@ void translate_group(Value& strategy, const std::string& name, const std::vector
   }
 }
 
+// Spellings that people try, and that are too far from ours to be taken for slips.
+void refuse_guesses(const Value& strategy) {
+  if (equal_ignoring_case(strategy["mode"].text, "auto"))
+    strategy["mode"].fail("to have the mode chosen, remove this and set strategy.auto: true");
+  for (const auto& [guess, field] : {std::pair{"micro_batch", "pipeline_micro_batch"},
+                                     {"micro_batches", "pipeline_micro_batch"},
+                                     {"stages", "pipeline_stages"}}) {
+    if (!strategy[guess].is_null())
+      strategy[guess].fail(fmt::format("unknown key; did you mean '{}'?", field));
+  }
+}
+
 }  // namespace
 
 void translate_aliases(Value& job) {
   if (!job["strategy"].is_map()) return;
   Value& strategy = job.entry("strategy");
+  refuse_guesses(strategy);
   translate_a_sync(strategy);
   const std::vector<Alias> aliases = all_aliases();
   for (const Alias& alias : aliases) {

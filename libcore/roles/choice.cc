@@ -119,7 +119,7 @@ class Chooser {
     if (fixed.empty() && stages > 1) {
       const std::vector<std::string> cuts =
           graph::cuts_of(graph, cut_by_cost(plain_, stages, on_.node_seconds,
-                                            on_.on_gpus ? HUGE_VAL : on_.worker_memory));
+                                            on_.on_gpus ? on_.gpu_memory : on_.worker_memory));
       answer.fields.set("pipeline_cuts", config::encode(cuts));
       where = " cut at " + join(cuts);
     }
@@ -186,8 +186,7 @@ class Chooser {
                              questions_[i].answers[nearest.answers[i]].label);
     throw InputError(
         "strategy.auto finds nothing that fits: at best a {} lacks {} ({}); add that memory or "
-        "more "
-        "nodes, or lower the batch size or the layers' widths",
+        "more nodes, or lower the batch size or the layers' widths",
         nearest.forecast.short_role, bytes_text(nearest.forecast.missing_bytes), join(parts, "; "));
   }
 

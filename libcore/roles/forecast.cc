@@ -110,10 +110,12 @@ class Forecaster {
     IdCensus ids =
         stage == 0 ? IdCensus::at_worst(job.layout, static_cast<size_t>(rows_)) : IdCensus();
     for (IdCensus::Table& table : ids.tables) table = {kDistinctShare * table.in_batch, 0};
+    if (ids.tables.size() == on_.tables.size()) ids.tables = on_.tables;
     ids.data_rows = static_cast<uint64_t>(rows_) * on_.lanes;
     const auto [worker, server] = estimate_needs(
         job, {ranks_, on_.servers, on_.lanes, on_.threads, on_.on_gpus, stage, stages_}, ids);
     if (!on_.on_gpus) note_memory(worker.memory, on_.worker_memory, "worker");
+    if (on_.on_gpus) note_memory(worker.device_memory, on_.gpu_memory, "GPU");
     note_memory(server.memory, on_.server_memory, "pserver");
 
     const auto [bytes, count] = reduced(job);

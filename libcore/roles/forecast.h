@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "roles/job.h"
+#include "roles/id_census.h"
 
 namespace flotilla::roles {
 
@@ -24,6 +24,8 @@ struct Measures {
   bool has_trained = false;  // If so, its mathematics must stay.
   double worker_memory = HUGE_VAL;
   double server_memory = HUGE_VAL;
+  double gpu_memory = HUGE_VAL;
+  std::vector<IdCensus::Table> tables;  // Empty if the data could not be sampled.
   Link among_workers;
   Link to_servers;
   std::vector<double> node_seconds;  // For one row. The next is empty unless bf16 was tried.

@@ -5,6 +5,7 @@
 #include "base/host.h"
 #include "graph/cuts.h"
 #include "net/mailbox.h"
+#include "roles/job_files.h"
 #include "roles/sizing.h"
 #include "roles/ties.h"
 #include "roles/worker_device.h"
@@ -50,7 +51,9 @@ class ProbeWork final : public Work {
     const net::Address address = own_.listen(network_, probes_, "-probe");
     wire::ReadyT ready{.host = address.host, .port = address.port, .memory_bytes = usable_memory()};
     if (role_ == wire::Role::Server) return ready;
-    ready.gpus = WorkerDevice(own_.job.trainer, false).gpus();
+    const WorkerDevice device(own_.job.trainer, false);
+    ready.gpus = device.gpus();
+    ready.gpu_memory_bytes = device.gpu_memory();
     return ready;
   }
 
@@ -61,10 +64,26 @@ class ProbeWork final : public Work {
     done.findings = std::make_unique<wire::FindingsT>();
     for (const cluster::Peer& peer : peers_of(own_, probe->peers)) time_link(peer, *done.findings);
     if (probe->rows > 0) time_ops(*probe, *done.findings);
+    if (probe->lanes > 0) count_ids(probe->lanes, *done.findings);
     return done;
   }
 
  private:
+  // What is wrong with the data is left for the run to report.
+  void count_ids(size_t lanes, wire::FindingsT& found) const try {
+    JobFiles files(own_.job, own_.pulse);
+    files.count_all();
+    const Plan plan(own_.job, lanes, {{files.rows()}});
+    const IdCensus ids = IdCensus::of_data(own_.job, files.training(), plan.training(),
+                                           files.patience, [](uint64_t, const data::BadRow&) {});
+    for (const IdCensus::Table& table : ids.tables) {
+      found.ids_in_batch.push_back(table.in_batch);
+      found.ids_in_all.push_back(table.in_all);
+    }
+  } catch (const InputError&) {
+    found.ids_in_all.clear();
+  }
+
   // The scheduler's deadlines end a wait for a peer that never answers.
   double round_trip(const cluster::Peer& peer, net::ConnectionId to, size_t bytes) {
     constexpr double kPollSeconds = 0.05;

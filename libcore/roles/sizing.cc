@@ -89,8 +89,9 @@ class Estimate {
     }
     const double reduced = replicated_.weights * (own_subtrees_ + 1) * (1 - 1.0 / ranks_);
     const double copies = job_.strategy.allreduce.updates_after_backward ? 1 : 2;
+    const auto [dense, activations] = least_bytes();
     return {needs.memory + copies * replicated_.with_state + reduced, needs.sent + reduced,
-            needs.received + reduced};
+            needs.received + reduced, dense + activations};
   }
 
   // What a worker cannot do without: for its dense parameters, and for its activations.

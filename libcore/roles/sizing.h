@@ -31,6 +31,7 @@ struct Needs {
   double memory = 0;
   double sent = 0;
   double received = 0;
+  double device_memory = 0;  // The least for the dense parameters and the activations.
 };
 // A worker's, and a pserver's.
 std::pair<Needs, Needs> estimate_needs(const Job& job, const ClusterSize& size,

@@ -60,6 +60,8 @@ void Tuner::survey_nodes() {
   for (const Member* each : computers_) {
     measures_.threads = std::min(measures_.threads, Roster::computing_threads(*each, workers_));
     measures_.worker_memory = std::min<double>(measures_.worker_memory, each->ready.memory_bytes);
+    if (each->ready.gpu_memory_bytes > 0)
+      measures_.gpu_memory = std::min<double>(measures_.gpu_memory, each->ready.gpu_memory_bytes);
   }
   for (const Member* each : servers_)
     measures_.server_memory = std::min<double>(measures_.server_memory, each->ready.memory_bytes);
@@ -98,6 +100,8 @@ void Tuner::take(const wire::FindingsT& found) {
   };
   keep_slowest(found.node_seconds, measures_.node_seconds);
   keep_slowest(found.bf16_seconds, measures_.bf16_seconds);
+  for (size_t t = 0; t < std::min(found.ids_in_batch.size(), found.ids_in_all.size()); ++t)
+    measures_.tables.push_back({found.ids_in_batch[t], found.ids_in_all[t]});
   if (found.memory_bytes_per_second > 0)
     measures_.memory_bytes_per_second =
         std::min(measures_.memory_bytes_per_second, found.memory_bytes_per_second);
@@ -116,6 +120,9 @@ const Measures* Tuner::advance(double now) {
     probe.tries_bf16 = job_.strategy.may_change("precision");
     assign(*computers_[rank], cluster::message(std::move(probe)), now);
   }
+  if (!job_.layout.tables.empty() && !job_.data.stream && !job_.data.local)
+    assign(*workers_[0],
+           cluster::message(wire::ProbeT{.lanes = static_cast<uint32_t>(measures_.lanes)}), now);
   return nullptr;
 }
 

@@ -18,6 +18,7 @@ class WorkerDevice {
   // The bus ids of the GPUs among which the scheduler chooses. Empty for the CPU.
   std::vector<std::string> gpus() const;
   std::string gpu_name() const { return cards_.empty() ? "" : cards_[0].name; }
+  uint64_t gpu_memory() const { return cards_.empty() ? 0 : cards_[0].memory_bytes; }
   // Empty if the CPU was asked for.
   const std::string& why_no_gpu() const { return why_no_gpu_; }
   std::string describe() const;

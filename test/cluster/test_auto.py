@@ -110,3 +110,27 @@ def test_memory_decides_for_recomputation(host):
     deep = {"preset": "dnn", "hidden": [128] * 40}
     job = host.write_job(strategy=AUTO, model=deep, trainer={"lanes": 1, "batch_size": 8192})
     launch_within(host, 200, job).ends(0, "recomputation: on, as with 'none' a worker would lack")
+
+
+@pytest.mark.unsanitized
+def test_tables_that_fit_no_node_are_named_before_training(host):
+    wide = {"preset": "fm", "embedding_dim": 1024}
+    job = host.write_job(strategy=AUTO, model=wide, trainer={"epochs": 1})
+    host.write_rows("train.csv", [[n % 2, 1, f"u{n}", f"i{n}"] for n in range(20_000)])
+    refused = launch_within(host, 300, job, "--servers=1").ends(2, "at best a pserver lacks 2")
+    assert "examples/s," not in refused.log
+
+
+@pytest.mark.unsanitized
+def test_a_gpus_memory_decides_for_recomputation(host):
+    host.use_stand_in(STAND_IN_MEMORY_MB=120)
+    deep = {"preset": "dnn", "hidden": [64] * 60}
+    job = host.write_job(strategy=AUTO, model=deep, trainer={"lanes": 1, "batch_size": 8192})
+    host.start("worker", job).says("recomputation: on, as with 'none' a GPU would lack")
+
+
+@pytest.mark.parametrize(
+    ("field", "hint"), [("mode=auto", "strategy.auto: true"), ("stages=2", "'pipeline_stages'")]
+)
+def test_a_guessed_spelling_is_led_to_the_right_one(host, field, hint):
+    host.start("ms-sched", "check", host.write_job(), *sets(f"strategy.{field}")).ends(2, hint)

@@ -92,6 +92,13 @@ def test_three_hosts_train_the_model_of_one_process(host, site):
     until(lambda: not site.daemons(), "the nodes' end")
 
 
+def test_a_host_can_take_the_accelerator(host, site):
+    job = host.write_job(strategy={"mode": "heter"})
+    hosts = "10.77.0.2 workers=1 servers=1\n10.77.0.3 workers=0 accelerators=1\n"
+    site.launch(hosts, job).ends(0, "accelerator-0")
+    assert host.summary(site.output)["counters"]["accelerator-0"]["batches"] > 0
+
+
 def test_what_dies_is_started_again_and_ctrl_c_saves(host, site):
     tls = make_certificates(host.folder / AWKWARD / "pki")
     launch = site.launch(

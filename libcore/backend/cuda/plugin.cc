@@ -26,7 +26,7 @@ class Plugin final : public CudaPlugin {
       std::array<char, 32> bus_id{};
       check(cudaGetDeviceProperties(&properties, card), "describe itself");
       check(cudaDeviceGetPCIBusId(bus_id.data(), bus_id.size(), card), "describe itself");
-      found.push_back({properties.name, bus_id.data()});
+      found.push_back({properties.name, bus_id.data(), properties.totalGlobalMem});
     }
     return found;
   }

@@ -44,7 +44,7 @@ def rate_behind(job: Job, nodes: list[tuple[str, list[str], float]]) -> float:
 def measure_pipeline(table: Table, folder: Path, rounds: int) -> None:
     group = "Pipeline: 10 layers of up to 1,024, and batches of 4,096"
     changes = [BALANCED, "trainer={batch_size: 4096, lanes: 1, thread_num: 1}"]
-    log = generated_log(folder, 20_480)
+    log = generated_log(folder, 81_920)
     whole = table.row(group, "One worker with one thread", "examples/s")
     staged = table.row(group, "Two stages, with 8 micro-batches", "examples/s")
     for row, workers, strategy in [
@@ -93,9 +93,9 @@ def measure(table: Table, folder: Path, rounds: int) -> None:
     measure_heter(table, folder, rounds)
     lanes = "trainer.lanes=2"
     for name, rows, changes, delay in [
-        ("large tables and small layers", 150_000, [SMALL_LAYERS], 0),
-        ("5 layers of 2,048", 4096, [LARGE_DENSE, "trainer.batch_size=128"], 0),
-        ("DeepFM, with 10 ms between the workers", 30_000, [], 0.01),
+        ("large tables and small layers", 800_000, [SMALL_LAYERS], 0),
+        ("5 layers of 2,048", 12_288, [LARGE_DENSE, "trainer.batch_size=128"], 0),
+        ("DeepFM, with 10 ms between the workers", 50_000, [], 0.01),
     ]:
         job = Job(generated_log(folder, rows), [lanes, *changes])
         measure_auto(table, name, job, delay, rounds)
