@@ -195,6 +195,13 @@ class Program {
                 [this] { roles::inspect(path_); })
         .add_option("DIR", path_, "The output folder of a run, or a checkpoint or a model")
         ->required();
+    CLI::App& rollback =
+        add_command("rollback", "Return a stopped run on dated data to the end of a pass",
+                    [this] { roles::rollback(path_, pass_); });
+    rollback.add_option("DIR", path_, "The output folder of the run")->required();
+    rollback.add_option("--to", pass_, "The last pass to keep, such as 2024-01-31")
+        ->type_name("PASS")
+        ->required();
     add_command("convert", "Turn an old Paddle configuration into job YAML",
                 [this] { convert::convert(path_); })
         .add_option("FILE", path_,
@@ -237,6 +244,15 @@ class Program {
                             [this] { roles::evaluate(scoring_); }),
                 "Rows with labels; - is standard input");
 
+    CLI::App& dump = add_command("dump-table", "Write a model's table as vectors by key",
+                                 [this] { roles::dump_table(dump_); });
+    dump.add_option("MODEL_DIR", dump_.model, "The model folder of a run")->required();
+    dump.add_option("TABLE", dump_.name, "A table, a column, or a sparse parameter")->required();
+    dump.add_option("FILE", dump_.file, "The file to write")->required();
+    dump.add_option("--format", dump_.format,
+                    "parquet, npy, word2vec or paddle; default: by the file's ending")
+        ->type_name("NAME");
+
     CLI::App& generate = add_command("generate", "Write a synthetic click log in Criteo's layout",
                                      [this] { data::write_synthetic_log(path_, log_); });
     generate.add_option("FILE", path_, "The file to write")->required();
@@ -248,6 +264,10 @@ class Program {
     generate
         .add_option("--vocabulary", log_.vocabulary, "Values a category can take; default: 1e6")
         ->transform(whole_number(1, 100'000'000));
+    generate
+        .add_option("--day", log_.day,
+                    "Each day, from 0, a tenth of the values give way to new ones")
+        ->transform(whole_number(0, 1'000'000));
   }
 
   // A mistyped command would otherwise be taken for a job file.
@@ -294,6 +314,8 @@ class Program {
   uint64_t rows_ = 10;
   std::string path_;
   std::string ssh_config_;
+  std::string pass_;
+  roles::DumpArguments dump_;
   roles::ScoringArguments scoring_;
   draft::DraftOptions draft_;
   data::SyntheticLog log_;

@@ -5,7 +5,7 @@ set(flotilla_layers
     "optim net input"
     "backend"
     "graph table data"
-    "cluster checkpoint"
+    "cluster checkpoint vectors"
     "ps collective watch"
     "train"
     "roles"
@@ -61,15 +61,16 @@ list(TRANSFORM op_files REPLACE "^.*/(.*)[.]cc$" "FLOTILLA_OPS(\\1)")
 list(JOIN op_files "\n" op_files)
 file(CONFIGURE OUTPUT ops/op_files.inc CONTENT "@op_files@\n" @ONLY)
 target_include_directories(flotilla_graph SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/ops)
-flotilla_library(table USES backend)
+flotilla_library(table USES backend PRIVATE RocksDB::rocksdb-shared)
 flotilla_library(data USES input optim)
 flotilla_library(cluster USES config net table data PRIVATE nlohmann_json::nlohmann_json)
 flotilla_library(checkpoint USES table data PRIVATE nlohmann_json::nlohmann_json)
+flotilla_library(vectors USES data)
 flotilla_library(ps USES cluster)
 flotilla_library(collective USES cluster)
 flotilla_library(watch USES cluster PRIVATE Boost::headers nlohmann_json::nlohmann_json)
 flotilla_library(train USES ps collective graph data)
-flotilla_library(roles USES train checkpoint watch PRIVATE nlohmann_json::nlohmann_json)
+flotilla_library(roles USES train checkpoint vectors watch PRIVATE nlohmann_json::nlohmann_json)
 flotilla_library(convert USES roles)
 flotilla_library(draft USES roles)
 flotilla_library(launch USES roles)

@@ -1,7 +1,7 @@
 #include "base/log.h"
 
 #include <spdlog/logger.h>
-#include <spdlog/sinks/basic_file_sink.h>
+#include <spdlog/sinks/rotating_file_sink.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
 #include <sys/ioctl.h>
@@ -20,6 +20,9 @@ namespace {
 
 constexpr const char* kPattern = "%Y-%m-%d %H:%M:%S.%e %v";
 constexpr const char* kJsonPattern = R"({"time":"%Y-%m-%dT%H:%M:%S.%e%z",%v})";
+
+constexpr size_t kMostFileBytes = 4 << 20;
+constexpr size_t kOlderFiles = 2;
 
 std::atomic<bool> is_json{false};
 
@@ -76,7 +79,8 @@ void copy_to(const std::filesystem::path& file) {
   const std::lock_guard lock(state().mutex);
   try {
     state().logger.sinks().resize(1);
-    state().logger.sinks().push_back(std::make_shared<spdlog::sinks::basic_file_sink_st>(file));
+    state().logger.sinks().push_back(
+        std::make_shared<spdlog::sinks::rotating_file_sink_st>(file, kMostFileBytes, kOlderFiles));
   } catch (const spdlog::spdlog_ex& error) {
     throw Error("cannot write the log: {}", error.what());
   }

@@ -107,6 +107,21 @@ std::optional<uint64_t> Cgroup::memory_left() const {
   return *memory_limit_ - std::min(used, *memory_limit_);
 }
 
+MemoryRoom MemoryRoom::now(const Cgroup& group, std::optional<uint64_t> own_limit) {
+  const auto spare = [](uint64_t limit, uint64_t left, uint64_t least) {
+    return static_cast<int64_t>(left - std::clamp<uint64_t>(limit / 20, least, 1 << 30));
+  };
+  MemoryRoom room{group.memory_limit().value_or(physical_memory())};
+  const std::optional<uint64_t> left = group.memory_left();
+  room.left = left ? *left : std::min(room.limit, available_memory());
+  if (left) room.spare = spare(room.limit, *left, 32 << 20);
+  if (!own_limit) return room;
+  const uint64_t own_left = *own_limit - resident_bytes();  // It wraps once the limit is passed.
+  const int64_t own_spare = spare(*own_limit, own_left, 0);
+  if (own_spare >= room.spare.value_or(INT64_MAX)) return room;
+  return {*own_limit, own_left > *own_limit ? 0 : own_left, true, own_spare};
+}
+
 uint64_t physical_memory() {
   const struct sysinfo facts = system_facts();
   return uint64_t{facts.totalram} * facts.mem_unit;

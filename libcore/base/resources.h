@@ -35,6 +35,18 @@ class Cgroup {
   bool may_swap_;
 };
 
+// The memory that this process may take: by a limit of its own, and by its control group's.
+struct MemoryRoom {
+  static MemoryRoom now(const Cgroup& group, std::optional<uint64_t> own_limit);
+
+  uint64_t limit = 0;
+  uint64_t left = 0;
+  bool is_own = false;  // Whether its own limit is the nearer.
+  // What is left beyond enough for a checkpoint, and for the growth until that has been taken. With
+  // no limit it is unset.
+  std::optional<int64_t> spare;
+};
+
 uint64_t physical_memory();
 uint64_t available_memory();
 uint64_t resident_bytes();

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 namespace flotilla::checkpoint {
 namespace {
 
-constexpr Format kCheckpointFormat{"flotilla-checkpoint", 1};
+constexpr Format kCheckpointFormat{"flotilla-checkpoint", 2};
 constexpr const char* kManifestFile = "manifest.json";
 constexpr std::string_view kStepPrefix = "step-";
 constexpr std::string_view kUnfinishedPrefix = ".unfinished-";
@@ -33,7 +34,11 @@ Path hide(const Path& folder) {
 }
 
 PartFile read_entry(const Json& entry) {
-  PartFile part{{entry.at("bytes"), entry.at("xxh3")}, {}, entry.at("rows"), entry.at("blocks")};
+  PartFile part{{entry.at("bytes"), entry.at("xxh3")},
+                {},
+                entry.at("rows"),
+                entry.at("blocks"),
+                entry.value("delta", false)};
   const std::string flags = entry.at("shards");
   for (size_t shard = 0; shard < std::min(flags.size(), table::kShards); ++shard) {
     part.shards[shard] = flags[shard] == '1';
@@ -51,8 +56,12 @@ void write_manifest(const Path& folder, const Manifest& manifest) {
                      {"xxh3", part.sum.checksum},
                      {"rows", part.has_rows},
                      {"blocks", part.has_blocks},
+                     {"delta", part.is_delta},
                      {"shards", flags}});
   }
+  const Json base{{"name", manifest.base},
+                  {"fingerprint", manifest.base_fingerprint},
+                  {"depth", manifest.depth}};
   write_sealed(folder / kManifestFile, kCheckpointFormat,
                {{"step", manifest.trained.ledger.step()},
                 {"loss", manifest.loss},
@@ -63,7 +72,9 @@ void write_manifest(const Path& folder, const Manifest& manifest) {
                   {"sample", manifest.data_sample}}},
                 {"ledger", manifest.trained.to_json()},
                 {"parameters", manifest.parameters},
-                {"parts", parts}});
+                {"parts", parts},
+                {"fit", manifest.fit},
+                {"base", manifest.base.empty() ? Json() : base}});
 }
 
 }  // namespace
@@ -79,6 +90,11 @@ Manifest Manifest::read(const Path& folder, const Storage& storage) {
                 json.at("examples_per_second"),
                 json.at("parameters")};
     for (const Json& entry : json.at("parts")) manifest.parts.push_back(read_entry(entry));
+    manifest.fit = json.value("fit", "");
+    if (manifest.delta_shards().none()) return;
+    manifest.base = Path(json.at("base").at("name").get<std::string>()).filename();
+    manifest.base_fingerprint = json.at("base").at("fingerprint");
+    manifest.depth = json.at("base").at("depth");
   };
   read_sealed(folder / kManifestFile, kCheckpointFormat, read_fields, storage);
   for (size_t part = 0; part < manifest.parts.size(); ++part) {
@@ -101,6 +117,37 @@ uint64_t Manifest::bytes() const {
   uint64_t total = 0;
   for (const PartFile& part : parts) total += part.sum.bytes;
   return total;
+}
+
+std::string Manifest::fingerprint() const {
+  uint64_t hash = trained.ledger.batches();
+  for (const PartFile& part : parts) hash = draw(hash, hash_text(part.sum.checksum));
+  return fmt::format("{:016x}", hash);
+}
+
+table::ShardSet Manifest::delta_shards() const {
+  table::ShardSet shards;
+  for (const PartFile& part : parts) {
+    if (part.is_delta) shards |= part.shards;
+  }
+  return shards;
+}
+
+std::set<std::string> Retention::choose(const std::vector<Manifest>& oldest_first) const {
+  std::set<std::string> kept;
+  size_t ends = 0;
+  bool has_sound_end = passes == 0;
+  for (size_t i = oldest_first.size(); i-- > 0;) {
+    const Manifest& each = oldest_first[i];
+    const PassRecord& pass = each.trained.pass;
+    const bool is_first_sound =
+        pass.is_done && pass.why_held.empty() && !std::exchange(has_sound_end, true);
+    ends += pass.is_done ? 1 : 0;
+    if (oldest_first.size() - i <= last || (pass.is_done && ends <= passes) || is_first_sound)
+      kept.insert(each.name());
+    if (kept.contains(each.name()) && !each.base.empty()) kept.insert(each.base);
+  }
+  return kept;
 }
 
 Path part_path(const Path& folder, size_t part) {
@@ -134,6 +181,47 @@ void read_part(const Path& folder, const Manifest& manifest, size_t part, Pulse&
   }
 }
 
+std::vector<Manifest> read_chain(const Path& folder, const Storage& storage) {
+  std::vector<Manifest> chain{Manifest::read(folder, storage)};
+  while (!chain.back().base.empty()) {
+    const Manifest delta = chain.back();
+    const Path base = folder.parent_path() / delta.base;
+    const auto refuse = [&](const std::string& why) {
+      throw Damaged("{} has a gap in its chain: {} is a delta to {}, {}", folder.string(),
+                    delta.name(), delta.base, why);
+    };
+    if (!storage.exists(base / kManifestFile)) refuse("which is missing");
+    try {
+      chain.push_back(Manifest::read(base, storage));
+    } catch (const Damaged& damage) {
+      refuse(fmt::format("and {}", damage.what()));
+    }
+    if (chain.back().fingerprint() != delta.base_fingerprint || chain.back().depth >= delta.depth)
+      refuse("which has been replaced");
+  }
+  return chain;
+}
+
+void read_checkpoint(const Path& folder, const std::function<bool(const PartFile&)>& is_wanted,
+                     const table::ShardSet& shards, Pulse& pulse,
+                     const std::function<void(const table::Piece&, const table::ShardSet&)>& visit,
+                     const Storage& storage) {
+  const std::vector<Manifest> chain = read_chain(folder, storage);
+  std::vector<table::ShardSet> needed{shards};
+  for (const Manifest& each : chain) needed.push_back(needed.back() & each.delta_shards());
+  for (size_t age = chain.size(); age-- > 0;) {
+    const Path own = age == 0 ? folder : folder.parent_path() / chain[age - 1].base;
+    const auto take = [&](const table::Piece& piece) {
+      if (age == 0 || piece.header.has_ids()) visit(piece, needed[age]);
+    };
+    for (size_t part = 0; part < chain[age].parts.size(); ++part) {
+      const PartFile& file = chain[age].parts[part];
+      if (age == 0 ? is_wanted(file) : file.has_rows && (file.shards & needed[age]).any())
+        read_part(own, chain[age], part, pulse, take, storage);
+    }
+  }
+}
+
 std::vector<Path> list_checkpoints(const Path& checkpoints) {
   std::vector<Path> found = entries_named(checkpoints, kStepPrefix);
   std::erase_if(found, [](const Path& folder) {
@@ -151,23 +239,36 @@ Path replace_folder(const Path& staging, const Path& folder) {
   return old;
 }
 
-void commit_checkpoint(const Path& staging, const Manifest& manifest, size_t keep,
+void commit_checkpoint(const Path& staging, const Manifest& manifest, Retention retention,
                        const std::set<std::string>& damaged, Pulse& pulse) {
   const Path folder = staging.parent_path() / manifest.name();
   write_manifest(staging, manifest);
   std::vector<Path> replaced{replace_folder(staging, folder)};
-  std::vector<Path> all = list_checkpoints(staging.parent_path());
-  std::ranges::reverse(all);
-  size_t kept = 1;
-  for (const Path& older : all) {
-    if (step_order(older) >= step_order(folder)) continue;
-    if (kept == keep) {
-      replaced.push_back(hide(older));
-    } else if (!damaged.contains(older.filename())) {
-      ++kept;
+  std::vector<Path> earlier = list_checkpoints(staging.parent_path());
+  std::erase_if(earlier, [&](const Path& each) { return step_order(each) >= step_order(folder); });
+  std::vector<Manifest> sound;
+  std::set<Path> doubtful;
+  for (const Path& each : earlier) {
+    try {
+      if (damaged.contains(each.filename())) throw Damaged("it could not be loaded");
+      sound.push_back(Manifest::read(each));
+    } catch (const Error&) {
+      doubtful.insert(each);
     }
   }
+  sound.push_back(manifest);
+  const std::set<std::string> kept = retention.choose(sound);
+  bool is_past_oldest = sound.size() < retention.last;
+  for (const Path& each : earlier) {
+    is_past_oldest |= kept.contains(each.filename());
+    if (!kept.contains(each.filename()) && (!is_past_oldest || !doubtful.contains(each)))
+      replaced.push_back(hide(each));
+  }
   remove_unfinished(replaced, pulse);
+}
+
+void discard(const Path& folder, Pulse& pulse) {
+  remove_unfinished({hide(folder)}, pulse);
 }
 
 std::vector<Path> list_unfinished(const Path& folder) {

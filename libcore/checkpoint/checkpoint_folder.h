@@ -20,6 +20,7 @@ struct PartFile {
   table::ShardSet shards;
   bool has_rows = false;
   bool has_blocks = false;
+  bool is_delta = false;  // It has only what has changed in its shards' tables since the base.
 };
 
 struct Manifest {
@@ -29,6 +30,10 @@ struct Manifest {
   std::string name() const;
   // Of all parts.
   uint64_t bytes() const;
+  // It tells this checkpoint from another of its name.
+  std::string fingerprint() const;
+  // The shards for whose rows it needs its base.
+  table::ShardSet delta_shards() const;
 
   StoredLedger trained;
   uint64_t data_files = 0;
@@ -38,6 +43,20 @@ struct Manifest {
   double examples_per_second = 0;
   std::vector<std::string> parameters;  // Pieces know them by their numbers here.
   std::vector<PartFile> parts;
+  std::string fit;  // As `data::fit_text` has it.
+  // Unless it is whole: the checkpoint before it, and how many deltas there are down to a whole
+  // one.
+  std::string base;
+  std::string base_fingerprint;
+  uint64_t depth = 0;
+};
+
+struct Retention {
+  // The names of those that stay, with their bases.
+  std::set<std::string> choose(const std::vector<Manifest>& oldest_first) const;
+
+  size_t last = 1;
+  size_t passes = 0;  // The ends of so many stay too, and that of the last one that was not held.
 };
 
 Path part_path(const Path& folder, size_t part);
@@ -47,6 +66,16 @@ void read_part(const Path& folder, const Manifest& manifest, size_t part, Pulse&
                const std::function<void(const table::Piece&)>& visit,
                const Storage& storage = *local_storage());
 
+// A checkpoint's manifest, and then those of its bases. Throws Damaged, naming any gap.
+std::vector<Manifest> read_chain(const Path& folder, const Storage& storage = *local_storage());
+
+// Visits the pieces of the wanted parts, and before those the rows of `shards` in the bases. A
+// piece counts only for the shards that come with it. Throws Damaged.
+void read_checkpoint(const Path& folder, const std::function<bool(const PartFile&)>& is_wanted,
+                     const table::ShardSet& shards, Pulse& pulse,
+                     const std::function<void(const table::Piece&, const table::ShardSet&)>& visit,
+                     const Storage& storage = *local_storage());
+
 // The checkpoints in a run's folder of them, oldest first.
 std::vector<Path> list_checkpoints(const Path& checkpoints);
 
@@ -54,10 +83,12 @@ std::vector<Path> list_checkpoints(const Path& checkpoints);
 // the old one then is.
 Path replace_folder(const Path& staging, const Path& folder);
 
-// Commits the parts in `staging`, and then removes all but the last `keep` of the checkpoints up to
-// this one. Those named in `damaged` do not count, and stay until they are older than all those.
-void commit_checkpoint(const Path& staging, const Manifest& manifest, size_t keep,
+// Commits the parts in `staging`, and then removes the earlier checkpoints that are not to stay.
+// Those named in `damaged` do not count, and stay until they are older than all that do.
+void commit_checkpoint(const Path& staging, const Manifest& manifest, Retention retention,
                        const std::set<std::string>& damaged, Pulse& pulse);
+// Removes a folder so that a crash leaves no half of it in view.
+void discard(const Path& folder, Pulse& pulse);
 
 // The saves in a folder that have failed, or are under way.
 std::vector<Path> list_unfinished(const Path& folder);

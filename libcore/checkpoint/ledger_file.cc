@@ -49,7 +49,18 @@ StoredLedger StoredLedger::from_json(const Json& json) {
   if (options.lanes == 0 || options.batch_size == 0 || split.size() == 0) {
     throw Damaged("a ledger has no lanes or no rows");
   }
-  return {std::move(ledger), {split, options, std::move(units)}};
+  const PassRecord pass =
+      json.contains("pass") ? PassRecord::from_json(json["pass"]) : PassRecord();
+  if (pass.first_step > std::ranges::min(ledger.positions()))
+    throw Damaged("a ledger ends before its pass begins");
+  return {std::move(ledger), {split, options, std::move(units)}, pass};
+}
+
+data::Ledger StoredLedger::of_pass() const {
+  data::Ledger own = ledger;
+  for (data::Ledger::Lane& lane : own.lanes) lane.batches -= pass.first_step;
+  own.lanes[0].account += {0 - pass.examples, 0 - pass.bad_rows, 0 - pass.row_sum};
+  return own;
 }
 
 Json StoredLedger::to_json() const {
@@ -74,6 +85,7 @@ Json StoredLedger::to_json() const {
                           {"overflow_run", own.overflow_run},
                           {"skipped", own.skipped}};
   }
+  if (!pass.name.empty()) json["pass"] = pass.to_json();
   if (!order.units().empty()) json["units"] = order.units();
   if (order.streams()) json["stream_epochs"] = order.options().stream_epochs;
   if (order.options().least_steps > 0) json["local_steps"] = order.options().least_steps;

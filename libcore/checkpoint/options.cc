@@ -18,6 +18,18 @@ void CheckpointOptions::declare(config::Section& section) {
       .add("at_end", at_end,
            "Take one after the last step too, so that the run can go on for more epochs.")
       .keeps_model();
+  section
+      .add("full_every", full_every,
+           "One in so many is whole, and the others have only the rows that have changed. Unset: "
+           "1, or with [dated data](daily.md) 8.")
+      .range(1, 1000)
+      .keeps_model();
+  section
+      .add("keep_passes", keep_passes,
+           "With dated data, of how many passes the last checkpoint is kept, for `rollback`. "
+           "Unset: 7.")
+      .range(0, 1e6)
+      .keeps_model();
 }
 
 }  // namespace flotilla::checkpoint

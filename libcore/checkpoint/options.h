@@ -12,6 +12,8 @@ struct CheckpointOptions {
   double every_seconds = 600;
   int64_t keep_last = 2;
   bool at_end = true;
+  std::optional<int64_t> full_every;
+  std::optional<int64_t> keep_passes;
 };
 
 }  // namespace flotilla::checkpoint

@@ -26,7 +26,7 @@ class PartWriter::Shared {
     if (filling_.size() + piece.size() > kChunkBytes) pass_on(false);
     filling_.reserve(kChunkBytes);
     filling_.insert(filling_.end(), piece.begin(), piece.end());
-    (header.kind == table::PieceHeader::Kind::kRows ? part_.has_rows : part_.has_blocks) = true;
+    (header.has_ids() ? part_.has_rows : part_.has_blocks) = true;
   }
 
   void pass_on(bool is_last) {

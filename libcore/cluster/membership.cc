@@ -178,6 +178,12 @@ void Membership::beat(Member& member, const wire::BeatT& beat, double now) {
   member.busy = beat.busy;
   member.waiting_for = beat.waiting_for;
   if (beat.load) member.load = *beat.load;
+  member.take_tables(beat.tables);
+}
+
+void Member::take_tables(const std::vector<std::unique_ptr<wire::TableStatusT>>& figures) {
+  if (!figures.empty()) tables.clear();
+  for (const auto& each : figures) tables.push_back(*each);
 }
 
 void Membership::forgive(double now) {

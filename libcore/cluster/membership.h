@@ -27,6 +27,8 @@ struct Holding {
 };
 
 struct Member {
+  // None leave those that it has.
+  void take_tables(const std::vector<std::unique_ptr<wire::TableStatusT>>& figures);
   // "worker-1 (pid 4242 on host-a)"
   std::string describe() const;
   bool is_worker() const { return join.role == wire::Role::Worker; }
@@ -56,6 +58,7 @@ struct Member {
   int waiting_for = -1;
   wire::ProgressT progress;
   wire::LoadT load;
+  std::vector<wire::TableStatusT> tables;  // Of the shards of which it is the primary.
 
   // What it last said of itself.
   std::optional<Holding> shards;

@@ -45,6 +45,15 @@ void ClusterOptions::declare(config::Section& section) {
            "Listen beyond loopback with no token. Anyone who can reach a port can then read and "
            "change the model.")
       .keeps_model();
+  section
+      .add("memory_limit", memory_limit,
+           "The [most memory](tables.md#beyond-memory) for each process that holds shards, such "
+           "as `8GB`. Unset: what its control group allows, or else its host.")
+      .per_host()
+      .keeps_model();
+  section.add("spill_dir", spill_dir, "A folder on a local disk for the rows that do not fit.")
+      .per_host()
+      .keeps_model();
 }
 
 }  // namespace flotilla::cluster

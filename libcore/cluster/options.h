@@ -20,6 +20,10 @@ struct ClusterOptions {
   // A loop that was away for this long was itself suspended, and cannot judge others' silence.
   double suspension_limit() const { return 0.35 * node_timeout; }
 
+  std::optional<uint64_t> own_memory_limit() const {
+    return memory_limit ? std::optional(memory_limit->count) : std::nullopt;
+  }
+
   double join_timeout = 300;
   double node_timeout = 30;
   double progress_timeout = 600;
@@ -28,6 +32,8 @@ struct ClusterOptions {
   std::optional<int64_t> min_workers;
   std::optional<int64_t> max_workers;
   bool trust_network = false;
+  std::optional<config::Bytes> memory_limit;
+  config::Paths spill_dir;
 };
 
 }  // namespace flotilla::cluster

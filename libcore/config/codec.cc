@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
 #include <filesystem>
 
 #include "base/text.h"
@@ -85,6 +86,27 @@ void decode(const Value& value, Names& into) {
   into.clear();
   if (!value.is_list()) add_names(value, into);
   for (const Value& item : value.items) add_names(item, into);
+}
+
+// A lone letter is a power of 1,024, as systemd and Docker have it.
+void decode(const Value& value, Bytes& into) {
+  const std::string text = lowercase(value.text);
+  const size_t end = text.find_last_of("0123456789.") + 1;
+  const std::string_view unit = trim(std::string_view(text).substr(end));
+  const size_t power = unit.empty() ? 0 : std::string_view("bkmgt").find(unit[0]);
+  const std::string_view rest = unit.substr(unit.empty() ? 0 : 1);
+  const std::string digits = text.substr(0, end);
+  const auto whole = parse_integer(digits);
+  const double number = whole ? static_cast<double>(*whole) : parse_number(digits).value_or(0);
+  const double bytes = number * std::pow(rest == "b" ? 1000 : 1024, power);
+  if (power == std::string::npos || !(rest.empty() || rest == "b" || rest == "i" || rest == "ib") ||
+      bytes < 1 || bytes > 1e18)
+    expected(value, "a size, such as 8GB or 512MiB");
+  into.count = static_cast<uint64_t>(bytes);
+}
+
+Value encode(Bytes value) {
+  return Value::plain(std::to_string(value.count));
 }
 
 void decode(const Value& value, Paths& into) {

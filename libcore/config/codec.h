@@ -15,6 +15,10 @@ struct Names : std::vector<std::string> {};
 
 // Paths or globs, made absolute from the file that holds them.
 struct Paths : std::vector<std::string> {};
+// Written as "8GB", "512 MiB", "2g" or a plain number.
+struct Bytes {
+  uint64_t count = 0;
+};
 // Such as "s3://bucket". It stays as it is written.
 bool is_url(std::string_view path);
 
@@ -24,6 +28,7 @@ void decode(const Value& value, double& into);
 void decode(const Value& value, std::string& into);
 void decode(const Value& value, Names& into);
 void decode(const Value& value, Paths& into);
+void decode(const Value& value, Bytes& into);
 void decode(const Value& value, Value& into);
 
 // The names for which the key of a map's `entry` stands.
@@ -46,6 +51,7 @@ Value encode(bool value);
 Value encode(int64_t value);
 Value encode(double value);
 Value encode(const std::string& value);
+Value encode(Bytes value);
 Value encode(const Value& value);
 
 template <class T>
@@ -72,6 +78,8 @@ template <>
 inline constexpr const char* kTypeName<double> = "number";
 template <>
 inline constexpr const char* kTypeName<std::string> = "text";
+template <>
+inline constexpr const char* kTypeName<Bytes> = "size";
 template <>
 inline constexpr const char* kTypeName<Names> = "names";
 template <>

@@ -1,6 +1,7 @@
 // From a row's cells to an example. Training, evaluation and prediction all come through here.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,6 +12,12 @@
 
 namespace flotilla::data {
 
+using NamedId = std::function<void(uint64_t id, const std::string& key)>;
+
+// The id that a sparse feature gives to a cell. Unset if that is missing or can be no id.
+std::optional<uint64_t> id_of_key(const DataOptions& options, const Feature& feature,
+                                  input::Cell key);
+
 // Each call throws BadCell if the row is wrong. encoder.cc has labels and numbers, and ids.cc ids.
 class Encoder {
  public:
@@ -19,6 +26,9 @@ class Encoder {
   void append(const input::Row& row, Examples& out);
   // label=1  age=3.6889  city='Oslo'#52f1c0e4b7a9d316
   std::string describe(const input::Row& row);
+
+  // Calls `visit(id, its text)` for the ids of one sparse feature.
+  void name_ids(const input::Row& row, const Recipe::Source& source, const NamedId& visit);
 
   // 0 or 1, for a binary label.
   float label(const input::Row& row, size_t task);
@@ -47,6 +57,7 @@ class Encoder {
   void write_tokens(const input::Row& row, const Recipe::Source& source, size_t cell,
                     Examples& out);
   void collect(const input::Row& row, const Recipe::Source& source, std::vector<Token>& tokens);
+  void collect_words(const input::Row& row, const Recipe::Source& source, bool quotes);
   void take_items(const input::Row& row, const Recipe::Source& source);
   void cross(const input::Row& row, const Recipe::Source& source, std::vector<Token>& tokens);
   std::string describe_ids(const input::Row& row, const Recipe::Source& source);
@@ -63,6 +74,7 @@ class Encoder {
   std::vector<Token> part_;
   std::vector<Token> product_;
   bool keeps_words_ = false;
+  bool quotes_words_ = false;
   std::vector<std::string> words_;
 };
 

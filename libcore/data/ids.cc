@@ -105,7 +105,7 @@ void Encoder::collect(const input::Row& row, const Recipe::Source& source,
     if (text.empty() || items_[i].weight == 0) continue;
     tokens.push_back({feature.hash ? hash_text(text) : own_id(text, item), items_[i].weight,
                       static_cast<uint32_t>(words_.size())});
-    if (keeps_words_) words_.push_back(quote(text));
+    if (keeps_words_) words_.push_back(quotes_words_ ? quote(text) : std::string(text));
   }
   if (const auto extra = std::ssize(tokens) - feature.length.value_or(INT64_MAX); extra > 0) {
     const auto first = feature.keep == Feature::Keep::kLast ? tokens.begin() : tokens.end() - extra;
@@ -182,11 +182,33 @@ void Encoder::write_ids(const input::Row& row, Examples& out) {
   }
 }
 
-std::string Encoder::describe_ids(const input::Row& row, const Recipe::Source& source) {
+std::optional<uint64_t> id_of_key(const DataOptions& options, const Feature& feature,
+                                  Cell key) try {
+  const Datum value{key, 0, input::Decimal::kPoint, options, feature};
+  std::string room;
+  const std::string_view text = value.category(room);
+  if (text.empty()) return std::nullopt;
+  const uint64_t id = feature.hash ? hash_text(text) : own_id(text, value);
+  return feature.hash_size ? id % static_cast<uint64_t>(*feature.hash_size) : id;
+} catch (const BadCell&) {
+  return std::nullopt;
+}
+
+void Encoder::collect_words(const input::Row& row, const Recipe::Source& source, bool quotes) {
   words_.clear();
   keeps_words_ = true;
+  quotes_words_ = quotes;
   collect(row, source, tokens_);
   keeps_words_ = false;
+}
+
+void Encoder::name_ids(const input::Row& row, const Recipe::Source& source, const NamedId& visit) {
+  collect_words(row, source, false);
+  for (const Token& token : tokens_) visit(token.id, words_[token.word]);
+}
+
+std::string Encoder::describe_ids(const input::Row& row, const Recipe::Source& source) {
+  collect_words(row, source, true);
   std::vector<std::string> parts;
   parts.reserve(tokens_.size());
   for (const Token& token : tokens_) {

@@ -77,6 +77,12 @@ std::string Reader::describe() {
   return with_row([&](const input::Row& row) { return encoder_.describe(row); });
 }
 
+void Reader::name_ids(size_t sparse_feature, const NamedId& visit) {
+  with_row([&](const input::Row& row) {
+    encoder_.name_ids(row, recipe_.sparse[sparse_feature], visit);
+  });
+}
+
 void Reader::measure(std::vector<double>& out) {
   with_row([&](const input::Row& row) {
     if (recipe_.time) out.push_back(encoder_.time(row));

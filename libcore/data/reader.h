@@ -38,9 +38,10 @@ class Reader {
 
   // Moves to the next row. False at the end.
   bool next();
-  // These three take the current row, or throw BadRow.
+  // These four take the current row, or throw BadRow.
   void parse(Examples& out);
   std::string describe();
+  void name_ids(size_t sparse_feature, const NamedId& visit);
   // Its time if it has a holdout's, and the numbers of the features that have yet to be fitted.
   void measure(std::vector<double>& out);
 

@@ -17,6 +17,7 @@ namespace {
 constexpr uint64_t kCounts = 13;
 constexpr uint64_t kCategories = 26;
 constexpr uint64_t kPairedColumns = 6;
+constexpr uint64_t kLifeDays = 10;  // Of a category.
 constexpr double kMissingCounts = 0.1;
 constexpr double kMissingCategories = 0.02;
 
@@ -27,7 +28,10 @@ double effect(uint64_t kind, uint64_t key) {
 
 class ClickWriter {
  public:
-  explicit ClickWriter(const SyntheticLog& log) : seed_(log.seed), cumulative_(log.vocabulary) {
+  explicit ClickWriter(const SyntheticLog& log)
+      : seed_(log.day > 0 ? draw(log.seed, log.day) : log.seed),
+        day_(log.day),
+        cumulative_(log.vocabulary) {
     double sum = 0;
     for (size_t rank = 0; rank < cumulative_.size(); ++rank) {
       cumulative_[rank] = sum += std::pow(static_cast<double>(rank + 1), -1.1);
@@ -67,7 +71,9 @@ class ClickWriter {
       const auto rank =
           std::lower_bound(cumulative_.begin(), cumulative_.end(), uniform() * cumulative_.back()) -
           cumulative_.begin();
-      const uint64_t value = draw(column, static_cast<uint64_t>(rank));
+      uint64_t value = draw(column, static_cast<uint64_t>(rank));
+      if (const uint64_t life = (day_ + value % kLifeDays) / kLifeDays; life > 0)
+        value = draw(value, life);
       fmt::format_to(std::back_inserter(text), "{:08x}", static_cast<uint32_t>(value));
       logit += 0.5 * effect(2, value);
       if (column < kPairedColumns) factors[column] = effect(3, value);
@@ -77,6 +83,7 @@ class ClickWriter {
   }
 
   uint64_t seed_;
+  uint64_t day_;
   uint64_t draws_ = 0;
   std::vector<double> cumulative_;
 };

@@ -8,6 +8,7 @@ namespace flotilla::data {
 
 struct SyntheticLog {
   uint64_t rows = 0;
+  uint64_t day = 0;
   uint64_t seed = 1;
   uint64_t vocabulary = 1'000'000;  // The values that each category column can take.
 };

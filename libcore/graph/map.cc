@@ -42,6 +42,7 @@ class MapOp final : public Op {
     frame.device.evaluate(backward_, o);
   }
 
+  Descent descent() const override { return {Descent::Kind::kSame}; }
   const Map* map() const override { return &map_; }
 
  private:

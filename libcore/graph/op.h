@@ -92,6 +92,22 @@ struct Frame {
   float* scratch = nullptr;  // It lasts for one call.
 };
 
+// How the places of an op's output follow those of its inputs, when columns come and go.
+struct Descent {
+  enum class Kind {
+    kOwn,
+    kSame,     // Those of an input as wide.
+    kJoined,   // Those of all inputs, side by side.
+    kPart,     // Those of the input from `first` on.
+    kFields,   // A field for each column that it looks up.
+    kPairs,    // One for each pair of the input's fields.
+    kProduct,  // Its own. Its first parameter is [its output, its input].
+  };
+
+  Kind kind = Kind::kOwn;
+  size_t first = 0;
+};
+
 // What a schedule has to know of an op.
 struct Traits {
   static constexpr uint32_t kAll = UINT32_MAX;
@@ -132,6 +148,7 @@ class Op {
   // those of its inputs, and adds to those of its rows.
   virtual void backward(const Frame& frame) const = 0;
 
+  virtual Descent descent() const { return {}; }
   // For fusion. Each is null where it does not apply.
   virtual const Map* map() const { return nullptr; }
   virtual std::shared_ptr<const Op> followed_by(const Map& /*activation*/) const { return nullptr; }

@@ -37,12 +37,23 @@ class ColumnFile {
   virtual void fill(size_t column, const Target& target) = 0;
 };
 
+// A Parquet file with the columns hashed_id, key and vector.
+class VectorFile {
+ public:
+  virtual ~VectorFile() = default;
+  // An empty key is written as null.
+  virtual void add(uint64_t id, std::string_view key, std::span<const float> vector) = 0;
+  virtual void finish() = 0;
+};
+
 class ArrowPlugin {
  public:
   virtual ~ArrowPlugin() = default;
   virtual std::unique_ptr<ColumnFile> open_columns(std::unique_ptr<Storage::Source> bytes,
                                                    const std::string& path,
                                                    Format format) const = 0;
+  virtual std::unique_ptr<VectorFile> create_vectors(const std::string& path,
+                                                     size_t width) const = 0;
   // The object at an s3:// URL, or else all below it.
   virtual std::vector<FileInfo> list_objects(const std::string& url, const S3Options& options,
                                              const Patience& patience) const = 0;

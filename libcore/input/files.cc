@@ -186,11 +186,18 @@ uint64_t FileInfo::local_sample() const {
   return draw(draw(hash_text(host_name()), status.st_dev), status.st_ino);
 }
 
+std::vector<FileInfo> list_files(const std::string& pattern, const std::string& key,
+                                 const Options& options, const Patience& patience) {
+  std::vector<FileInfo> found = list_any(pattern, key, options, patience);
+  std::ranges::sort(found, {}, [](const FileInfo& file) { return Path(file.path); });
+  return found;
+}
+
 std::vector<FileInfo> find_files(const std::vector<std::string>& patterns, const std::string& key,
                                  const Options& options, const Patience& patience) {
   std::vector<FileInfo> files;
   for (const std::string& pattern : patterns) {
-    std::vector<FileInfo> found = list_any(pattern, key, options, patience);
+    const std::vector<FileInfo> found = list_files(pattern, key, options, patience);
     if (found.empty()) {
       throw InputError("{}no file matches {}; correct the path{}", key.empty() ? "" : key + ": ",
                        pattern,
@@ -198,7 +205,6 @@ std::vector<FileInfo> find_files(const std::vector<std::string>& patterns, const
                            ? ""
                            : ", which in a job file is relative to that file");
     }
-    std::ranges::sort(found, {}, [](const FileInfo& file) { return Path(file.path); });
     files.insert(files.end(), found.begin(), found.end());
   }
   return files;

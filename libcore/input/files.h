@@ -36,6 +36,10 @@ struct FileInfo {
 std::vector<FileInfo> find_files(const std::vector<std::string>& patterns, const std::string& key,
                                  const Options& options, const Patience& patience);
 
+// The same for one, of which there may be none.
+std::vector<FileInfo> list_files(const std::string& pattern, const std::string& key,
+                                 const Options& options, const Patience& patience);
+
 // Throws InputError unless the file is as it was found.
 void check_unchanged(const FileInfo& file, const Options& options, const Patience& patience);
 [[noreturn]] void refuse_changed(const FileInfo& file, const Options& options);

@@ -11,7 +11,7 @@
 
 namespace flotilla::net {
 
-inline constexpr uint32_t kProtocolVersion = 6;
+inline constexpr uint32_t kProtocolVersion = 7;
 inline constexpr size_t kMaxGreetingBytes = 512;
 
 // One side of a connection's opening, in which both prove that they know the token without sending

@@ -44,11 +44,16 @@ Client::Client(const Layout& layout, Options options, Pulse& pulse)
     if (shards().shards_of(server).any()) {
       link.connection = cluster::dial(network_, options_.servers[server], *this,
                                       options_.connect_seconds, pulse_);
-      network_.send(link.connection,
-                    {net::packed(wire::RequestT{.job_id = options_.formation_id,
-                                                .steps_per_epoch = options_.horizon.steps_per_epoch,
-                                                .rows_per_epoch = options_.horizon.rows_per_epoch,
-                                                .epochs = options_.horizon.epochs})});
+      network_.send(
+          link.connection,
+          {net::packed(wire::RequestT{.job_id = options_.formation_id,
+                                      .steps_per_epoch = options_.horizon.steps_per_epoch,
+                                      .rows_per_epoch = options_.horizon.rows_per_epoch,
+                                      .epochs = options_.horizon.epochs,
+                                      .first_period = options_.calendar.first_period,
+                                      .first_step = options_.calendar.first_step,
+                                      .period_steps = options_.calendar.steps,
+                                      .skips_empty_steps = options_.calendar.skips_empty_steps})});
     }
     const std::lock_guard lock(mutex_);
     links_.push_back(std::move(link));
@@ -169,6 +174,25 @@ void Client::pull(Ticket& ticket, const KeyPlan& keys, const Pull& pull) {
         rows_of(keys, primaries > 0 ? groups[0] : 0, primaries, pull.rows);
     send(request, keys, std::span(groups).first(pull.trains ? groups.size() : primaries), nullptr,
          nullptr, {&ticket, server, rows, pull.dense, pull.whole});
+  }
+}
+
+void Client::expect(const KeyPlan& keys) {
+  if (!options_.sends_hints || keys.all_keys().ids.empty()) return;
+  for (size_t server = 0; server < links_.size(); ++server) {
+    wire::RequestT request{.verb = wire::Verb::Expect};
+    size_t bytes = 0;
+    for (const uint32_t group : shards().route(server).groups) {
+      std::ranges::copy(keys.keys(group).counts, std::back_inserter(request.counts));
+      bytes += keys.keys(group).ids.size_bytes();
+    }
+    if (bytes == 0) continue;
+    net::BufferPool::Lease ids = hints_.take(bytes);
+    std::byte* next = ids->data();
+    for (const uint32_t group : shards().route(server).groups)
+      next = std::ranges::copy(std::as_bytes(keys.keys(group).ids), next).out;
+    const net::Bytes payload = ids->span();
+    network_.send(links_[server].connection, {net::packed(request), {&payload, 1}, std::move(ids)});
   }
 }
 

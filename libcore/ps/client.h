@@ -10,6 +10,7 @@
 
 #include "base/counters.h"
 #include "cluster/peer.h"
+#include "net/buffer_pool.h"
 #include "ps/key_plan.h"
 #include "ps/parts.h"
 #include "schemas/parameters_generated.h"
@@ -31,6 +32,8 @@ class Client final : net::Receiver {
     optim::Horizon horizon;
     std::vector<size_t> state_sizes;  // For each parameter. Only whole blocks need them.
     bool splits = false;              // Whether large requests go in frames.
+    table::Calendar calendar;
+    bool sends_hints = false;
   };
 
   // Counts the replies that some calls are owed.
@@ -86,6 +89,8 @@ class Client final : net::Receiver {
 
   void pull(Ticket& ticket, const KeyPlan& keys, const Pull& pull);
   void push(Ticket& ticket, const KeyPlan& keys, const Push& push);
+  // Tells the hosts of a pull that is to come, if any wants that. It copies the ids.
+  void expect(const KeyPlan& keys);
   void send_totals(Ticket& ticket, uint64_t step, optim::Stage stage, const optim::Sums& totals);
   // Brings `progress` up to date.
   void poll(Ticket& ticket);
@@ -149,6 +154,7 @@ class Client final : net::Receiver {
   uint64_t reply_bytes_ = 0;
   std::exception_ptr failure_;
 
+  net::BufferPool hints_;
   net::Network network_;
 };
 

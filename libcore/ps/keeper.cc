@@ -50,6 +50,8 @@ bool Keeper::handle(net::Letter letter) {
       letter.closed ? nullptr : &net::verified<wire::Request>(letter.header->span());
   const wire::Verb verb = request != nullptr ? request->verb() : wire::Verb::Attach;
   verb == wire::Verb::Copy ? give(letter.from, *request) : server_.handle(std::move(letter));
+  take_deferred();
+  store_.relieve();
   return verb != wire::Verb::Poll;
 }
 
@@ -77,13 +79,15 @@ void Keeper::serve(uint64_t formation, const wire::ServeT& task) {
 
 // Sweeps know rows and blocks by their numbers, which change here.
 void Keeper::hold(const table::ShardSet& shards) {
-  const bool drops_rows = store_.rows_in(~shards) > 0;
+  const bool drops_rows = store_.would_drop(shards);
   if (drops_rows || shards != store_.shards()) {
     while (snapshot_) advance_snapshot();
     for (auto& [target, outflow] : outflows_) outflow.is_pass_over = true;
   }
-  if (drops_rows) outflows_.clear();
   store_.hold(shards);
+  if (!drops_rows) return;
+  std::erase_if(outflows_, [&](const auto& each) { return (each.second.shards & ~shards).any(); });
+  for (auto& [target, outflow] : outflows_) outflow.sweep->restart();
 }
 
 void Keeper::before_commit() {
@@ -91,7 +95,6 @@ void Keeper::before_commit() {
   for (auto& [target, outflow] : outflows_) outflow.sweep->before_commit();
 }
 
-// A copy whose sweep has gone starts over, which is safe since pieces overwrite.
 void Keeper::give(net::ConnectionId to, const wire::Request& request) {
   wire::RequestT fields;
   request.UnPackTo(&fields);
@@ -101,6 +104,7 @@ void Keeper::give(net::ConnectionId to, const wire::Request& request) {
   }
   Outflow& outflow = outflows_[to];
   if (!outflow.sweep) {
+    outflow.shards = shards;
     outflow.sweep = std::make_unique<table::Sweep>(store_, shards, table::Sweep::Kind::kCopy,
                                                    [this](std::span<const std::byte> piece) {
                                                      given_ = buffers_.take(piece.size());
@@ -136,10 +140,13 @@ void Keeper::ask(net::ConnectionId source, Inflow& inflow) {
 
 void Keeper::take(net::Letter& letter, Inflow& inflow) {
   using State = Inflow::State;
-  if (inflow.state == State::kDropped) return;
+  if (inflow.state == State::kDropped || inflow.state == State::kBroken) return;
   const bool ends_pass = net::verified<wire::Reply>(letter.header->span()).ends_pass();
   if (letter.payload && letter.payload->size() > 0) {
-    codec_.absorb(table::Piece::view(letter.payload->span()), inflow.shards);
+    const table::Piece piece = table::Piece::view(letter.payload->span());
+    if (piece.header.may_remove_rows() && store_.is_staged())
+      return deferred_.push_back(std::move(letter));
+    codec_.absorb(piece, inflow.shards);
     inflow.pass_bytes += letter.payload->size();
   }
   if (ends_pass && inflow.state == State::kLastPass) {
@@ -152,6 +159,14 @@ void Keeper::take(net::Letter& letter, Inflow& inflow) {
     return;
   }
   ask(letter.from, inflow);
+}
+
+void Keeper::take_deferred() {
+  if (deferred_.empty() || store_.is_staged()) return;
+  for (net::Letter& letter : std::exchange(deferred_, {})) {
+    if (const auto inflow = inflows_.find(letter.from); inflow != inflows_.end())
+      take(letter, inflow->second);
+  }
 }
 
 bool Keeper::has_caught_up() const {
@@ -183,6 +198,7 @@ void Keeper::fetch(uint64_t formation, data::Ledger ledger) {
   for (auto& [source, inflow] : inflows_) {
     if (inflow.state == Inflow::State::kCaughtUp) ask(source, inflow);
   }
+  take_deferred();
   end_fetch();
 }
 
@@ -195,11 +211,21 @@ void Keeper::end_fetch() {
   fetching_.reset();
 }
 
-void Keeper::snapshot(const table::ShardSet& shards, table::PieceSink sink,
-                      std::function<void()> end) {
+bool Keeper::snapshot(const table::ShardSet& shards, table::PieceSink sink,
+                      std::function<void()> end, uint64_t base_batches) {
+  std::optional<table::Changes> changes = store_.take_changes();
+  const auto [batches, covered] = std::exchange(last_cut_, {server_.ledger().batches(), shards});
+  if (base_batches == 0 || base_batches != batches || (shards & ~covered).any()) changes.reset();
+  const bool is_delta = changes.has_value();
   snapshot_ = std::make_unique<table::Sweep>(store_, shards, table::Sweep::Kind::kSnapshot,
-                                             std::move(sink));
+                                             std::move(sink), std::move(changes));
   end_snapshot_ = std::move(end);
+  return is_delta;
+}
+
+void Keeper::note_loaded() {
+  store_.take_changes();
+  last_cut_ = {server_.ledger().batches(), held_};
 }
 
 void Keeper::advance_snapshot() {

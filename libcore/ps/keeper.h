@@ -52,8 +52,12 @@ class Keeper {
   // One such that has closed.
   std::optional<net::ConnectionId> broken_copy() const;
 
-  // `end` is called after the last piece.
-  void snapshot(const table::ShardSet& shards, table::PieceSink sink, std::function<void()> end);
+  // Begins a snapshot. If its last one of those shards had `base_batches`, this has only what has
+  // changed since, and true is returned. `end` is called after the last piece.
+  bool snapshot(const table::ShardSet& shards, table::PieceSink sink, std::function<void()> end,
+                uint64_t base_batches = 0);
+  // Its shards are those of a checkpoint, which thus counts as its last snapshot.
+  void note_loaded();
   bool has_snapshot() const { return snapshot_ != nullptr; }
   void advance_snapshot();
   void drop_snapshot() { snapshot_.reset(); }
@@ -61,6 +65,7 @@ class Keeper {
  private:
   struct Outflow {
     std::unique_ptr<table::Sweep> sweep;
+    table::ShardSet shards;
     bool is_last = false;
     bool is_pass_over = false;
   };
@@ -78,6 +83,7 @@ class Keeper {
   void give(net::ConnectionId to, const wire::Request& request);
   void ask(net::ConnectionId source, Inflow& inflow);
   void take(net::Letter& letter, Inflow& inflow);
+  void take_deferred();
   void end_fetch();
 
   const std::string job_id_;
@@ -93,7 +99,9 @@ class Keeper {
   std::map<net::ConnectionId, Outflow> outflows_;
   net::BufferPool::Lease given_;  // The piece that a sweep has just given.
   std::map<net::ConnectionId, Inflow> inflows_;
+  std::vector<net::Letter> deferred_;  // Pieces that would move the rows of a staged step.
   std::optional<std::pair<uint64_t, data::Ledger>> fetching_;
+  std::pair<uint64_t, table::ShardSet> last_cut_;  // Its batches, and its shards.
   std::unique_ptr<table::Sweep> snapshot_;
   std::function<void()> end_snapshot_;
 };

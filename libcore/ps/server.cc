@@ -69,6 +69,15 @@ void Server::adopt(const data::Ledger& ledger) {
   if (!options_.synchronous) store_.set_ticks(ledger.batches());
 }
 
+void Server::attach(net::ConnectionId from, const wire::RequestT& request) {
+  attached_.insert(from);
+  if (request.epochs == 0) return;
+  horizon_ = {request.steps_per_epoch, request.rows_per_epoch, request.epochs};
+  calendar_ = {request.first_period, request.first_step, request.period_steps,
+               request.skips_empty_steps};
+  store_.set_period(calendar_.period_at(ledger_.step()));
+}
+
 wire::RequestT& Server::unpack(const net::Letter& letter) {
   request_.job_id.clear();  // Unpacking skips what is absent.
   request_.counts.clear();
@@ -88,9 +97,7 @@ void Server::handle(net::Letter letter) {
   const wire::RequestT& request = unpack(letter);
   if (request.verb == wire::Verb::Attach && !formation_.id.empty() &&
       request.job_id == formation_.id) {
-    attached_.insert(letter.from);
-    if (request.epochs > 0)
-      horizon_ = {request.steps_per_epoch, request.rows_per_epoch, request.epochs};
+    attach(letter.from, request);
   } else if (!attached_.contains(letter.from)) {
     throw net::BadMessage("it belongs to another job, or is out of date");
   } else if (request.verb == wire::Verb::Frame) {
@@ -110,6 +117,9 @@ void Server::serve(net::Letter letter, const wire::RequestT& request) {
     options_.synchronous ? push_to_step(letter, request) : push_at_once(letter, request);
   } else if (request.verb == wire::Verb::Measure) {
     take_totals(letter, request);
+  } else if (request.verb == wire::Verb::Expect) {
+    row_floats(request.counts, false);
+    store_.expect(keys(letter, request.counts, 0, false));
   } else if (request.verb == wire::Verb::Poll) {
     answer({letter.from, request.number}, true);
   } else {
@@ -119,6 +129,8 @@ void Server::serve(net::Letter letter, const wire::RequestT& request) {
 
 void Server::count(Counters& counters) const {
   if (!options_.synchronous) counters["most_lead"] = most_lead_;
+  if (const table::Spill* spill = store_.spill())
+    std::tie(counters["rows_read_ahead"], counters["rows_read_late"]) = spill->reads();
   if (store_.dense_update_calls() > 0)
     counters["shard_optimizer_calls"] = store_.dense_update_calls();
 }
@@ -218,6 +230,7 @@ void Server::pull(const net::Letter& letter, const wire::RequestT& request) {
     Pulled& kept = pulled(request);
     kept.counts = request.counts;
     kept.ids.assign(wanted.ids.begin(), wanted.ids.end());
+    kept.moves = store_.moves();
     kept.rows.resize(wanted.ids.size());
     store_.read_rows(wanted, Unknown::kCreate, floats, kept.rows.data(), rows);
   } else {

@@ -80,6 +80,7 @@ class Server {
     std::vector<uint32_t> counts;
     std::vector<uint64_t> ids;
     std::vector<float*> rows;
+    uint64_t moves = 0;
   };
   struct Caller {
     net::ConnectionId connection;
@@ -87,6 +88,7 @@ class Server {
     bool wants_norms = false;
   };
 
+  void attach(net::ConnectionId from, const wire::RequestT& request);
   wire::RequestT& unpack(const net::Letter& letter);
   void serve(net::Letter letter, const wire::RequestT& request);
   size_t row_floats(const std::vector<uint32_t>& counts, bool whole) const;
@@ -108,6 +110,7 @@ class Server {
   void take_totals(const net::Letter& letter, const wire::RequestT& request);
   void commit_step();
   void advance_scale(bool has_overflowed, uint64_t examples);
+  void heed_calendar(uint64_t examples);
   void drop_step();
   optim::Position position() const { return {ledger_.step(), ledger_.total().examples, horizon_}; }
   // With this host's part of the first stage of norms from `stage` on, if the caller wants that.
@@ -128,6 +131,7 @@ class Server {
   Push arriving_;
   Frames frames_;
   optim::Horizon horizon_;
+  table::Calendar calendar_;
 
   // Asynchronous pushes.
   std::vector<Part> parts_;

@@ -27,6 +27,7 @@ net::BufferPool::Lease Server::take(net::Letter& letter, const wire::RequestT& r
   if (kept.counts == push.counts && std::ranges::equal(kept.ids, pushed.ids)) {
     push.rows = kept.rows;
     push.gradient.found = push.rows.data();
+    push.gradient.moves = kept.moves;
   }
   return payload;
 }
@@ -80,6 +81,7 @@ void Server::push_at_once(net::Letter& letter, const wire::RequestT& request) {
   data::add_words(request.stats, ledger_.stats);
   store_.set_ticks(ledger_.batches());  // Another host may have had them in other merges.
   ledger_.updates = store_.updates();
+  heed_calendar(account.examples);
   answer(caller, true);
 }
 
@@ -178,9 +180,17 @@ void Server::commit_step() {
   ledger_.updates = store_.updates();
   ++step_;
   drop_step();
+  heed_calendar(examples);
+}
+
+// A shrink is part of the step that ends a period, and so is as atomic as that.
+void Server::heed_calendar(uint64_t examples) {
+  if (examples == 0 && calendar_.skips_empty_steps) return;
+  while (store_.period() < calendar_.period_at(ledger_.step())) store_.shrink();
 }
 
 void Server::drop_step() {
+  store_.unstage();
   for (Push& push : pushes_) push.payload.reset();
   has_pushed_.assign(options_.lanes, false);
   lanes_in_ = 0;

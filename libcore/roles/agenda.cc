@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "roles/table_status.h"
 #include "train/tally.h"
 
 namespace flotilla::roles {
@@ -30,9 +31,10 @@ Summary first_summary(const Job& job, const EarlierRun& earlier, const Inventory
   const DataSize data = inventory.training_data();
   if (earlier.trained) data.check_same_as(earlier.trained->training_data);
   for (const checkpoint::Manifest& each : earlier.checkpoints) {
-    data.check_same_as({each.data_files, each.data_bytes});
+    if (!job.has_passes()) data.check_same_as({each.data_files, each.data_bytes});
   }
   Summary summary = earlier.trained.value_or(Summary{.on_gpus = on_gpus});
+  if (earlier.summary) summary.passes = earlier.summary->passes;
   summary.verdict.reset();
   summary.training_data = data;
   summary.evaluation_data = inventory.evaluation_data();
@@ -47,8 +49,10 @@ Summary first_summary(const Job& job, const EarlierRun& earlier, const Inventory
   return summary;
 }
 
-std::string model_staging(uint64_t formation, bool is_best) {
-  return checkpoint::unfinished_name(fmt::format("{}-{}", is_best ? "best" : "model", formation));
+std::string model_staging(uint64_t formation, StagedModel::Kind kind) {
+  constexpr std::array kNames{"model", "best", "pass"};
+  return checkpoint::unfinished_name(
+      fmt::format("{}-{}", kNames.at(static_cast<size_t>(kind)), formation));
 }
 
 }  // namespace
@@ -59,7 +63,8 @@ Agenda::Agenda(const Job& job, const EarlierRun& earlier, cluster::Membership& m
       members_(members),
       effects_(effects),
       now_(now),
-      inventory_(job, members.active(wire::Role::Worker)),
+      inventory_(job, members.active(wire::Role::Worker),
+                 earlier.checkpoints.empty() ? "" : earlier.checkpoints.back().fit),
       lanes_(earlier.lanes.value_or(Roster::choose_lanes(job, members))),
       on_gpus_(any_has_gpu(members)),
       was_on_gpus_(earlier.on_gpus),
@@ -68,7 +73,12 @@ Agenda::Agenda(const Job& job, const EarlierRun& earlier, cluster::Membership& m
       checkpointer_(job, earlier, effects, now),
       outages_(recovery_timeout),
       results_(job, first_summary(job, earlier, inventory_, on_gpus_)),
-      is_trained_(earlier.trained) {
+      is_trained_(earlier.trained),
+      published_(earlier.published),
+      published_digest_(earlier.published_digest) {
+  if (const auto* newest = checkpointer_.newest();
+      newest != nullptr && newest->trained.pass.is_after(journal_.pass))
+    journal_.pass = newest->trained.pass;
   for (Member& member : members.all()) {
     if (member.seat() == wire::Role::Worker && member.is_ready &&
         (member.is_active() || job.data.local))
@@ -144,6 +154,14 @@ void Agenda::take_done(Member& member, const wire::DoneT& done) {
     member.lanes = {done.replica->first_lane, done.replica->end_lane};
   if (!done.mesh_host.empty()) member.mesh = {done.mesh_host, done.mesh_port};
   if (done.gpu >= 0) member.gpu = done.gpu;
+  member.take_tables(done.tables);
+  if (done.sighting) sighting_ = *done.sighting;
+  for (const auto& part : done.saved) lacks_changes_ |= part->lacks_changes;
+  if (!done.opened) return;
+  member.ready.file_bytes = done.opened->file_bytes;
+  member.ready.train_files = done.opened->train_files;
+  member.ready.sample = done.opened->sample;
+  member.ready.evaluation_sample = done.opened->evaluation_sample;
 }
 
 void Agenda::take_progress(Member& member, const wire::ProgressT* progress, double now) {
@@ -157,8 +175,9 @@ void Agenda::take_progress(Member& member, const wire::ProgressT* progress, doub
 }
 
 void Agenda::plot(bool is_last) {
-  for (const auto& [name, value] :
-       results_.take_figures(is_last ? 0 : 1 + plan_->steps() / kCurvePoints, now_))
+  if (!plan_) return;
+  for (const auto& [name, value] : results_.take_figures(
+           is_last ? 0 : 1 + (plan_->steps() - plan_->first_step()) / kCurvePoints, now_))
     effects_.plot(name, results_.step(), value);
 }
 
@@ -166,7 +185,12 @@ void Agenda::chore_done(const std::string& error, double now) {
   if (!committing_) return checkpointer_.chore_done(error, now);
   const Commit done = *std::exchange(committing_, std::nullopt);
   if (!error.empty()) throw Error("{}", error);
-  if (done.is_best) return record_trial(done.digest);
+  if (done.kind == ModelKind::kBest) return record_trial(done.digest);
+  if (done.kind == ModelKind::kPass) {
+    published_ = publishing_;
+    published_digest_ = done.digest;
+    return report_pass(published_.base.empty() ? "base" : "delta");
+  }
   is_trained_ = true;
   effects_.note("the model is saved");
 }
@@ -256,7 +280,10 @@ void Agenda::end_pause() {
     if (batches > 0 && !checkpointer_.has(batches)) return cut(&Agenda::resume);
     checkpointer_.skip(now_);
   }
-  if (!wants_regrouping()) return resume();
+  wants_regrouping() ? change_formation() : resume();
+}
+
+void Agenda::change_formation() {
   if (caught_up_.size() == roster_->copiers().size() && !caught_up_.empty() && !closing_) {
     copiers_ = roster_->copiers();
     for (size_t host = 0; host < roster_->hosts().size(); ++host)
@@ -310,7 +337,8 @@ std::optional<data::Ledger> Agenda::agreed_ledger(bool of_checkpoint) const {
 
 void Agenda::cut(Step then) {
   const std::vector<Checkpointer::Writer> all = writers(true);
-  std::vector<wire::SnapshotT> tasks = checkpointer_.begin(all, journal_.formation, now_);
+  std::vector<wire::SnapshotT> tasks =
+      checkpointer_.begin(all, journal_.formation, results_.step(), now_);
   for (size_t part = 0; part < all.size(); ++part) {
     tasks[part].has_only_lanes = part >= writers(false).size();
     assign(*all[part].member, std::move(tasks[part]));
@@ -323,12 +351,15 @@ void Agenda::end_cut() {
   const std::optional<data::Ledger> ledger = agreed_ledger(true);
   wire::StatusT status;
   fill(status);
-  checkpoint::Manifest manifest{{ledger.value_or(data::Ledger()), plan_->training()},
+  checkpoint::Manifest manifest{{ledger.value_or(data::Ledger()), plan_->training(), journal_.pass},
                                 inventory_.training_data().files,
                                 inventory_.training_data().bytes,
                                 inventory_.sample(),
                                 std::isfinite(status.loss) ? status.loss : 0,
                                 status.examples_per_second};
+  manifest.fit = inventory_.fit().value_or("");
+  manifest.trained.pass.is_done =
+      job_.has_passes() && manifest.trained.ledger.step() == plan_->steps();
   for (const Parameter& parameter : job_.layout.parameters)
     manifest.parameters.push_back(parameter.name);
   checkpointer_.seal(std::move(manifest), ledger.has_value(), now_ - paused_at_);
@@ -341,45 +372,52 @@ void Agenda::save_last_cut() {
 }
 
 void Agenda::end_last_cut() {
-  when(&Agenda::is_disk_idle, is_salvaging_ ? &Agenda::end_salvage : &Agenda::save);
+  when(&Agenda::is_disk_idle, is_salvaging_       ? &Agenda::end_salvage
+                              : job_.has_passes() ? &Agenda::end_pass
+                                                  : &Agenda::save);
 }
 
-void Agenda::start_saving(bool is_best, Step then) {
+void Agenda::start_saving(ModelKind kind, Step then) {
   const std::vector<Checkpointer::Writer> all = writers(false);
   results_.begin_saving(all.size());
   for (uint32_t part = 0; part < all.size(); ++part) {
-    assign(*all[part].member, wire::SaveT{.folder = model_staging(journal_.formation, is_best),
-                                          .part = part,
-                                          .shards = cluster::pack(all[part].shards),
-                                          .goes_on = is_best});
+    assign(*all[part].member,
+           wire::SaveT{.folder = model_staging(journal_.formation, kind),
+                       .part = part,
+                       .shards = cluster::pack(all[part].shards),
+                       .goes_on = kind != ModelKind::kFinal,
+                       .is_delta = kind == ModelKind::kPass && !publishing_.base.empty(),
+                       .period = journal_.pass.number});
   }
   when(&Agenda::is_idle, then);
 }
 
-void Agenda::start_commit(bool is_best) {
+void Agenda::start_commit(ModelKind kind) {
   const std::optional<data::Ledger> ledger = agreed_ledger(false);
   if (!ledger || ledger->batches() != results_.totals().batches)
     throw Error("the parts of the model do not all hold every batch");
-  if (!is_best) {
+  if (kind == ModelKind::kFinal) {
     results_.end_saving(*ledger);
     effects_.store_summary(
         summary());  // First, so that a model is never there without its figures.
   }
-  committing_ = {is_best, results_.digest()};
-  effects_.commit_model({model_staging(journal_.formation, is_best),
-                         is_best,
-                         results_.parts(),
-                         {*ledger, plan_->training()},
-                         job_.scoring_yaml(inventory_.fit().value_or(""))});
+  committing_ = {kind, results_.digest()};
+  const checkpoint::Manifest* newest = checkpointer_.newest();
+  effects_.commit_model({model_staging(journal_.formation, kind), kind, results_.parts(),
+                         job_.has_passes() && newest != nullptr
+                             ? newest->trained
+                             : checkpoint::StoredLedger{*ledger, plan_->training()},
+                         job_.scoring_yaml(inventory_.fit().value_or("")),
+                         kind == ModelKind::kPass ? publishing_ : checkpoint::Edition()});
 }
 
 void Agenda::save() {
   if (closing_ && checkpointer_.has(results_.totals().batches)) return conclude();
-  start_saving(false, &Agenda::commit);
+  start_saving(ModelKind::kFinal, &Agenda::commit);
 }
 
 void Agenda::commit() {
-  start_commit(false);
+  start_commit(ModelKind::kFinal);
   when(&Agenda::is_disk_idle, &Agenda::evaluate);
 }
 
@@ -387,6 +425,7 @@ Summary Agenda::summary() const {
   Summary summary = results_.summary();
   summary.recoveries = journal_.recoveries;
   summary.steps_redone = journal_.steps_redone;
+  summary.tables = sum_tables(job_, members_);
   for (const Member& member : members_.all()) {
     if (summary.model_digest.empty()) summary.table_rows += member.progress.table_rows;
   }
@@ -397,10 +436,12 @@ void Agenda::fill(wire::StatusT& status) const {
   status.state = has_started_ ? "training" : "preparing";
   if (phase_ == Phase::kSaving) status.state = "saving";
   if (phase_ == Phase::kEvaluating || is_on_trial_) status.state = "evaluating";
+  if (phase_ == Phase::kWaiting) status.state = "waiting";
   if (outages_.is_open()) status.state = "recovering";
   if (closing_) status.state = "stopping";
   status.waiting_for = missing_;
   status.steps = plan_ && !job_.data.stream ? plan_->steps() : 0;
+  status.pass = journal_.pass.name;
   status.recoveries = journal_.recoveries;
   if (checkpointer_.newest() != nullptr) status.checkpoint = checkpointer_.newest()->name();
   status.is_copying = !targets_.empty() || (roster_ && !roster_->copiers().empty());

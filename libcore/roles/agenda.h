@@ -21,6 +21,8 @@ namespace flotilla::roles {
 // formation goes on from there. It then trains and saves (agenda.cc), and evaluates
 // (evaluating.cc). The model is saved before it is evaluated, so that bad evaluation data cannot
 // cost the training.
+//
+// Each pass of dated data has formations of its own, and so has the wait between two (daily.cc).
 class Agenda {
  public:
   // There must be an active worker. Throws InputError if the workers do not suit the job.
@@ -52,9 +54,10 @@ class Agenda {
   const Roster* roster() const { return roster_.get(); }
 
  private:
-  enum class Phase { kHalting, kPreparing, kTraining, kSaving, kEvaluating };
+  enum class Phase { kHalting, kPreparing, kTraining, kSaving, kEvaluating, kWaiting };
+  using ModelKind = StagedModel::Kind;
   struct Commit {
-    bool is_best;
+    ModelKind kind;
     std::string digest;
   };
   using Condition = bool (Agenda::*)() const;
@@ -86,11 +89,13 @@ class Agenda {
   void fetch(const cluster::Standing& standing);
   void end_fetch();
   Outset restore();
+  void take_up_first_model(Outset& outset);
   void salvage();
   void end_salvage();
   void release_leavers(bool is_kept);
   void release(cluster::Member& member, const Verdict& verdict);
   void prepare(Outset outset);
+  void sample();
   void count();
   void make_plan(const DataLayout& data);
   void start();
@@ -106,6 +111,7 @@ class Agenda {
   void level();
   void rest();
   void end_pause();
+  void change_formation();
   void end_training(bool is_early);
   bool has_lane_state() const {
     return job_.strategy.step.lane_field() != nullptr && job_.layout.has_any(Home::kWorkers);
@@ -117,8 +123,8 @@ class Agenda {
   bool is_disk_idle() const { return !checkpointer_.is_busy() && !committing_; }
   void save_last_cut();
   void end_last_cut();
-  void start_saving(bool is_best, Step then);
-  void start_commit(bool is_best);
+  void start_saving(ModelKind kind, Step then);
+  void start_commit(ModelKind kind);
   void save();
   void commit();
 
@@ -134,6 +140,22 @@ class Agenda {
   void end_trial();
   void evaluate();
   void finish();
+
+  // Dated data.
+  void open_pass();
+  void end_open();
+  void score_pass();
+  void end_scoring();
+  void end_pass();
+  void publish();
+  void commit_pass();
+  void report_pass(const char* outcome);
+  void await_pass();
+  bool wants_look() const;
+  void look();
+  void heed_sighting();
+  void report_gaps();
+  void begin_pass(const std::string& name);
 
   const Job& job_;
   cluster::Membership& members_;
@@ -175,6 +197,16 @@ class Agenda {
   // The hosts that are about to switch to other shards, and which of them have been copying.
   std::map<cluster::Member*, table::ShardSet> targets_;
   std::vector<cluster::Member*> copiers_;
+  std::string opened_;  // The pass whose files the inventory has.
+  checkpoint::Edition published_;
+  std::string published_digest_;
+  checkpoint::Edition publishing_;
+  bool lacks_changes_ = false;  // A host cannot write that delta.
+  bool is_next_pass_ = false;   // The regrouping has no other cause.
+  wire::SightingT sighting_;
+  double waiting_since_ = 0;
+  double look_at_ = 0;
+  double reminded_at_ = 0;
   std::optional<Verdict> closing_;
   int faults_in_closing_ = 0;
   std::optional<Verdict> verdict_;

@@ -5,9 +5,9 @@
 #include "base/text.h"
 #include "config/yaml.h"
 #include "roles/commands.h"
+#include "roles/first_model.h"
 #include "roles/job_files.h"
 #include "roles/job_info.h"
-#include "roles/model_parts.h"
 #include "roles/output_folder.h"
 #include "roles/sizing.h"
 #include "roles/stages.h"
@@ -56,10 +56,26 @@ std::optional<CheckedData> check_data(Job job, size_t lanes) {
   const auto count_if_new = [&](uint64_t row, const data::BadRow& bad) {
     if (row >= kRowsParsed) count(bad);
   };
-  return {
-      {plan.describe() + (streams ? "; streaming takes more steps if its files are uneven" : ""),
-       IdCensus::of_data(job, training, plan.training(), files.patience, count_if_new),
-       files.training_recipe().options}};
+  const std::string pass =
+      job.has_passes()
+          ? "pass " + data::PassFinder(job.data, job.passes, files.patience).earliest() +
+                ", the first; "
+          : "";
+  return {{pass + plan.describe() +
+               (streams ? "; streaming takes more steps if its files are uneven" : ""),
+           IdCensus::of_data(job, training, plan.training(), files.patience, count_if_new),
+           files.training_recipe().options}};
+}
+
+std::vector<std::string> check_start(const Job& job, Pulse& pulse) {
+  std::vector<std::string> lines;
+  if (!job.trainer.init_from.empty()) {
+    const FirstModel model(job);
+    model.verify(pulse);
+    lines = model.describe();
+  }
+  std::ranges::move(load_pretrained(job, nullptr, pulse), std::back_inserter(lines));
+  return lines;
 }
 
 // As comments, since a job that has them is another job.
@@ -168,11 +184,11 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
     plan.emplace_back("data: not checked");
   }
   if (options.table_rows) ids.scale_to(static_cast<double>(*options.table_rows));
-  if (!options.skips_data && !job.trainer.init_from.empty()) open_first_model(job, pulse);
+  if (!options.skips_data) std::ranges::move(check_start(job, pulse), std::back_inserter(plan));
   plan.push_back("job_hash: " + job.hash());
   const bool has_servers = on_cluster && servers > 0;
   const char* shards = has_servers ? "on pservers" : "among the workers";
-  if (on_gpus && workers == 1 && !has_servers && !job.trainer.host_tables &&
+  if (on_gpus && workers == 1 && !has_servers && !job.needs_host_tables() &&
       job.strategy.exchange.is_plain())
     shards = "on the GPU";
   for (std::string& line : describe_parameters(job, shards)) plan.push_back(std::move(line));

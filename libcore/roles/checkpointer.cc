@@ -43,17 +43,23 @@ void Checkpointer::skip(double now) {
 }
 
 std::vector<wire::SnapshotT> Checkpointer::begin(const std::vector<Writer>& writers,
-                                                 uint64_t formation, double now) {
+                                                 uint64_t formation, uint64_t step, double now) {
   state_ = State::kCutting;
   skip(now);
   staging_ = checkpoint::unfinished_name(fmt::format("{}-{}", formation, ++saves_));
   parts_.clear();
+  // One of the same step would take its own base's place.
+  const checkpoint::Manifest* base = newest();
+  const bool may_be_delta = base != nullptr && base->depth + 1 < job_.full_every() &&
+                            base->trained.ledger.step() < step && !job_.layout.tables.empty();
+  base_batches_ = may_be_delta ? base->trained.ledger.batches() : 0;
   std::vector<wire::SnapshotT> tasks;
   for (const auto& [member, shards] : writers) {
     open_[parts_.size()] = {member, member->progress.saved_bytes, now};
     tasks.push_back({.folder = staging_,
                      .part = static_cast<uint32_t>(parts_.size()),
-                     .shards = cluster::pack(shards)});
+                     .shards = cluster::pack(shards),
+                     .base_batches = base_batches_});
     parts_.push_back({.shards = shards.any() ? shards : ~shards});
   }
   return tasks;
@@ -79,7 +85,8 @@ void Checkpointer::hear(const wire::SavedT& saved) {
   if (!is_open() || saved.folder != staging_ || open_.erase(saved.part) == 0) return;
   if (!saved.error.empty()) return abandon(saved.error);
   checkpoint::PartFile& part = parts_[saved.part];
-  part = {{saved.bytes, saved.checksum}, part.shards, saved.has_rows, saved.has_blocks};
+  part = {
+      {saved.bytes, saved.checksum}, part.shards, saved.has_rows, saved.has_blocks, saved.is_delta};
   commit_if_whole();
 }
 
@@ -104,6 +111,13 @@ void Checkpointer::commit_if_whole() {
   if (state_ != State::kWriting || !open_.empty()) return;
   state_ = State::kCommitting;
   manifest_.parts = parts_;
+  if (const checkpoint::Manifest* base = newest(); manifest_.delta_shards().any()) {
+    if (base == nullptr || base->trained.ledger.batches() != base_batches_)
+      return abandon("its base has proved to be damaged");
+    manifest_.base = base->name();
+    manifest_.base_fingerprint = base->fingerprint();
+    manifest_.depth = base->depth + 1;
+  }
   effects_.commit_checkpoint(staging_, manifest_, damaged_);
 }
 
@@ -119,13 +133,16 @@ void Checkpointer::abandon(const std::string& why) {
 void Checkpointer::chore_done(const std::string& error, double now) {
   if (std::exchange(state_, State::kIdle) != State::kCommitting) return;
   if (!error.empty()) return abandon(error);
-  effects_.note(fmt::format("saved checkpoint {}: {} in {:.2f} s, after a pause of {:.0f} ms",
-                            manifest_.name(), bytes_text(static_cast<double>(manifest_.bytes())),
-                            now - cut_at_, 1000 * pause_seconds_));
+  effects_.note(fmt::format("saved checkpoint {}: {}{} in {:.2f} s, after a pause of {:.0f} ms",
+                            manifest_.name(), manifest_.base.empty() ? "" : "a delta of ",
+                            bytes_text(static_cast<double>(manifest_.bytes())), now - cut_at_,
+                            1000 * pause_seconds_));
   damaged_.erase(manifest_.name());
   std::erase_if(kept_, [&](const auto& other) { return other.name() == manifest_.name(); });
   kept_.push_back(manifest_);
-  while (std::cmp_greater(kept_.size(), job_.checkpoint.keep_last)) kept_.erase(kept_.begin());
+  std::erase_if(kept_, [names = job_.retention().choose(kept_)](const auto& each) {
+    return !names.contains(each.name());
+  });
 }
 
 }  // namespace flotilla::roles

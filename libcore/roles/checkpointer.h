@@ -35,9 +35,10 @@ class Checkpointer {
   // The one that is due is not needed.
   void skip(double now);
 
-  // Returns a task for each writer. Once they have done those, `seal` is to be called.
+  // Returns a task for each writer, for a cut at `step`. Once they have done those, `seal` is to be
+  // called.
   std::vector<wire::SnapshotT> begin(const std::vector<Writer>& writers, uint64_t formation,
-                                     double now);
+                                     uint64_t step, double now);
   // The manifest needs no parts. It is dropped unless `is_consistent`.
   void seal(checkpoint::Manifest manifest, bool is_consistent, double pause_seconds);
   // The tasks may never be done.
@@ -70,6 +71,7 @@ class Checkpointer {
 
   State state_ = State::kIdle;
   uint64_t saves_ = 0;
+  uint64_t base_batches_ = 0;
   double pause_seconds_ = 0;
   std::string staging_;
   std::map<size_t, Open> open_;  // By part.

@@ -43,6 +43,17 @@ void print_password(const cluster::Variables& variables);
 // afterwards if any is not sound.
 void inspect(const std::string& folder);
 
+// Returns a stopped run on dated data to the end of a pass.
+void rollback(const std::string& folder, const std::string& pass);
+
+struct DumpArguments {
+  std::string model;
+  std::string name;  // Of a sparse parameter, a table or a column.
+  std::string file;
+  std::string format = "auto";
+};
+void dump_table(const DumpArguments& arguments);
+
 void preview(const JobArguments& arguments, uint64_t rows);
 
 struct ScoringArguments {

@@ -158,13 +158,84 @@ void check_data(const Job& job, const Value& source) {
         "its features would take over 20,000 numbers from the data; use `scale` or `log` for wide "
         "ones");
   const train::EvaluationOptions& evaluation = job.evaluation;
-  if (!job.data.train.empty() && !job.evaluates() &&
+  if (!job.data.train.empty() && !job.evaluates() && !job.has_passes() &&
       (evaluation.every_steps || evaluation.group_by || !evaluation.slices.empty()))
     source["evaluation"].fail("there is nothing to evaluate; set data.eval or data.holdout");
   if (evaluation.every_steps && job.averages())
     source["evaluation"]["every_steps"].fail(
         "this would measure the weights, and optimizer.average saves their averages; remove one of "
         "the two");
+}
+
+void check_tables(const Job& job, const Value& source) {
+  const Value& every = source["trainer"]["shrink_every"];
+  if (job.trainer.shrink_every && job.has_passes())
+    every.fail("with dated data each pass is a period; remove this");
+  if (job.trainer.shrink_every && !job.shrinks())
+    every.fail("no table has admit_after, max_age, min_score or max_rows; remove this");
+  if (job.shrinks() && job.data.stream && !job.trainer.shrink_every)
+    source["tables"].fail(
+        "streamed data has no epochs at whose ends rows could expire; set trainer.shrink_every");
+  for (size_t t = 0; t < job.policies.size(); ++t) {
+    const table::Policy& policy = job.policies[t];
+    if (policy.has_counts() && job.strategy.exchange.is_geo())
+      refuse_pair(source["tables"], "strategy.async_k_step",
+                  "admission and scores need the pservers to see each batch");
+    if (policy.keep_keys && job.data.stream)
+      refuse_pair(source["tables"], "data.stream",
+                  "keep_keys notes the keys when rows are counted");
+    for (const size_t p : job.layout.tables[t].parameters) {
+      if (policy.precision != backend::Precision::kFloat && job.optimizers[p].averages())
+        refuse_pair(source["tables"], "optimizer.average", "16 bits cannot hold its sums");
+    }
+  }
+  if (job.cluster.spill_dir.size() > 1) source["cluster"]["spill_dir"].fail("give one folder");
+  if (!job.cluster.spill_dir.empty() && job.layout.tables.empty())
+    source["cluster"]["spill_dir"].fail("the model has no tables; remove this");
+  if (job.cluster.memory_limit && !job.layout.has_any(Home::kShards))
+    source["cluster"]["memory_limit"].fail(
+        "this is for nodes that hold shards, and this model has none; remove it");
+  if (job.cluster.own_memory_limit().value_or(UINT64_MAX) < 32'000'000)
+    source["cluster"]["memory_limit"].fail(
+        "a daemon needs 32MB for itself; give a size with its unit, such as 8GB");
+}
+
+void check_passes(const Job& job, const Value& source) {
+  job.passes.check(source["passes"]);
+  job.publish.check(
+      source["publish"],
+      job.graph->signature().heads[job.evaluation.watched_task].loss == backend::Loss::kBinary);
+  if (!job.has_passes()) {
+    for (const Value* key :
+         {&source["passes"], &source["publish"], &source["checkpoint"]["keep_passes"]}) {
+      if (!key->is_null() && !job.data.train.empty())
+        key->fail("this is for dated data; put %Y, %m and %d into data.train, as in logs/%Y-%m-%d");
+    }
+    return;
+  }
+  const Value& train = source["data"]["train"];
+  if (job.data.train.size() > 1) train.fail("dated data is one path; join several with a glob");
+  if (config::is_url(job.data.train[0]) && !lowercase(job.data.train[0]).starts_with("s3") &&
+      !job.data.list_command)
+    train.fail("its passes cannot be found without data.list_command; set that");
+  const auto refuse = [&](bool applies, const char* other, const char* why) {
+    if (applies)
+      train.fail(fmt::format("dated data does not go with {}, as {}; remove that", other, why));
+  };
+  const char* scored = "each pass is scored before it is trained";
+  refuse(!job.data.eval.empty(), "data.eval", scored);
+  refuse(job.data.holds_out(), "data.holdout", scored);
+  refuse(job.evaluation.every_steps.has_value(), "evaluation.every_steps", scored);
+  refuse(job.data.stream, "data.stream", scored);
+  refuse(job.data.local, "data.local", "one worker looks for each pass on behalf of all");
+  refuse(!job.checkpoint.at_end, "checkpoint.at_end: false", "each pass ends in a checkpoint");
+  refuse(job.averages(), "optimizer.average", "a delta has only the rows that were trained");
+  for (const optim::Optimizer& optimizer : job.optimizers) {
+    if (optimizer.schedule.needs_horizon())
+      train.fail(
+          "dated data has no end for this schedule to run to; give it a `length`, and the unit "
+          "`steps`");
+  }
 }
 
 }  // namespace
@@ -179,6 +250,8 @@ void check_conflicts(const Job& job, const Value& source) {
   }
   check_dense_strategies(job, source["strategy"]);
   job.strategy.allreduce.check(source["strategy"], job.layout.has_any(Home::kWorkers));
+  check_passes(job, source);
+  check_tables(job, source);
   check_data(job, source);
   check_recovery(job, source);
   check_optimizers(job, source);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "cluster/environment.h"
 #include "config/yaml.h"
+#include "roles/table_status.h"
 
 namespace flotilla::roles {
 namespace {
@@ -195,13 +196,9 @@ void Coordinator::take_beat(Member& member, const wire::BeatT& beat, double now)
   if (!agenda_) return;
   agenda_->take_scores(beat);
   agenda_->take_progress(member, beat.progress.get(), now);
-  if (!member.load.is_memory_short || member.spare || !agenda_->is_training()) return;
-  agenda_->close(
-      {Outcome::BadInput,
-       fmt::format("{} has nearly reached the memory limit of its control group, {}; raise that, "
-                   "or add pservers",
-                   member.describe(), bytes_text(static_cast<double>(member.load.memory_limit))),
-       member.name});
+  if (member.spare || !agenda_->is_training()) return;
+  if (const std::string why = describe_shortage(job_, member, beat.spill_trouble); !why.empty())
+    agenda_->close({Outcome::BadInput, why, member.name});
 }
 
 void Coordinator::take_ready(Member& member, const wire::ReadyT& ready, double now) {
@@ -373,6 +370,7 @@ Summary Coordinator::summary() const {
   if (!agenda_ && earlier.summary && earlier.goes_on()) {
     summary.training_data = earlier.summary->training_data;
     summary.trials = earlier.summary->trials;
+    summary.passes = earlier.summary->passes;
   }
   summary.verdict = verdict_;
   return summary;
@@ -416,6 +414,8 @@ wire::StatusT Coordinator::status(double now) const {
     if (member.is_leaving) node.state = "leaving";
     status.nodes.push_back(std::make_unique<wire::NodeStatusT>(std::move(node)));
   }
+  for (wire::TableStatusT& table : sum_tables(job_, members_))
+    status.tables.push_back(std::make_unique<wire::TableStatusT>(std::move(table)));
   return status;
 }
 

@@ -13,11 +13,14 @@ namespace flotilla::roles {
 
 // A model whose parts have been written.
 struct StagedModel {
+  enum class Kind { kFinal, kBest, kPass };
+
   std::string staging;
-  bool is_best = false;  // Or else it is the final one.
+  Kind kind = Kind::kFinal;
   std::vector<checkpoint::Part> parts;
   checkpoint::StoredLedger ledger;
   std::string job;  // As `Job::scoring_yaml`.
+  checkpoint::Edition edition;
 };
 
 // What the scheduler's state machines do to the world.

@@ -55,11 +55,11 @@ void Agenda::judge_trial() {
 }
 
 void Agenda::save_best() {
-  start_saving(true, &Agenda::commit_best);
+  start_saving(ModelKind::kBest, &Agenda::commit_best);
 }
 
 void Agenda::commit_best() {
-  start_commit(true);
+  start_commit(ModelKind::kBest);
   when(&Agenda::is_disk_idle, &Agenda::end_trial);
 }
 
@@ -75,7 +75,7 @@ void Agenda::end_trial() {
 }
 
 void Agenda::evaluate() {
-  if (closing_) return conclude();
+  if (closing_ || job_.has_passes()) return conclude();
   if (job_.averages() && roster_->outset().origin != wire::Origin::Model) return regroup();
   phase_ = Phase::kEvaluating;
   start_evaluation(false, &Agenda::finish);
@@ -88,7 +88,7 @@ void Agenda::finish() {
   if (!job_.evaluation.every_steps || results_.trials().has(step) || results_.trials().has_stopped)
     return conclude();
   if (job_.evaluation.keeps_best() && results_.trials().is_best(trial_.figures, job_.evaluation)) {
-    committing_ = {true, results_.summary().model_digest};
+    committing_ = {ModelKind::kBest, results_.summary().model_digest};
     effects_.copy_model_to_best();
   } else {
     record_trial("");

@@ -57,7 +57,8 @@ class FileService::Shared {
     if (names.size() >= depth && std::ranges::all_of(names, is_plain) &&
         (request.verb == wire::FileVerb::Create
              ? names.size() == depth &&
-                   names[depth - 2].starts_with(checkpoint::unfinished_name(""))
+                   (names[depth - 2].starts_with(checkpoint::unfinished_name("")) ||
+                    names[0] == paths_.keys().filename())
              : is_checkpoint || names[0] == paths_.model().filename())) {
       return paths_.folder / request.name;
     }

@@ -1,5 +1,5 @@
 #include "base/text.h"
-#include "checkpoint/model_folder.h"
+#include "checkpoint/published.h"
 #include "roles/commands.h"
 #include "roles/output_folder.h"
 
@@ -17,7 +17,7 @@ std::string describe_ledger(const checkpoint::StoredLedger& stored) {
   }
   data::Coverage coverage;
   try {
-    coverage = data::audit(stored.ledger, stored.order);
+    coverage = data::audit(stored.of_pass(), stored.order);
   } catch (const InputError& error) {
     throw InputError("its ledger does not balance: {}", error.what());
   }
@@ -25,6 +25,7 @@ std::string describe_ledger(const checkpoint::StoredLedger& stored) {
       fmt::format("step {}, {}; each row once in {} of {}", with_commas(stored.ledger.step()),
                   counted(total.examples, "example"), counted(coverage.whole_epochs, "whole epoch"),
                   counted(stored.order.rows(), "row"));
+  if (!stored.pass.name.empty()) text += " in the pass " + stored.pass.name;
   if (coverage.further_rows > 0)
     text += fmt::format(", and {} more", with_commas(coverage.further_rows));
   if (total.bad_rows > 0) text += fmt::format("; {} skipped", counted(total.bad_rows, "bad row"));
@@ -32,24 +33,29 @@ std::string describe_ledger(const checkpoint::StoredLedger& stored) {
 }
 
 std::string inspect_checkpoint(const Path& folder) {
-  const checkpoint::Manifest manifest = checkpoint::Manifest::read(folder);
+  const checkpoint::Manifest manifest = checkpoint::read_chain(weakly_canonical(folder))[0];
   Pulse pulse;
   uint64_t bytes = 0;
   uint64_t rows = 0;
   for (size_t part = 0; part < manifest.parts.size(); ++part) {
-    checkpoint::read_part(folder, manifest, part, pulse,
-                          [&](const table::Piece& piece) { rows += piece.ids.size(); });
+    checkpoint::read_part(folder, manifest, part, pulse, [&](const table::Piece& piece) {
+      rows += piece.header.has_rows() ? piece.ids.size() : 0;
+    });
     bytes += manifest.parts[part].sum.bytes;
   }
-  return fmt::format("{}, {}, loss {:.4f}; {}", bytes_text(static_cast<double>(bytes)),
-                     counted(rows, "table row"), manifest.loss, describe_ledger(manifest.trained));
+  return fmt::format("{}, {}{}, loss {:.4f}; {}", bytes_text(static_cast<double>(bytes)),
+                     counted(rows, "table row"),
+                     manifest.base.empty() ? "" : " as a delta to " + manifest.base, manifest.loss,
+                     describe_ledger(manifest.trained));
 }
 
 std::string inspect_model(const Path& folder) {
   Pulse pulse;
   const checkpoint::SavedModel model(folder, pulse);
-  return fmt::format("{}, {}, digest {}; {}", bytes_text(static_cast<double>(model.bytes())),
-                     counted(model.table_rows(), "table row"), model.digest(),
+  const checkpoint::ModelManifest& own = model.manifest();
+  return fmt::format("{}{}, {}, digest {}; {}", bytes_text(static_cast<double>(model.bytes())),
+                     own.edition.base.empty() ? "" : " as a delta to " + own.edition.base,
+                     counted(own.table_rows, "table row"), own.digest,
                      fs::exists(folder / kLedgerFile)
                          ? describe_ledger(checkpoint::StoredLedger::read(folder / kLedgerFile))
                          : "it has no ledger");
@@ -68,6 +74,9 @@ std::vector<Path> find_stored(const Path& folder) {
   for (const auto& entry : fs::directory_iterator(folder)) {
     if (entry.path().filename().string().starts_with("model-step-")) found.push_back(entry.path());
   }
+  std::ranges::copy(
+      checkpoint::list_published(fs::exists(run.published()) ? run.published() : folder),
+      std::back_inserter(found));
   if (fs::exists(run.best_model())) found.push_back(run.best_model());
   if (fs::exists(run.model())) found.push_back(run.model());
   return found;

@@ -14,7 +14,9 @@ std::string describe_files(const cluster::Member& worker) {
 
 }  // namespace
 
-Inventory::Inventory(const Job& job, const Members& first_workers) : job_(job), rows_(job.data) {
+Inventory::Inventory(const Job& job, const Members& first_workers, const std::string& fit)
+    : job_(job), rows_(job.data) {
+  if (!fit.empty()) fit_ = fit;
   for (const cluster::Member* worker : first_workers) {
     const wire::ReadyT& ready = worker->ready;
     if (!disks_.empty() &&
@@ -35,6 +37,17 @@ Inventory::Inventory(const Job& job, const Members& first_workers) : job_(job), 
   std::ranges::sort(disks_, {},
                     [](const Disk& disk) { return disk.sample ^ disk.evaluation_sample; });
   if (!data::needs_fit(job.data)) fit_ = "";
+  if (job.has_passes()) close();
+}
+
+void Inventory::open(const Members& workers) {
+  for (const cluster::Member* worker : workers) {
+    const wire::ReadyT& ready = worker->ready;
+    if (disks_[0].file_bytes.empty())
+      disks_[0] = {describe_files(*worker), ready.file_bytes, ready.train_files, ready.sample,
+                   ready.evaluation_sample};
+    disk_of(*worker);
+  }
 }
 
 size_t Inventory::disk_of(const cluster::Member& worker) const {
@@ -112,7 +125,7 @@ void Inventory::deal(const Members& ranks, std::vector<Task>& tasks,
 }
 
 std::vector<wire::SampleT> Inventory::sampling(const Members& ranks) const {
-  std::vector<wire::SampleT> tasks(fit_ ? 0 : ranks.size());
+  std::vector<wire::SampleT> tasks(fit_ || disks_[0].train_files == 0 ? 0 : ranks.size());
   if (tasks.empty()) return tasks;
   deal(ranks, tasks, [](const Disk& disk, uint32_t file) {
     return file < disk.train_files && !disk.sampled.contains(file);
@@ -135,7 +148,9 @@ void Inventory::take(const cluster::Member& worker, const wire::DoneT& done) {
   if (!done.first_fit.empty()) first_fit_ = done.first_fit;
   own.sampled.insert(done.sampled_files.begin(), done.sampled_files.end());
   rows_.add(done.lots, done.values);
-  const auto is_sampled = [](const Disk& disk) { return disk.sampled.size() == disk.train_files; };
+  const auto is_sampled = [](const Disk& disk) {
+    return disk.train_files > 0 && disk.sampled.size() == disk.train_files;
+  };
   if (!fit_ && std::ranges::all_of(disks_, is_sampled) &&
       first_fit_.empty() == job_.trainer.init_from.empty())
     fit_ = settle_fit(job_, rows_, first_fit_);

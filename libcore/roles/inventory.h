@@ -18,7 +18,12 @@ class Inventory {
  public:
   using Members = std::vector<cluster::Member*>;
 
-  Inventory(const Job& job, const Members& first_workers);
+  // `fit` is that of a checkpoint, or empty.
+  Inventory(const Job& job, const Members& first_workers, const std::string& fit);
+
+  // Dated data has no files but those of the open pass. Throws InputError unless all see the same.
+  void open(const Members& workers);
+  void close() { disks_.assign(1, {}); }
 
   size_t disks() const { return disks_.size(); }
   // Throws InputError unless the worker sees the files of a disk.

@@ -10,6 +10,7 @@
 #include "roles/parameter_rules.h"
 #include "roles/signature.h"
 #include "roles/stages.h"
+#include "roles/table_rules.h"
 
 namespace flotilla::roles {
 namespace {
@@ -41,7 +42,18 @@ Value canonical(const Job& job, Scope scope) {
     if (scope == Scope::kModel) continue;
     parameters.entry(parameter.name).set("home", Value::string(describe(parameter.home)));
   }
+  for (const auto& [parameter, source] : job.pretrained)
+    parameters.entry(job.layout.parameters[parameter].name)
+        .set("vectors", Value::string(source.path))
+        .set("vector_keys", Value::string(source.keys));
+  Value tables = Value::map();
+  for (size_t t = 0; t < job.policies.size(); ++t) {
+    table::Policy policy = job.policies[t];
+    policy.keep_keys &= scope != Scope::kModel;
+    tables.set(job.layout.tables[t].name, config::written(policy));
+  }
   return with_micro_batches(job, job.write_layers(scope))
+      .set("tables", tables)
       .set("optimizer", {})
       .set("parameters", parameters);
 }
@@ -92,6 +104,7 @@ void JobOptions::declare(config::Section& section) {
   optimizer.declare(section.section(
       "optimizer", "The default for all parameters. In a table only touched rows move.", "type"));
   section.add("parameters", parameters, "A list of [overrides](#parameters), applied in order.");
+  section.add("tables", tables, "How the rows of [some tables](#tables) come, go and are stored.");
   config::Section& inner = section.section("trainer", "Passes, batches and threads.");
   trainer.declare(inner);
   strategy.exchange.declare_in_trainer(inner);
@@ -100,13 +113,26 @@ void JobOptions::declare(config::Section& section) {
   checkpoint.declare(
       section.section("checkpoint", "[Saving](recovery.md) a run that is under way."));
   cluster.declare(section.section("cluster", "Time-outs, copies, size and security."));
+  passes.declare(
+      section.section("passes", "Which [days or hours](daily.md) of dated data are trained."));
+  publish.declare(
+      section.section("publish", "What is [published](daily.md#publishing) after each."));
 }
 
 Value JobOptions::write(Scope scope) const {
   JobOptions copy = *this;
   config::Section section;
   copy.declare(section);
-  return section.write(scope);
+  Value all = section.write(scope);
+  for (const auto& [name, usual] : {std::pair{"passes", config::written(data::PassOptions())},
+                                    std::pair{"publish", config::written(PublishOptions())}}) {
+    if (!has_passes() && !config::first_difference(all[name], usual)) all.take(name);
+  }
+  return all;
+}
+
+bool JobOptions::has_passes() const {
+  return std::ranges::any_of(data.train, data::DatedPath::is_dated);
 }
 
 Job::Job(const Value& source) : sets_verbatim(!source["data"]["verbatim"].is_null()) {
@@ -128,6 +154,8 @@ Job::Job(const Value& source) : sets_verbatim(!source["data"]["verbatim"].is_nul
     if (!p.sparse && (strategy.has_dense_on_workers() || is_shared)) p.home = Home::kWorkers;
   }
   optimizers = apply_rules(parameters, optimizer, layout);
+  pretrained = settle_pretrained(parameters, layout);
+  policies = apply_table_rules(tables, graph->signature(), layout);
   for (size_t p = 0; p < optimizers.size() && strategy.passes.has_stale_weights; ++p) {
     const Parameter& own = layout.parameters[p];
     if (own.statistic && !own.sparse) optimizers[p].l2 = static_cast<double>(own.statistic->uses);
@@ -143,6 +171,28 @@ Job::Job(const Value& source) : sets_verbatim(!source["data"]["verbatim"].is_nul
 
 bool Job::averages() const {
   return std::ranges::any_of(optimizers, &optim::Optimizer::averages);
+}
+
+uint64_t Job::full_every() const {
+  return static_cast<uint64_t>(checkpoint.full_every.value_or(has_passes() ? 8 : 1));
+}
+
+checkpoint::Retention Job::retention() const {
+  return {static_cast<size_t>(checkpoint.keep_last),
+          static_cast<size_t>(checkpoint.keep_passes.value_or(7))};
+}
+
+bool Job::shrinks() const {
+  return std::ranges::any_of(policies, &table::Policy::shrinks);
+}
+
+bool Job::needs_host_tables() const {
+  return trainer.host_tables || tracks_changes() || !cluster.spill_dir.empty() ||
+         !std::ranges::all_of(policies, &table::Policy::is_plain);
+}
+
+data::Feature Job::feature_of(size_t table) const {
+  return data.feature(graph->signature().sparse_columns[layout.tables[table].columns[0]]);
 }
 
 Value Job::load_source(const JobArguments& arguments) {
@@ -255,10 +305,13 @@ std::string job_reference() {
       "Every key of the [job file](job-file.md). `ms-sched reference` prints this page from the\n"
       "declarations that read the keys.\n{}\n"
       "## `parameters`\n\nThe keys of one override. With both `name` and `kind`, both must match.\n"
+      "{}\n## `tables`\n\nThe keys of [one entry](tables.md), whose name is a table's or one of "
+      "its "
+      "columns', a range or a glob.\n"
       "{}\n{}\n## Layers\n\nThe keys of one entry of `model.layers`.\n{}\n"
       "## Paddle's later spellings\n\n{}",
-      section.reference(), rule_reference(), data::entry_reference(), graph::layer_reference(),
-      alias_reference());
+      section.reference(), rule_reference(), table_rule_reference(), data::entry_reference(),
+      graph::layer_reference(), alias_reference());
 }
 
 }  // namespace flotilla::roles

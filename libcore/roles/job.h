@@ -6,12 +6,16 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/checkpoint_folder.h"
 #include "checkpoint/options.h"
 #include "cluster/options.h"
-#include "data/options.h"
+#include "data/passes.h"
 #include "graph/graph.h"
 #include "graph/presets.h"
+#include "roles/parameter_rules.h"
+#include "roles/publish_options.h"
 #include "roles/strategy.h"
+#include "table/policy.h"
 #include "train/evaluation_options.h"
 #include "train/options.h"
 
@@ -31,16 +35,21 @@ struct JobArguments {
 struct JobOptions {
   void declare(config::Section& section);
   config::Value write(config::Scope scope = config::Scope::kAll) const;
+  // Whether the training data is dated.
+  bool has_passes() const;
 
   Strategy strategy;
   data::DataOptions data;
   graph::ModelOptions model;
   optim::Optimizer optimizer;
   config::Value parameters;
+  config::Value tables;
   train::TrainerOptions trainer;
   train::EvaluationOptions evaluation;
   checkpoint::CheckpointOptions checkpoint;
   cluster::ClusterOptions cluster;
+  data::PassOptions passes;
+  PublishOptions publish;
 };
 
 struct Job : JobOptions {
@@ -57,6 +66,15 @@ struct Job : JobOptions {
   // Whether the saved model has averages in place of some weights.
   bool averages() const;
   bool evaluates() const { return !data.eval.empty() || data.holds_out(); }
+  // One checkpoint in so many is whole.
+  uint64_t full_every() const;
+  checkpoint::Retention retention() const;
+  bool tracks_changes() const { return has_passes() || full_every() > 1; }
+  bool shrinks() const;
+  // Whether its tables need more than a GPU's can do.
+  bool needs_host_tables() const;
+  // The first of a table's columns.
+  data::Feature feature_of(size_t table) const;
 
   // As `write`, with the preset replaced by its layers.
   config::Value write_layers(config::Scope scope = config::Scope::kAll) const;
@@ -73,6 +91,8 @@ struct Job : JobOptions {
   Layout layout;                             // The graph's, with the job's initializers and homes.
   graph::Staging staging;                    // Of a pipeline that is cut by hand.
   std::vector<optim::Optimizer> optimizers;  // For each parameter.
+  std::vector<table::Policy> policies;       // For each table.
+  std::vector<Pretrained> pretrained;
 };
 
 // The job of a model or of a run. One that does not say how it spells categories took them

@@ -1,17 +1,23 @@
 #include "roles/job_files.h"
 
-#include "roles/model_parts.h"
+#include "roles/first_model.h"
+#include "vectors/key_files.h"
 
 namespace flotilla::roles {
 
-JobFiles::JobFiles(const Job& job, Pulse& pulse)
+JobFiles::JobFiles(const Job& job, Pulse& pulse, const std::string& pass)
     : patience{pulse, job.cluster.reading_limit()}, job_(job) {
   const data::DataOptions& options = job.data;
   if (options.train.empty())
     throw InputError(
         "data.train is not set; name the data in the job, or add --set data.train=PATH");
+  const auto find = [&](const config::Paths& paths, const char* key) {
+    if (!job.has_passes() || paths.empty()) return input::find_files(paths, key, options, patience);
+    const data::PassFinder finder(options, job.passes, patience);
+    return finder.files_of(pass.empty() ? finder.earliest() : pass);
+  };
   const auto add = [&](const config::Paths& paths, const char* key, bool is_read_once) {
-    for (input::FileInfo& file : input::find_files(paths, key, options, patience)) {
+    for (input::FileInfo& file : find(paths, key)) {
       if (file.kind == input::FileInfo::Kind::kPipe && !(options.stream && is_read_once)) {
         throw InputError(
             "{}: {} is not a regular file, and its rows would be read more than once; save them to "
@@ -25,7 +31,8 @@ JobFiles::JobFiles(const Job& job, Pulse& pulse)
   add(options.train, "data.train", job.trainer.epochs == 1 && !options.holds_out());
   train_files = all.size();
   add(options.eval, "data.eval", !job.evaluation.every_steps);
-  for (size_t file = 0; options.filters_holdout() && file < train_files; ++file)
+  for (size_t file = 0; (options.filters_holdout() || job.has_passes()) && file < train_files;
+       ++file)
     all.push_back(all[file]);
   all.shrink_to_fit();
   make_recipes(options);
@@ -34,6 +41,19 @@ JobFiles::JobFiles(const Job& job, Pulse& pulse)
   const data::DataFile& first = all[train_files < all.size() ? train_files : 0];
   if (!evaluation_->tags.empty() && first.kind != input::FileInfo::Kind::kPipe)
     input::open_table({first, evaluation_->query, patience});
+}
+
+void JobFiles::describe(wire::ReadyT& ready) const {
+  ready.train_files = static_cast<uint32_t>(train_files);
+  ready.evaluation_sample = 1;  // Or with a holdout the two would cancel.
+  for (const data::DataFile& file : all) {
+    uint64_t& sample =
+        ready.file_bytes.size() < train_files ? ready.sample : ready.evaluation_sample;
+    sample = draw(sample, job_.data.local ? file.local_sample() : file.sample());
+    ready.file_bytes.push_back(file.bytes);
+    patience.pulse.tick();
+  }
+  ready.sample ^= ready.evaluation_sample;
 }
 
 void JobFiles::make_recipes(const data::DataOptions& options) {
@@ -62,11 +82,26 @@ void JobFiles::count(size_t file) {
                                          trains ? file : file - train_files, patience);
 }
 
+void JobFiles::write_keys(size_t file, const Path& folder, const Storage& storage) const {
+  if (file >= train_files || std::ranges::none_of(job_.policies, &table::Policy::keep_keys)) return;
+  std::vector<std::string> tables(job_.data.sparse.size());
+  for (size_t t = 0; t < job_.policies.size(); ++t) {
+    for (const size_t column : job_.layout.tables[t].columns) {
+      const auto feature =
+          data::find_name(job_.data.sparse, job_.graph->signature().sparse_columns[column]);
+      if (job_.policies[t].keep_keys && feature) tables[*feature] = job_.layout.tables[t].name;
+    }
+  }
+  const uint64_t name = draw(hash_text(all[file].path), all[file].sample());
+  vectors::write_keys(*training_, all[file], file, tables, patience,
+                      *storage.create(folder / fmt::format("{:016x}.tsv", name)));
+}
+
 void JobFiles::fit_alone() {
   if (!data::needs_fit(job_.data)) return;
   data::Sample rows(job_.data);
   for (size_t file = 0; file < train_files; ++file) sample(file, rows);
-  adopt(settle_fit(job_, rows, first_fit(job_, patience.pulse)));
+  adopt(settle_fit(job_, rows, first_fit(job_)));
 }
 
 void JobFiles::count_all() {

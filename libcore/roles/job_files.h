@@ -7,6 +7,7 @@
 #include "data/dataset.h"
 #include "data/fit.h"
 #include "roles/plan.h"
+#include "schemas/control_generated.h"
 
 namespace flotilla::roles {
 
@@ -14,14 +15,19 @@ namespace flotilla::roles {
 // needs a fit, and then counted unless it streams.
 class JobFiles {
  public:
-  // Finds them. The job and the pulse must outlive it.
-  JobFiles(const Job& job, Pulse& pulse);
+  // Finds them. The job and the pulse must outlive it. Of dated data they are those of one pass, by
+  // default the first, and are evaluated too.
+  JobFiles(const Job& job, Pulse& pulse, const std::string& pass = "");
+  // Sets the fields that are of files.
+  void describe(wire::ReadyT& ready) const;
 
   void sample(size_t file, data::Sample& into) const;
   // As `data::fit_text` writes it.
   void adopt(const std::string& fit);
   void count(size_t file);
-  // The first two, or all three, for a process that works alone.
+  // Of a training file, if any table keeps its keys.
+  void write_keys(size_t file, const Path& folder, const Storage& storage) const;
+  // Sampling and adopting, or counting too, for a process that works alone.
   void fit_alone();
   void count_all();
 

@@ -24,6 +24,7 @@ Journal Journal::parse(const std::string& text, const std::string& place) {
                json.value("disks", uint64_t{0}),
                json.value("choice", ""),
                json.value("unchosen_settings", "")};
+    if (json.contains("pass")) journal.pass = checkpoint::PassRecord::from_json(json["pass"]);
   });
   return journal;
 }
@@ -38,7 +39,8 @@ std::string Journal::text() const {
                                            {"lanes", lanes},
                                            {"disks", disks},
                                            {"choice", choice},
-                                           {"unchosen_settings", unchosen_settings}});
+                                           {"unchosen_settings", unchosen_settings},
+                                           {"pass", pass.to_json()}});
 }
 
 bool mentions_job(const std::string& text, const std::string& job_id) {

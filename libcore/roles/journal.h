@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <string>
 
+#include "checkpoint/pass_record.h"
+
 namespace flotilla::roles {
 
 struct Journal {
@@ -22,6 +24,7 @@ struct Journal {
   // What strategy.auto has chosen, and the `settings` before that. A standby has no other copy.
   std::string choice;
   std::string unchosen_settings;
+  checkpoint::PassRecord pass;
 };
 
 // Whether the text of a journal is that of this job.

@@ -25,6 +25,8 @@ Job NodeJob::agree_with(const std::string& scheduler_yaml, const std::string& ch
   if (own.data.train.empty()) own.data.train = common.data.train;
   if (own.data.eval.empty()) own.data.eval = common.data.eval;
   if (own.trainer.init_from.empty()) own.trainer.init_from = common.trainer.init_from;
+  if (!own.cluster.memory_limit) own.cluster.memory_limit = common.cluster.memory_limit;
+  if (own.cluster.spill_dir.empty()) own.cluster.spill_dir = common.cluster.spill_dir;
   if (!own.sets_verbatim) own.data.verbatim = common.data.verbatim;
   auto difference = own.difference(common, config::Scope::kCluster);
   if (own.trainer.init_from.size() != common.trainer.init_from.size()) {

@@ -7,14 +7,14 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "config/yaml.h"
-#include "input/files.h"
+#include "roles/earlier_run.h"
+#include "roles/first_model.h"
 
 namespace flotilla::roles {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kJobHeader = "# The job of this run, with its defaults. Format 1.\n";
 constexpr std::string_view kHashField = "{job_hash}";
 constexpr size_t kMaxLockBytes = 1024;
 constexpr size_t kMaxJournalBytes = 64 << 20;
@@ -54,127 +54,6 @@ File take_lock(const OutputPaths& paths, const cluster::Election::Outcome* elect
   }
   throw Error("another run is writing to {}; stop it, or choose another --output",
               paths.folder.string());
-}
-
-std::optional<Job> read_stored_job(const OutputPaths& paths) {
-  if (!fs::exists(paths.job())) return std::nullopt;
-  if (!read_file(paths.job(), config::kMaxFileBytes).starts_with(kJobHeader)) {
-    throw InputError("{} was not written by this release of Flotilla; choose another --output",
-                     paths.job().string());
-  }
-  return Job(load_stored_job(paths.job()));
-}
-
-// Unset where the scheduler cannot see the data on its disks, which only workers need to.
-std::optional<DataSize> visible_size(const config::Paths& patterns,
-                                     const data::DataOptions& options) {
-  if (options.local || std::ranges::any_of(patterns, config::is_url)) return std::nullopt;
-  std::vector<uint64_t> bytes;
-  Pulse pulse;
-  try {
-    for (const input::FileInfo& file : input::find_files(patterns, "", options, {pulse}))
-      bytes.push_back(file.bytes);
-  } catch (const InputError&) {
-    return std::nullopt;
-  }
-  return DataSize::of(bytes);
-}
-
-bool measures_alike(const Job& one, const Job& other) {
-  const auto measured = [](const Job& job) {
-    return std::tie(job.data.eval, job.evaluation.group_by, job.evaluation.slices,
-                    job.evaluation.weighted);
-  };
-  return measured(one) == measured(other);
-}
-
-void find_checkpoints(const OutputPaths& paths, const Job& job, uint64_t epochs,
-                      EarlierRun& earlier) {
-  for (const Path& folder : checkpoint::list_checkpoints(paths.checkpoints())) {
-    try {
-      checkpoint::Manifest manifest = checkpoint::Manifest::read(folder);
-      if (manifest.name() != folder.filename()) {
-        throw checkpoint::Damaged("{} was renamed from {}", folder.string(), manifest.name());
-      }
-      const DataSize trained{manifest.data_files, manifest.data_bytes};
-      visible_size(job.data.train, job.data).value_or(trained).check_same_as(trained);
-      if (!job.data.stream && std::ranges::max(manifest.trained.ledger.positions()) >
-                                  epochs * manifest.trained.order.steps_per_epoch()) {
-        throw InputError(
-            "trainer.epochs is {}, but {} is past that; raise it, or choose another --output",
-            epochs, folder.string());
-      }
-      earlier.checkpoints.push_back(std::move(manifest));
-    } catch (const checkpoint::Damaged& damage) {
-      earlier.damaged[folder.filename()] = damage.what();
-    }
-  }
-}
-
-bool asks_for_more(const Job& job, const Job& stored, const Summary& summary) {
-  const bool has_more_epochs = job.trainer.epochs > stored.trainer.epochs;
-  if (!summary.trials.has_stopped) return has_more_epochs;
-  const bool has_patience = summary.trials.stop_step(job.evaluation) == UINT64_MAX;
-  if (has_more_epochs && !has_patience)
-    throw InputError(
-        "the run stopped early, so more epochs would change nothing; raise evaluation.patience");
-  return has_patience;
-}
-
-EarlierRun find_earlier_run(const OutputPaths& paths, Job job) {
-  const std::optional<Job> stored = read_stored_job(paths);
-  const std::optional<Summary> summary = Summary::read(paths.summary());
-  const bool has_model = fs::exists(paths.model());
-  const bool has_checkpoints = !checkpoint::list_checkpoints(paths.checkpoints()).empty();
-  if (!has_model && has_checkpoints && !stored) {
-    throw InputError("{} cannot be resumed without {}; restore that, or choose another --output",
-                     paths.checkpoints().string(), paths.job().string());
-  }
-  if (has_model && (!stored || !summary || summary->model_digest.empty())) {
-    throw InputError(
-        "{} is there already, and no run of this folder made it; choose another --output",
-        paths.model().string());
-  }
-  if (!stored) return {};
-
-  if (!job.trainer.lanes) job.trainer.lanes = stored->trainer.lanes;
-  const bool goes_on = has_model && has_checkpoints && asks_for_more(job, *stored, *summary);
-  const auto epochs = static_cast<uint64_t>(job.trainer.epochs);
-  // Lanes that stream are in epochs of their own, so their number is part of such a job.
-  if ((goes_on || !has_model) && !job.data.stream) job.trainer.epochs = stored->trainer.epochs;
-  // A checkpoint knows its data by size and content, wherever that has been moved.
-  const config::Paths train = job.data.train;
-  if (has_checkpoints && (goes_on || !has_model)) job.data.train = stored->data.train;
-  if (const auto change = job.difference(*stored, config::Scope::kModel)) {
-    if (!has_model && !has_checkpoints) return {};
-    throw InputError(
-        "{} holds {} of another job: {} is {} here, and was {}; choose another --output{}",
-        paths.folder.string(), has_model ? "the model" : "checkpoints", change->key, change->left,
-        change->right, has_model ? ", and to go on from that model set trainer.init_from" : "");
-  }
-  job.data.train = train;
-  EarlierRun earlier{stored->trainer.choose_lanes(1), summary && summary->on_gpus};
-  if (goes_on || !has_model) find_checkpoints(paths, job, epochs, earlier);
-  if (!summary) return earlier;
-  earlier.summary = summary;
-  if (has_model || has_checkpoints) {
-    earlier.journal = {.recoveries = summary->recoveries, .steps_redone = summary->steps_redone};
-  }
-  if (goes_on) {
-    Path aside = paths.folder / fmt::format("model-step-{}", summary->steps);
-    while (fs::exists(aside)) aside += "+";
-    earlier.outgrown = aside;
-  } else if (has_model) {
-    earlier.trained = summary;
-    visible_size(job.data.train, job.data)
-        .value_or(summary->training_data)
-        .check_same_as(summary->training_data);
-    const DataSize evaluated = summary->evaluation_data;
-    earlier.finished =
-        earlier.was_finished() && measures_alike(job, *stored) &&
-        visible_size(job.data.evaluation_paths(), job.data).value_or(evaluated) == evaluated;
-  }
-  return earlier;
 }
 
 // Nodes that still run belong to the job only if it has not changed.
@@ -225,16 +104,16 @@ void OutputPaths::probe() const {
 }
 
 void inherit_spelling(Job& job, const std::string& output) {
-  std::vector<Path> files;
-  if (!output.empty()) files.push_back(OutputPaths::choose(output, job).job());
-  for (const std::string& model : job.trainer.init_from) files.push_back(Path(model) / "job.yaml");
-  for (const Path& file : files) {
+  const auto inherit = [&](const auto& find_file) {
     try {
-      if (!job.sets_verbatim && !job.data.verbatim && fs::exists(file))
-        job.data.verbatim = Job(load_stored_job(file)).data.verbatim;
+      if (!job.sets_verbatim && !job.data.verbatim && fs::exists(find_file()))
+        job.data.verbatim = Job(load_stored_job(find_file())).data.verbatim;
     } catch (const std::exception&) {  // It is reported when its turn comes.
     }
-  }
+  };
+  if (!output.empty()) inherit([file = OutputPaths::choose(output, job).job()] { return file; });
+  for (const std::string& model : job.trainer.init_from)
+    inherit([&] { return FirstModel::job_file(model); });
 }
 
 std::string settings_hash(const Job& job) {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "checkpoint/checkpoint_folder.h"
+#include "checkpoint/model_files.h"
 #include "cluster/election.h"
 #include "roles/job.h"
 #include "roles/journal.h"
@@ -20,6 +21,8 @@ struct OutputPaths {
 
   Path model() const { return folder / "model"; }
   Path best_model() const { return folder / "best-model"; }
+  Path published() const { return folder / "published"; }
+  Path keys() const { return folder / "keys"; }
   Path rejects() const { return folder / "rejects.jsonl"; }
   Path checkpoints() const { return folder / "checkpoints"; }
   Path journal() const { return folder / "journal.json"; }
@@ -56,6 +59,8 @@ struct EarlierRun {
   bool has_only_journal = false;  // From etcd. It is of this run only if a node comes back.
   bool was_cut_off = false;       // Its scheduler ended with no verdict.
   std::optional<Summary> summary;
+  checkpoint::Edition published;  // The newest.
+  std::string published_digest;
 };
 
 // The scheduler's hold on the folder, which no other run can have while this object lasts.

@@ -40,6 +40,17 @@ struct Rule {
                 "Where dense parameters live in a synchronous job. Unset: as `strategy.mode` says.")
         .no_default();
     declare_initializer(section.section("initializer", "The first values."), initializer);
+    section.add(
+        "vectors", vectors,
+        "[Pretrained vectors](warm-start.md#pretrained-vectors) for the rows that they have: "
+        "a file, a folder or a glob.");
+    const auto has_vectors = [this] { return !vectors.empty(); };
+    section.add("vector_keys", vector_keys, "The keys of the rows of a `.npy` file.")
+        .only_with("`vectors`", has_vectors);
+    section
+        .choice("vector_format", vector_format, flotilla::vectors::format_names(),
+                "What the files are.")
+        .only_with("`vectors`", has_vectors);
   }
 
   bool selects(const Parameter& parameter) const {
@@ -54,6 +65,9 @@ struct Rule {
   std::optional<bool> frozen;
   Home home = Home::kShards;
   Initializer initializer;
+  config::Paths vectors;
+  config::Paths vector_keys;
+  vectors::Format vector_format = vectors::Format::kAuto;
 };
 
 void apply_rule(const config::Value& source, Layout& layout,
@@ -64,8 +78,8 @@ void apply_rule(const config::Value& source, Layout& layout,
   section.read(source);
   if (!rule.name && source["kind"].is_null()) source.fail("select parameters by name or by kind");
   if (rule.optimizer.is_null() && source["initializer"].is_null() && source["home"].is_null() &&
-      !rule.frozen) {
-    source.fail("it sets nothing; give it an optimizer, an initializer, a home or frozen");
+      !rule.frozen && rule.vectors.empty()) {
+    source.fail("it sets nothing; give it an optimizer, an initializer, vectors, a home or frozen");
   }
 
   if (rule.frozen.value_or(false) && !rule.optimizer.is_null())
@@ -132,6 +146,32 @@ std::vector<optim::Optimizer> apply_rules(const config::Value& rules,
   return optimizers;
 }
 
+std::vector<Pretrained> settle_pretrained(config::Value& rules, const Layout& layout) {
+  std::vector<Pretrained> all;
+  for (config::Value& source : rules.items) {
+    Rule rule;
+    config::Section section;
+    rule.declare(section);
+    section.read(source);
+    if (rule.vectors.empty()) continue;
+    if (rule.vectors.size() > 1 || rule.vector_keys.size() > 1)
+      source["vectors"].fail("give one path, which may be a folder or a glob");
+    const vectors::Source files{
+        rule.vectors[0], rule.vector_keys.empty() ? "" : rule.vector_keys[0], rule.vector_format};
+    for (size_t p = 0; p < layout.parameters.size(); ++p) {
+      if (!rule.selects(layout.parameters[p])) continue;
+      if (!layout.parameters[p].sparse)
+        source["vectors"].fail(
+            fmt::format("{} is dense; select only tables, such as embedding.item",
+                        quote(layout.parameters[p].name)));
+      all.push_back({p, files});
+    }
+    source.set("vectors", config::Value::string(files.path));
+    if (!files.keys.empty()) source.set("vector_keys", config::Value::string(files.keys));
+  }
+  return all;
+}
+
 std::string describe(Initializer initializer) {
   config::Section section;
   declare_initializer(section, initializer);
@@ -145,7 +185,8 @@ std::string describe(Home home) {
 config::Value without_homes(const config::Value& rules) {
   config::Value kept;
   for (const config::Value& rule : rules.items) {
-    if (rule["optimizer"].is_null() && rule["initializer"].is_null() && rule["frozen"].is_null())
+    if (rule["optimizer"].is_null() && rule["initializer"].is_null() && rule["frozen"].is_null() &&
+        rule["vectors"].is_null())
       continue;
     kept.kind = config::Value::Kind::kList;
     config::Value& copy = kept.items.emplace_back();

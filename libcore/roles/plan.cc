@@ -61,10 +61,11 @@ const char* kind_of(const Strategy& strategy) {
 
 }  // namespace
 
-Plan::Plan(const Job& job, size_t lanes, const DataLayout& data, size_t disk)
+Plan::Plan(const Job& job, size_t lanes, const DataLayout& data, size_t disk, uint64_t first_step)
     : training_(training_order(job, lanes, data, disk)),
       evaluation_(evaluation_order(job, lanes, data, disk)),
-      disks_(data.disks.size()) {
+      disks_(data.disks.size()),
+      first_step_(first_step) {
   const char* key = job.data.holdout_from ? "data.holdout_from" : "data.holdout";
   const char* advice = job.data.holdout_from ? "write it as 2024-01-31, and if the column's times "
                                                "are like 20240131, set data.time_format"
@@ -79,13 +80,21 @@ Plan::Plan(const Job& job, size_t lanes, const DataLayout& data, size_t disk)
     if (kept == 0) throw InputError("data.train: its files hold no rows; name some that do");
     rows_ += kept;
     evaluated_rows_ += job.data.splits_rows() ? rows.train.rows - kept : apart;
-    all_rows += rows.train.rows + apart;
+    all_rows += job.has_passes() ? apart : rows.train.rows + apart;
   }
   if (job.data.holdout_from && !job.data.stream && evaluated_rows_ == 0)
     throw InputError("{} is after every row; {}", key, advice);
   steps_ = training_.steps_per_epoch() *
            (job.data.stream ? 1 : static_cast<uint64_t>(job.trainer.epochs));
   bad_row_limit_ = job.data.bad_row_limit(all_rows);
+  if (job.shrinks())
+    period_steps_ =
+        static_cast<uint64_t>(job.trainer.shrink_every.value_or(training_.steps_per_epoch()));
+  if (job.has_passes()) period_steps_ = steps_;
+}
+
+table::Calendar Plan::calendar(uint64_t period) const {
+  return {period, first_step_, period_steps_, training_.streams()};
 }
 
 std::string Plan::describe() const {

@@ -27,13 +27,18 @@ class Plan {
  public:
   // The orders are those of one disk, which has an even share of the lanes. Throws InputError if
   // there is nothing to train on.
-  Plan(const Job& job, size_t lanes, const DataLayout& data, size_t disk = 0);
+  Plan(const Job& job, size_t lanes, const DataLayout& data, size_t disk = 0,
+       uint64_t first_step = 0);
 
   const data::Order& training() const { return training_; }
   // Over the evaluation files, or with a holdout over the training files.
   const data::Order& evaluation() const { return evaluation_; }
+  // Of dated data, the plan is that of one pass, and these count from the start of the first.
+  uint64_t first_step() const { return first_step_; }
   // A job that streams ends long before.
-  uint64_t steps() const { return steps_; }
+  uint64_t steps() const { return first_step_ + steps_; }
+  // `period` is the number of the pass.
+  table::Calendar calendar(uint64_t period) const;
   optim::Horizon horizon() const {
     return {training_.steps_per_epoch(), rows_, steps_ / training_.steps_per_epoch()};
   }
@@ -46,6 +51,8 @@ class Plan {
   data::Order training_;
   data::Order evaluation_;
   size_t disks_;
+  uint64_t first_step_;
+  uint64_t period_steps_ = 0;
   uint64_t steps_ = 0;
   uint64_t rows_ = 0;  // Both of all disks.
   uint64_t evaluated_rows_ = 0;

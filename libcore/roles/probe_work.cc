@@ -50,6 +50,9 @@ class ProbeWork final : public Work {
   wire::ReadyT prepare() override {
     const net::Address address = own_.listen(network_, probes_, "-probe");
     wire::ReadyT ready{.host = address.host, .port = address.port, .memory_bytes = usable_memory()};
+    if (role_ == wire::Role::Server || own_.environment.servers == 0)
+      ready.memory_bytes =
+          std::min(ready.memory_bytes, own_.job.cluster.own_memory_limit().value_or(UINT64_MAX));
     if (role_ == wire::Role::Server) return ready;
     const WorkerDevice device(own_.job.trainer, false);
     ready.gpus = device.gpus();

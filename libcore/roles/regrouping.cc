@@ -12,7 +12,7 @@ using wire::Outcome;
 using wire::Role;
 
 void Agenda::check_worker(Member& worker) const {
-  if (worker.is_worker()) worker.disk = inventory_.disk_of(worker);
+  if (worker.is_worker() && !job_.has_passes()) worker.disk = inventory_.disk_of(worker);
   if (!was_on_gpus_ || worker.ready.why_no_gpu.empty()) return;
   throw InputError(
       "this run was on GPUs, and {} would now use its CPUs, as {}; mend that, or set "
@@ -64,7 +64,9 @@ void Agenda::take_failure(const Member& member, const wire::FailureT& failure) {
 
 void Agenda::recover(Verdict cause) {
   constexpr int kMostFaultsInClosing = 3;
-  outages_.add(std::move(cause), phase_ >= Phase::kTraining, now_);
+  // A wait may last for days, and faults that are far apart then come at one step.
+  outages_.add(std::move(cause), phase_ >= Phase::kTraining && phase_ != Phase::kWaiting, now_);
+  is_next_pass_ = false;
   targets_.clear();
   if (phase_ == Phase::kHalting) return;
   closing_ && ++faults_in_closing_ == kMostFaultsInClosing ? conclude() : regroup();
@@ -221,7 +223,6 @@ void Agenda::end_fetch() {
 // Nothing that a node holds counts from here on.
 Outset Agenda::restore() {
   journal_.valid_since = journal_.formation;
-  effects_.store_journal(journal_);
   Outset outset{{data::Ledger::empty(lanes_)},
                 is_trained_ ? wire::Origin::Model : wire::Origin::Start};
   const checkpoint::Manifest* newest = checkpointer_.newest();
@@ -234,8 +235,27 @@ Outset Agenda::restore() {
                               checkpointer_.has_damaged())) {
     effects_.warn("there is no sound checkpoint, so the whole job returns to its start");
   }
+  if (outset.origin == wire::Origin::Start) take_up_first_model(outset);
+  if (!is_trained_)
+    journal_.pass = newest != nullptr ? newest->trained.pass : checkpoint::PassRecord();
+  effects_.store_journal(journal_);
   outset.standing.furthest = outset.standing.ledger.positions();
   return outset;
+}
+
+void Agenda::take_up_first_model(Outset& outset) {
+  if (job_.has_passes() && !published_.pass.empty())
+    throw InputError(
+        "no sound checkpoint is left of the passes up to {}; restore one, or choose another "
+        "--output "
+        "and set trainer.init_from to a published model",
+        published_.pass);
+  const auto reader = std::ranges::find_if(
+      members_.all(), [](const Member& each) { return !each.ready.first_mark.empty(); });
+  if (reader == members_.all().end()) return;
+  outset.checkpoint = reader->ready.first_mark;
+  outset.standing.ledger.updates = reader->ready.first_updates;
+  for (const std::string& line : reader->ready.first_notes) effects_.note(line);
 }
 
 // The job is closing, or nodes are leaving with no others to take their work.
@@ -308,6 +328,10 @@ void Agenda::prepare(Outset outset) {
   }
   for (size_t host = 0; host < roster_->hosts().size(); ++host)
     assign(*roster_->hosts()[host], roster_->serve_task(host));
+  job_.has_passes() ? open_pass() : sample();
+}
+
+void Agenda::sample() {
   std::vector<wire::SampleT> tasks = inventory_.sampling(roster_->ranks());
   if (tasks.empty()) return count();
   for (size_t rank = 0; rank < tasks.size(); ++rank)
@@ -326,25 +350,31 @@ void Agenda::count() {
 }
 
 void Agenda::make_plan(const DataLayout& data) {
-  plan_ = std::make_unique<Plan>(job_, lanes_, data);
-  effects_.note(plan_->describe());
+  const checkpoint::PassRecord& pass = journal_.pass;
+  if (job_.has_passes() && data.disks[0].train.rows == 0)
+    throw InputError("the files of the pass {0} hold no rows; mend them, or set passes.skip: [{0}]",
+                     pass.name);
+  plan_ = std::make_unique<Plan>(job_, lanes_, data, 0, pass.first_step);
+  if (job_.has_passes()) results_.begin_pass(inventory_.training_data(), pass.bad_rows);
+  if (!job_.has_passes() || pass.number == 0) effects_.note(plan_->describe());
   if (const uint64_t files = inventory_.training_data().files; job_.data.stream && files < lanes_)
     effects_.note(fmt::format("unused: {}, as lanes that stream take whole files",
                               counted(lanes_ - files, "lane")));
   if (is_trained_) return effects_.note("the model is trained already, so it is only evaluated");
   const checkpoint::Manifest* newest = checkpointer_.newest();
-  if (newest == nullptr ||
+  if (newest == nullptr || newest->trained.pass.name != pass.name ||
       (newest->trained.order.split().whole_rows() == plan_->training().split().whole_rows() &&
        newest->data_sample == inventory_.sample()))
     return;
-  throw InputError(
-      "data.train has changed since checkpoint {} was taken; restore it, or choose another "
-      "--output",
-      newest->name());
+  throw InputError("data.train has changed since checkpoint {} was taken; restore it, or {}",
+                   newest->name(),
+                   job_.has_passes() ? "undo the pass " + pass.name + " with `ms-sched rollback`"
+                                     : "choose another --output");
 }
 
 void Agenda::start() {
-  if (const auto data = plan_ ? std::nullopt : inventory_.layout()) make_plan(*data);
+  const bool needs_plan = !plan_ && inventory_.training_data().files > 0;
+  if (const auto data = needs_plan ? inventory_.layout() : std::nullopt) make_plan(*data);
   const cluster::Standing& standing = roster_->outset().standing;
   results_.rebase(journal_.formation, standing.ledger);
   const bool is_even = standing.furthest == standing.ledger.positions() && standing.behind.empty();
@@ -358,6 +388,8 @@ void Agenda::start() {
     wire::StartT task = roster_->start_task(rank);
     task.nccl_ids = nccl_ids_;
     task.staging = staging_;
+    task.period = journal_.pass.number;
+    task.first_step = journal_.pass.first_step;
     if (!roster_->ranks()[rank]->has_counts) inventory_.fill(*roster_->ranks()[rank], task);
     assign(*roster_->ranks()[rank], std::move(task));
   }
@@ -380,17 +412,18 @@ void Agenda::announce_cast() {
 void Agenda::end_start() {
   for (Member* worker : roster_->ranks()) worker->has_counts = true;
   const uint64_t step = results_.summary().steps;
+  const uint64_t end = plan_ ? std::max(step, plan_->steps()) : step;
   const auto outage = is_salvaging_ ? std::nullopt : outages_.end(now_);
   if (outage && outage->had_fault) {
     ++journal_.recoveries;
     // The step that was open counts too.
     if (outage->reached && !is_trained_) {
-      journal_.steps_redone += std::clamp(*outage->reached + 1, step, plan_->steps()) - step;
+      journal_.steps_redone += std::clamp(*outage->reached + 1, step, end) - step;
     }
   }
   const bool is_kept = roster_->outset().origin == wire::Origin::Kept;
-  if (is_kept && !has_started_ && !outage && step < plan_->steps()) ++journal_.steps_redone;
-  if ((is_kept || has_started_) && (outage || !is_trained_)) {
+  if (is_kept && !has_started_ && !outage && step < end) ++journal_.steps_redone;
+  if ((is_kept || has_started_) && (outage || !(is_trained_ || is_next_pass_))) {
     effects_.note(fmt::format("{} at step {} with {} and {}{}{}", outage ? "recovered" : "going on",
                               with_commas(step),
                               counted(members_.active(Role::Worker).size(), "worker"),
@@ -398,12 +431,20 @@ void Agenda::end_start() {
                               outage ? fmt::format(", after {:.2f} s", outage->seconds) : "",
                               roster_->copiers().empty() ? "" : "; shards are being copied"));
   }
+  // Asynchronous copies differ a little, so another primary is another model.
+  if (!std::exchange(is_next_pass_, false) && is_kept && job_.has_passes() && !job_.strategy.sync &&
+      job_.cluster.replication_factor > 1) {
+    journal_.pass.previous.clear();
+    journal_.pass.breaks_chain = true;
+  }
   has_started_ = true;
   phase_ = Phase::kTraining;
   journal_.valid_since = journal_.formation;
   effects_.store_journal(journal_);
   if (!is_salvaging_) release_leavers(true);
   if (is_trained_) return evaluate();
+  if (job_.has_passes() && !is_salvaging_ && !journal_.pass.is_open()) return publish();
+  if (job_.has_passes() && !is_salvaging_ && !journal_.pass.is_scored) return score_pass();
   results_.begin_training(now_);
   resume();
 }

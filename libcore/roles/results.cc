@@ -96,9 +96,17 @@ void Results::end_training(double rate, double now) {
   if (totals_.examples + totals_.bad_rows == 0)
     throw InputError("data.train: its files hold no rows; name some that do");
   if (totals_.examples == 0) throw InputError("every training row is bad; see `worker preview`");
-  const auto examples = static_cast<double>(totals_.examples - first_examples_);
+  if (const std::optional<double> began = std::exchange(began_at_, std::nullopt)) {
+    timed_examples_ += static_cast<double>(totals_.examples - first_examples_);
+    timed_seconds_ += now - *began;
+  }
   summary_.examples_per_second =
-      examples > 0 ? examples / std::max(1e-6, now - began_at_.value_or(now)) : rate;
+      timed_examples_ > 0 ? timed_examples_ / std::max(1e-6, timed_seconds_) : rate;
+}
+
+void Results::begin_pass(DataSize data, uint64_t earlier_bad_rows) {
+  summary_.training_data = summary_.evaluation_data = data;
+  earlier_bad_rows_ = earlier_bad_rows;
 }
 
 std::string Results::digest() const {

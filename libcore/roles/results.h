@@ -29,9 +29,16 @@ class Results {
   uint64_t step() const { return totals_.batches / lanes_; }
   // With those of the last evaluation.
   uint64_t bad_rows() const {
-    return summary_.bad_evaluation_rows +
-           (summary_.model_digest.empty() ? totals_.bad_rows : summary_.bad_training_rows);
+    return summary_.bad_evaluation_rows + (summary_.model_digest.empty()
+                                               ? totals_.bad_rows - earlier_bad_rows_
+                                               : summary_.bad_training_rows);
   }
+  // Of dated data. The bad rows of the passes before do not count against this one's limit.
+  void begin_pass(DataSize data, uint64_t earlier_bad_rows);
+  // Training will meet the same rows, and count the bad ones.
+  void end_scoring() { summary_.bad_evaluation_rows = 0; }
+  void add(PassReport report) { summary_.add(std::move(report)); }
+  bool has_pass(const std::string& name) const { return summary_.has_pass(name); }
   const std::string& last_bad_row() const { return last_bad_row_; }
   // Whether every lane has streamed all its files.
   bool is_dry() const { return totals_.ended_lanes == lanes_; }
@@ -67,6 +74,9 @@ class Results {
   double auc_ = 0;
   std::optional<double> began_at_;
   uint64_t first_examples_ = 0;
+  double timed_examples_ = 0;  // Both of the stretches of training that have ended.
+  double timed_seconds_ = 0;
+  uint64_t earlier_bad_rows_ = 0;
   std::vector<checkpoint::Part> parts_;
   std::optional<train::Metrics> metrics_;
   std::string last_bad_row_;

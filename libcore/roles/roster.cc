@@ -424,6 +424,8 @@ wire::StartT Roster::start_task(size_t rank) const {
   for (const Member* host : hosts_) start.servers.push_back(shards_endpoint(*host));
   start.ledger = outset_.standing.ledger.pack();
   start.furthest = outset_.standing.furthest;
+  start.sends_hints =
+      std::ranges::any_of(hosts_, [](const Member* host) { return host->ready.spills; });
   start.origin = outset_.origin;
   start.checkpoint = outset_.checkpoint;
   start.accelerators = static_cast<uint32_t>(accelerators_.size());

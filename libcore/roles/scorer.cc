@@ -11,7 +11,7 @@
 #include "config/yaml.h"
 #include "graph/executor.h"
 #include "ps/key_plan.h"
-#include "roles/model_parts.h"
+#include "roles/first_model.h"
 #include "train/tally.h"
 
 namespace flotilla::roles {

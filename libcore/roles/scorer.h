@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/model_folder.h"
+#include "checkpoint/saved_model.h"
 #include "data/reader.h"
 #include "roles/job.h"
 

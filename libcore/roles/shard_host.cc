@@ -2,6 +2,7 @@
 
 #include "base/host.h"
 #include "base/log.h"
+#include "base/resources.h"
 #include "cluster/placement.h"
 #include "roles/model_parts.h"
 
@@ -12,6 +13,21 @@ constexpr double kIdleSeconds = 0.1;
 constexpr double kCountingSeconds = 0.01;
 constexpr std::chrono::microseconds kMoment{500};
 
+// Rows leave early enough for the buffers of a checkpoint and of the spill's own merges.
+std::shared_ptr<table::Spill> open_spill(const cluster::ClusterOptions& options) {
+  if (options.spill_dir.empty()) return nullptr;
+  const auto now = [group = Cgroup(), own = options.own_memory_limit()] {
+    return MemoryRoom::now(group, own);
+  };
+  const uint64_t limit = now().limit;
+  const auto kept = static_cast<int64_t>(std::clamp<uint64_t>(limit / 12, 12 << 20, 4ULL << 30));
+  return table::Spill::open({options.spill_dir[0], limit, [=] {
+                               const MemoryRoom room = now();
+                               return room.spare.value_or(static_cast<int64_t>(room.left) - kept) -
+                                      kept;
+                             }});
+}
+
 }  // namespace
 
 ShardHost::ShardHost(Assignment& own)
@@ -19,6 +35,8 @@ ShardHost::ShardHost(Assignment& own)
       job_(own.job),
       mailbox_(ps::max_request_header_bytes(job_.layout), 0),
       network_(own.security(), net::Network::Traffic::kTensors) {
+  open_spill(job_.cluster);  // A folder that will not do is named before the job starts.
+  own.hosts_shards = true;
   address_ = own.listen(network_, mailbox_, "-shards");
   thread_ = std::thread([this] { run(); });
 }
@@ -32,6 +50,7 @@ ShardHost::~ShardHost() {
 
 void ShardHost::describe(wire::ReadyT& ready) const {
   ready.serves = true;
+  ready.spills = !job_.cluster.spill_dir.empty();
   ready.host = address_.host;
   ready.port = address_.port;
 }
@@ -73,6 +92,8 @@ bool ShardHost::perform(const cluster::Message& task, wire::DoneT& done) {
     Counters counters{{"shard_request_bytes", request_bytes_}, {"shard_reply_bytes", reply_bytes_}};
     keeper().count(counters);
     report(counters, done);
+    count_rows();
+    done.tables = own_.tally.tables();
   } else {
     return false;
   }
@@ -88,6 +109,7 @@ void ShardHost::serve(const wire::ServeT& task) {
   if (task.origin != wire::Origin::Kept)
     start_afresh(task, data::Ledger::unpack(task.ledger).lanes.size());
   keeper().serve(own_.formation, task);
+  if (task.origin == wire::Origin::Checkpoint) keeper_->note_loaded();
   primaries_ = cluster::unpack_set(task.primaries);
   count_rows();
   held.unlock();
@@ -132,7 +154,8 @@ void ShardHost::start_afresh(const wire::ServeT& task, size_t lanes) {
   const ps::Keeper::Options options{
       own_.job_id,
       {shards, job_.optimizers, static_cast<uint64_t>(job_.trainer.seed), task.threads,
-       Home::kShards, job_.strategy.step.fuses_updates},
+       Home::kShards, job_.strategy.step.fuses_updates, job_.policies, job_.tracks_changes(),
+       open_spill(job_.cluster), [this] { own_.pulse.tick(); }},
       lanes,
       job_.strategy.sync,
       most_bytes,
@@ -145,12 +168,12 @@ void ShardHost::start_afresh(const wire::ServeT& task, size_t lanes) {
                                          });
   if (shards.none()) return;
   if (task.origin != wire::Origin::Checkpoint)
-    return load_part(own_, keeper_->store(), task.origin);
+    return load_part(own_, keeper_->store(), task.origin, task.checkpoint);
   table::PieceCodec codec(keeper_->store());
   read_checkpoint(
       own_, task.checkpoint,
-      [&](const checkpoint::PartFile& part) { return (part.shards & shards).any(); },
-      [&](const table::Piece& piece) { codec.absorb(piece, shards); });
+      [&](const checkpoint::PartFile& part) { return (part.shards & shards).any(); }, shards,
+      [&](const table::Piece& piece, const table::ShardSet& own) { codec.absorb(piece, own); });
 }
 
 void ShardHost::fetch(const wire::FetchT& task) {
@@ -171,11 +194,11 @@ void ShardHost::snapshot(const wire::SnapshotT& task, wire::DoneT& done) {
   done.shards = std::make_unique<wire::HoldingT>(keeper().holding());
   keeper_->drop_snapshot();
   writer_.reset();
-  writer_ = write_checkpoint(own_, task, keeper_->store().bytes());
-  keeper_->snapshot(
+  const bool is_delta = keeper_->snapshot(
       cluster::unpack_set(task.shards),
       [this](std::span<const std::byte> piece) { writer_->add(piece); },
-      [this] { writer_->finish(); });
+      [this] { writer_->finish(); }, task.base_batches);
+  writer_ = write_checkpoint(own_, task, keeper_->store().bytes(), is_delta);
 }
 
 void ShardHost::run() {
@@ -232,9 +255,7 @@ void ShardHost::handle(net::Letter letter) {
 
 void ShardHost::count_rows() {
   counted_at_ = monotonic_seconds();
-  own_.tally.update([&](wire::ProgressT& progress) {
-    progress.table_rows = keeper_->store().rows_in(primaries_);
-  });
+  own_.tally.set_tables(keeper_->store(), primaries_);
 }
 
 }  // namespace flotilla::roles

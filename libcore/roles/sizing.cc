@@ -62,7 +62,8 @@ class Estimate {
     const double rows = share * lanes * row_bytes_;
     const double dense = dense_share_ * sharded_.weights;
     const double dense_pushes = dense * (sync_ ? all_subtrees_ : lanes);
-    const double held = copies_ * (share * table_bytes_ + dense_share_ * sharded_.with_state);
+    const double held = copies_ * (share * table_bytes_ * (job_.cluster.spill_dir.empty() ? 1 : 0) +
+                                   dense_share_ * sharded_.with_state);
     const double passing = copies_ * (2 * (ids + rows) + dense_pushes) + (sync_ ? 0 : dense);
     const double threads = job_.trainer.thread_num.value_or(1);
     return {.memory = held + passing + threads * kStoreThreadBytes + kSavingBytes,
@@ -104,6 +105,7 @@ class Estimate {
         ids_.data_rows > 0 ? std::min<double>(size_.threads, own_lanes_) * activation_bytes() : 0};
   }
 
+  double table_bytes() const { return copies_ * table_bytes_; }
   double examples_per_step() const { return batch_ * size_.lanes; }
 
  private:
@@ -113,9 +115,16 @@ class Estimate {
   };
 
   void weigh_parameters() {
-    for (const IdCensus::Table& table : ids_.tables) {
-      id_bytes_ += table.in_batch * sizeof(uint64_t);
-      table_bytes_ += table.in_all * (sizeof(uint64_t) + kIndexBytes);
+    std::vector<double> rows;
+    for (size_t t = 0; t < ids_.tables.size(); ++t) {
+      const table::Policy& policy = job_.policies[t];
+      const bool has_mark = job_.tracks_changes() || policy.admits() || policy.expires();
+      const size_t counts = policy.has_counts() ? kCountFloats : 0;
+      rows.push_back(std::min<double>(ids_.tables[t].in_all, policy.max_rows.value_or(INT64_MAX)));
+      id_bytes_ += ids_.tables[t].in_batch * sizeof(uint64_t);
+      row_bytes_ += ids_.tables[t].in_batch * counts * sizeof(float);
+      table_bytes_ += rows[t] * (sizeof(uint64_t) + kIndexBytes +
+                                 (counts + (has_mark ? 1 : 0)) * sizeof(float));
     }
     for (size_t p = 0; p < job_.layout.parameters.size(); ++p) {
       const Parameter& parameter = job_.layout.parameters[p];
@@ -125,7 +134,9 @@ class Estimate {
           weights + sizeof(float) * job_.optimizers[p].row_state_size(parameter.size());
       if (parameter.sparse) {
         row_bytes_ += ids_.tables[parameter.table].in_batch * weights;
-        table_bytes_ += ids_.tables[parameter.table].in_all * with_state;
+        const bool is_narrow =
+            job_.policies[parameter.table].precision != backend::Precision::kFloat;
+        table_bytes_ += rows[parameter.table] * with_state / (is_narrow ? 2 : 1);
       } else {
         DenseBytes& dense = parameter.home == Home::kShards ? sharded_ : replicated_;
         dense = {dense.weights + weights, dense.with_state + with_state};
@@ -272,6 +283,11 @@ std::vector<std::string> describe_needs(const Job& job, const ClusterSize& size,
   };
   add("worker", estimate.worker(), !size.on_gpus);
   if (size.servers > 0 && size.stage == 0) add("pserver", estimate.server(), true);
+  if (!job.cluster.spill_dir.empty())
+    lines.push_back(
+        fmt::format("  these leave out {} of table rows, which fill what memory is left and then "
+                    "cluster.spill_dir",
+                    bytes_text(estimate.table_bytes())));
   if (job.strategy.exchange.is_geo() || job.strategy.exchange.shares_weights())
     lines.emplace_back(
         "  these are for a push of each batch, and leave out queues, merges and geo's windows");

@@ -155,6 +155,7 @@ Job job_of_stage(Job job, const graph::Staging& staging, size_t stage) {
     own.initializer = job.layout.parameters[p].initializer;
     if (own.home != Home::kElsewhere) own.home = job.layout.parameters[p].home;
   }
+  layout.tables = job.layout.tables;
   job.layout = std::move(layout);
   for (auto* nodes : {&job.strategy.passes.watched, &job.strategy.passes.checkpoint_nodes})
     std::erase_if(*nodes, [&](size_t node) { return staging[node] != stage; });

@@ -52,19 +52,7 @@ std::string describe_work(const wire::NodeStatusT& node) {
                      node.stage > 0 ? "" : ", " + counted(node.examples, "example"));
 }
 
-std::string as_table(const wire::StatusT& status) {
-  std::string text = status.state;
-  if (!status.waiting_for.empty()) text += ": waiting for " + status.waiting_for;
-  if (status.steps > 0 || status.step > 0) text += ": " + progress_line(status);
-  if (status.is_copying) text += "; shards are being copied";
-  if (!status.checkpoint.empty()) text += "; last checkpoint " + status.checkpoint;
-  text = printable(text) + "\n";
-
-  std::vector<std::vector<std::string>> rows{{"NODE", "STATE", "HOST", "PID", "HEARD", "WORK"}};
-  for (const auto& node : status.nodes) {
-    rows.push_back({node->name, node->state, node->host, std::to_string(node->pid),
-                    fmt::format("{:.1f} s ago", node->silent_seconds), describe_work(*node)});
-  }
+std::string in_columns(std::vector<std::vector<std::string>> rows) {
   std::vector<size_t> widths(rows[0].size());
   for (auto& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) {
@@ -72,12 +60,44 @@ std::string as_table(const wire::StatusT& status) {
       widths[i] = std::max(widths[i], row[i].size());
     }
   }
+  std::string text;
   for (const auto& row : rows) {
     std::string line;
     for (size_t i = 0; i < row.size(); ++i) line += fmt::format("{:<{}}  ", row[i], widths[i]);
     text += fmt::format("{}\n", trim(line));
   }
   return text;
+}
+
+std::string describe_tables(const wire::StatusT& status) {
+  std::vector<std::vector<std::string>> rows{
+      {"TABLE", "ROWS", "IN MEMORY", "ON DISK", "ADMITTED", "EVICTED", "HIT RATE"}};
+  for (const auto& table : status.tables) {
+    const double percent =
+        100 * static_cast<double>(table->hits) / static_cast<double>(table->lookups);
+    rows.push_back(
+        {table->name, with_commas(table->rows), bytes_text(static_cast<double>(table->bytes)),
+         counted(table->spilled_rows, "row"), with_commas(table->admissions),
+         with_commas(table->evictions), table->lookups > 0 ? fmt::format("{:.1f}%", percent) : ""});
+  }
+  return status.tables.empty() ? "" : "\n" + in_columns(std::move(rows));
+}
+
+std::string as_table(const wire::StatusT& status) {
+  std::string text = status.state;
+  if (!status.waiting_for.empty())
+    text += (status.state == "waiting" ? " for " : ": waiting for ") + status.waiting_for;
+  if (status.steps > 0 || status.step > 0) text += ": " + progress_line(status);
+  if (!status.pass.empty()) text += "; pass " + status.pass;
+  if (status.is_copying) text += "; shards are being copied";
+  if (!status.checkpoint.empty()) text += "; last checkpoint " + status.checkpoint;
+
+  std::vector<std::vector<std::string>> rows{{"NODE", "STATE", "HOST", "PID", "HEARD", "WORK"}};
+  for (const auto& node : status.nodes) {
+    rows.push_back({node->name, node->state, node->host, std::to_string(node->pid),
+                    fmt::format("{:.1f} s ago", node->silent_seconds), describe_work(*node)});
+  }
+  return printable(text) + "\n" + in_columns(std::move(rows)) + describe_tables(status);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "roles/figures.h"
+#include "watch/report.h"
 
 namespace flotilla::roles {
 namespace {
@@ -47,6 +48,23 @@ Trials trials_of(const Json& json) {
   return trials;
 }
 
+Json pass_json(const PassReport& pass) {
+  Json json{{"name", pass.name}, {"outcome", pass.outcome}};
+  if (!pass.why_held.empty()) json["why_held"] = pass.why_held;
+  if (pass.step == 0) return json;
+  json.update({{"step", pass.step}, {"table_rows", pass.table_rows}});
+  write_figures(pass.figures, json, true);
+  return json;
+}
+
+PassReport pass_of(const Json& json) {
+  PassReport pass{json.at("name"), json.at("outcome"), json.value("why_held", ""),
+                  json.value("step", uint64_t{0})};
+  if (pass.step > 0) pass.figures = read_figures(json);
+  pass.table_rows = json.value("table_rows", uint64_t{0});
+  return pass;
+}
+
 // A whole sum is written as an integer, and a field of one column as a number.
 Json stat_json(const std::vector<double>& sums) {
   Json list = Json::array();
@@ -70,6 +88,8 @@ Summary from_json(const Json& json) {
                   .steps_redone = json.at("steps_redone")};
   summary.bad_training_rows -= summary.bad_evaluation_rows;
   if (json.contains("evaluations")) summary.trials = trials_of(json["evaluations"]);
+  for (const Json& pass : json.value("passes", Json::array()))
+    summary.passes.push_back(pass_of(pass));
   if (!json.at("model_digest").is_null()) summary.model_digest = json.at("model_digest");
   if (json.contains("loss_scale")) summary.loss_scale = json["loss_scale"];
   summary.skipped_steps = json.value("skipped_steps", uint64_t{0});
@@ -148,7 +168,16 @@ void Summary::write(const Path& file) const {
   if (loss_scale) json.update({{"loss_scale", *loss_scale}, {"skipped_steps", skipped_steps}});
   if (!trials.history.empty()) json["evaluations"] = trials_json(trials);
   for (const auto& [name, sums] : stats) json["stats"][name] = stat_json(sums);
-  write_file_atomically(file, json.dump(2) + "\n");
+  for (const wire::TableStatusT& table : tables) json["tables"].push_back(watch::table_json(table));
+  for (const PassReport& pass : passes) json["passes"].push_back(pass_json(pass));
+  write_file_atomically(file, json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+}
+
+void Summary::add(PassReport report) {
+  constexpr size_t kMostPasses = 100;
+  std::erase_if(passes, [&](const PassReport& each) { return each.name >= report.name; });
+  if (passes.size() >= kMostPasses) passes.erase(passes.begin());
+  passes.push_back(std::move(report));
 }
 
 std::vector<std::pair<std::string, double>> Summary::figures() const {
@@ -180,6 +209,10 @@ std::string Summary::text() const {
       text +=
           fmt::format("evaluated  {}{}\n", evaluation.size() > 1 ? printable(task.name) + ": " : "",
                       describe(task.whole));
+  }
+  for (const PassReport& pass : passes) {
+    if (pass.outcome == "held")
+      text += fmt::format("held       pass {}: {}\n", pass.name, pass.why_held);
   }
   if (trials.best) {
     text += fmt::format("best       at step {}{}: {}{}\n", with_commas(trials.best->step),

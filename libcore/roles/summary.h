@@ -30,7 +30,23 @@ struct DataSize {
   uint64_t bytes = 0;
 };
 
+// What became of a pass of dated data.
+struct PassReport {
+  std::string name;
+  std::string outcome;  // "base", "delta", "held", "skipped" or "missing".
+  std::string why_held;
+  uint64_t step = 0;       // At its end.
+  train::Figures figures;  // From before it was trained.
+  uint64_t table_rows = 0;
+};
+
 struct Summary {
+  // It replaces any of that pass or a later one. Only the latest are kept.
+  void add(PassReport report);
+  bool has_pass(const std::string& name) const {
+    return !passes.empty() && passes.back().name >= name;
+  }
+
   // Unset if there is no such file.
   static std::optional<Summary> read(const Path& file);
   void write(const Path& file) const;
@@ -59,6 +75,8 @@ struct Summary {
   bool on_gpus = false;
   std::map<std::string, std::vector<double>> stats;
   std::map<std::string, Counters> counters;  // By node.
+  std::vector<wire::TableStatusT> tables;
+  std::vector<PassReport> passes;
 };
 
 }  // namespace flotilla::roles

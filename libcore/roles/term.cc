@@ -1,6 +1,7 @@
 #include "roles/term.h"
 
 #include "base/host.h"
+#include "checkpoint/published.h"
 #include "roles/stages.h"
 
 namespace flotilla::roles {
@@ -38,6 +39,9 @@ Term::Term(const Means& means, const cluster::Environment& environment)
   Pulse pulse;
   for (const Path& folder : {output_.paths().folder, output_.paths().checkpoints()})
     checkpoint::remove_unfinished(own_unfinished(folder), pulse);
+  if (leads())
+    checkpoint::tidy_published(output_.paths().published(),
+                               static_cast<size_t>(job_.publish.keep_bases), pulse);
 }
 
 // What is listed while it leads cannot be a successor's, however late it is removed.
@@ -175,17 +179,24 @@ void Term::forget_journal() const {
 }
 
 void Term::commit_model(StagedModel model) {
+  using Kind = StagedModel::Kind;
   const OutputPaths paths = output_.paths();
+  Path place = model.kind == Kind::kBest ? paths.best_model() : paths.model();
+  if (model.kind == Kind::kPass) place = paths.published() / model.edition.pass;
+  const bool replaces = model.kind != Kind::kFinal || job_.has_passes();
+  const auto bases = static_cast<size_t>(job_.publish.keep_bases);
   start_chore("writing the model", paths.folder,
-              [paths, model = std::move(model), layout = job_.layout](Pulse& pulse) {
+              [=, model = std::move(model), layout = job_.layout](Pulse& pulse) {
                 const Path staging = paths.folder / model.staging;
-                const Path whole =
-                    model.is_best ? Path(staging.string() + "-whole") : paths.model();
+                const Path whole = replaces ? Path(staging.string() + "-whole") : place;
                 model.ledger.write(staging / kLedgerFile);
-                checkpoint::commit_model(staging, whole, layout, model.job, model.parts, pulse);
-                if (model.is_best)
-                  checkpoint::remove_unfinished(
-                      {checkpoint::replace_folder(whole, paths.best_model())}, pulse);
+                checkpoint::commit_model(staging, whole, layout, model.job, model.parts, pulse,
+                                         model.edition);
+                make_folder(place.parent_path());
+                if (replaces)
+                  checkpoint::remove_unfinished({checkpoint::replace_folder(whole, place)}, pulse);
+                if (model.kind == Kind::kPass)
+                  checkpoint::tidy_published(paths.published(), bases, pulse);
               });
 }
 
@@ -200,7 +211,7 @@ void Term::copy_model_to_best() {
 void Term::commit_checkpoint(const std::string& staging, checkpoint::Manifest manifest,
                              std::set<std::string> damaged) {
   const Path folder = output_.paths().checkpoints() / staging;
-  const auto keep = static_cast<size_t>(job_.checkpoint.keep_last);
+  const checkpoint::Retention keep = job_.retention();
   committing_ = {0, manifest.trained.ledger.step(), manifest.bytes()};
   start_chore("writing a manifest", folder.parent_path(), [=](Pulse& pulse) {
     checkpoint::commit_checkpoint(folder, manifest, keep, damaged, pulse);

@@ -34,7 +34,8 @@ std::vector<cluster::Peer> peers_of(const Assignment& own,
 
 std::unique_ptr<ps::Client> connect_to_shards(Assignment& own, const Layout& layout,
                                               const wire::StartT& start,
-                                              const optim::Horizon& horizon) {
+                                              const optim::Horizon& horizon,
+                                              const table::Calendar& calendar) {
   const Job& job = own.job;
   std::vector<size_t> state_sizes(job.optimizers.size());
   std::ranges::transform(job.optimizers, state_sizes.begin(), &optim::Optimizer::state_size);
@@ -47,7 +48,9 @@ std::unique_ptr<ps::Client> connect_to_shards(Assignment& own, const Layout& lay
                           .connect_seconds = job.cluster.silence_limit(),
                           .horizon = horizon,
                           .state_sizes = state_sizes,
-                          .splits = job.strategy.exchange.splits},
+                          .splits = job.strategy.exchange.splits,
+                          .calendar = calendar,
+                          .sends_hints = start.sends_hints},
       own.pulse);
 }
 

@@ -13,7 +13,8 @@ std::vector<cluster::Peer> peers_of(const Assignment& own,
 // The layout must outlive the client.
 std::unique_ptr<ps::Client> connect_to_shards(Assignment& own, const Layout& layout,
                                               const wire::StartT& start,
-                                              const optim::Horizon& horizon);
+                                              const optim::Horizon& horizon,
+                                              const table::Calendar& calendar = {});
 
 // A mesh that is made anew for each formation.
 class MeshPort {

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "graph/cuts.h"
 #include "net/interface.h"
+#include "roles/first_model.h"
 #include "roles/model_parts.h"
 #include "roles/stages.h"
 #include "roles/ties.h"
@@ -15,18 +16,24 @@ size_t stages_of(const wire::StartT& start) {
 }
 
 Layout layout_of(Layout layout, const Assignment& own, const WorkerDevice& device) {
-  for (Parameter& parameter : layout.parameters) {
-    if (keeps_all_on_gpu(own, device)) parameter.home = Home::kWorkers;
-  }
+  if (!keeps_all_on_gpu(own, device)) return layout;
+  for (Parameter& parameter : layout.parameters) parameter.home = Home::kWorkers;
   return layout;
+}
+
+// A GPU's tables cannot start rows at zero. A first model that has gone may have asked for that.
+bool may_add_tables(const Job& job) try {
+  return !job.trainer.init_from.empty() && FirstModel(job).adds_tables();
+} catch (const InputError&) {
+  return true;
 }
 
 }  // namespace
 
 bool keeps_all_on_gpu(const Assignment& own, const WorkerDevice& device) {
   return !device.gpus().empty() && own.environment.workers == 1 && own.environment.servers == 0 &&
-         !own.job.trainer.host_tables && !own.job.strategy.elastic &&
-         own.job.strategy.exchange.is_plain();
+         !own.job.needs_host_tables() && !own.job.strategy.elastic &&
+         own.job.strategy.exchange.is_plain() && !may_add_tables(own.job);
 }
 
 void configure_nccl(const Assignment& own, bool shares_gpus) {
@@ -68,12 +75,13 @@ collective::StageLinks::Place Trainer::place_of(const wire::StartT& start) const
 }
 
 void Trainer::start(const wire::StartT& start, const optim::Horizon& horizon,
-                    collective::Mesh* mesh) {
+                    const table::Calendar& calendar, collective::Mesh* mesh) {
   const data::Ledger ledger = data::Ledger::unpack(start.ledger);
   if (start.origin != wire::Origin::Model) start_watching(start, ledger);
-  if (layout_.has_any(Home::kShards)) client_ = connect_to_shards(own_, layout_, start, horizon);
+  if (layout_.has_any(Home::kShards))
+    client_ = connect_to_shards(own_, layout_, start, horizon, calendar);
   if (job_.strategy.exchange.has_receiver)
-    puller_ = connect_to_shards(own_, layout_, start, horizon);
+    puller_ = connect_to_shards(own_, layout_, start, horizon, calendar);
   using Footing = train::LaneState::Footing;
   Footing footing = start.origin == wire::Origin::Start ? Footing::kNew : Footing::kLevel;
   // A stage with no parameter has a replica too, for its ledger.
@@ -186,11 +194,20 @@ void Trainer::load_replica(const wire::StartT& start) {
     const auto is_wanted = [&](const checkpoint::PartFile& part) {
       return part.has_blocks || (part.has_rows && replica_->tables() != nullptr);
     };
-    return read_checkpoint(own_, start.checkpoint, is_wanted,
-                           [&](const table::Piece& piece) { replica_->absorb(piece); });
+    const table::ShardSet rows =
+        replica_->tables() != nullptr ? ~table::ShardSet() : table::ShardSet();
+    return read_checkpoint(own_, start.checkpoint, is_wanted, rows,
+                           [&](const table::Piece& piece, const table::ShardSet& shards) {
+                             if (piece.header.has_rows() && rows.any() && !shards.all())
+                               throw InputError(
+                                   "checkpoint {} is in deltas that a GPU's tables cannot take; "
+                                   "set trainer.host_tables",
+                                   start.checkpoint);
+                             replica_->absorb(piece);
+                           });
   }
-  table::Store store = make_store();
-  load_part(own_, store, start.origin);
+  table::Store store = make_store(data::Ledger::unpack(start.ledger).updates > 0);
+  load_part(own_, store, start.origin, start.checkpoint);
   replica_->read_from(store, own_.pulse);
 }
 
@@ -206,8 +223,10 @@ void Trainer::load_lanes(const wire::StartT& start) {
         train::LaneState::make({layout_, job_.optimizers, job_.strategy.step, *device_, lanes});
   }
   if (start.origin != wire::Origin::Checkpoint) return;
-  read_checkpoint(own_, start.checkpoint, &checkpoint::PartFile::has_blocks,
-                  [&](const table::Piece& piece) { lane_state_->absorb(piece); });
+  read_checkpoint(own_, start.checkpoint, &checkpoint::PartFile::has_blocks, {},
+                  [&](const table::Piece& piece, const table::ShardSet& /*shards*/) {
+                    lane_state_->absorb(piece);
+                  });
 }
 
 void Trainer::join_ranks(collective::Mesh* mesh, const wire::StartT& start) {

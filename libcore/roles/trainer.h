@@ -31,7 +31,8 @@ class Trainer {
   const Job& job() const { return job_; }
 
   // Returns once the replica is up to date. `mesh` is null on a GPU and on a lone worker.
-  void start(const wire::StartT& start, const optim::Horizon& horizon, collective::Mesh* mesh);
+  void start(const wire::StartT& start, const optim::Horizon& horizon,
+             const table::Calendar& calendar, collective::Mesh* mesh);
   // Cuts the ties, which nothing may still be using.
   void halt();
   const train::Workplace& workplace() const { return *workplace_; }

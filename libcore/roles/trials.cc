@@ -28,11 +28,11 @@ uint64_t Trials::stop_step(const train::EvaluationOptions& options) const {
 
 bool Trials::is_best(const train::Figures& figures, const train::EvaluationOptions& options) const {
   const std::optional<double> own = figures[options.watched];
-  const std::optional<double> before = best ? best->figures[options.watched] : std::nullopt;
-  if (!own || !before) return own.has_value();
+  if (!own || !best || !best->figures.values.contains(options.watched)) return own.has_value();
+  const double before = best->figures.values.at(options.watched);
   const bool should_rise = options.watched.ends_with("auc") || options.watched == "accuracy" ||
                            options.watched == "recall";
-  return (should_rise ? *own - *before : *before - *own) > options.min_gain;
+  return (should_rise ? *own - before : before - *own) > options.min_gain;
 }
 
 void Trials::add(const Trial& trial, const std::string& digest,

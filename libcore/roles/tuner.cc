@@ -120,9 +120,10 @@ const Measures* Tuner::advance(double now) {
     probe.tries_bf16 = job_.strategy.may_change("precision");
     assign(*computers_[rank], cluster::message(std::move(probe)), now);
   }
-  if (!job_.layout.tables.empty() && !job_.data.stream && !job_.data.local)
-    assign(*workers_[0],
-           cluster::message(wire::ProbeT{.lanes = static_cast<uint32_t>(measures_.lanes)}), now);
+  if (job_.layout.tables.empty() || job_.data.stream || job_.data.local) return nullptr;
+  wire::ProbeT census;
+  census.lanes = static_cast<uint32_t>(measures_.lanes);
+  assign(*workers_[0], cluster::message(std::move(census)), now);
   return nullptr;
 }
 

@@ -59,6 +59,8 @@ void Vitals::tick(const Facts& facts, double now) {
   if (own != nullptr)
     worked = role_ == wire::Role::Server ? own->pulse.served_seconds()
                                          : task_seconds_ - own->pulse.waited_seconds();
+  meter_.set_memory_limit(own != nullptr && own->hosts_shards ? own->job.cluster.own_memory_limit()
+                                                              : std::nullopt);
   has_new_load_ |= meter_.sample(worked, progress.examples, now);
   const std::string trouble = find_trouble(facts, now);
   if (!monitor_.beat()) return;
@@ -83,15 +85,20 @@ std::optional<wire::BeatT> Vitals::next_beat(Assignment& own, double now) {
   const cluster::ClusterOptions& limits = own.job.cluster;
   const uint64_t batches = own.tally.read().batches;
   const bool is_urgent =
-      batches != beat_batches_ || (has_new_load_ && meter_.load().is_memory_short);
+      batches != beat_batches_ ||
+      (has_new_load_ && (meter_.load().is_memory_short || own.pulse.beats() != beat_pulse_));
   if (now - beat_at_ < (is_urgent ? kQuickSeconds : limits.beat_interval())) return std::nullopt;
   beat_at_ = now;
   beat_batches_ = batches;
   wire::BeatT beat;
-  beat.pulse = own.pulse.beats();
+  beat.pulse = beat_pulse_ = own.pulse.beats();
   beat.busy = holds_up_shards(own);
   beat.waiting_for = awaited_node(own);
-  if (std::exchange(has_new_load_, false)) beat.load = std::make_unique<wire::LoadT>(meter_.load());
+  if (std::exchange(has_new_load_, false)) {
+    beat.load = std::make_unique<wire::LoadT>(meter_.load());
+    beat.spill_trouble = own.tally.spill_trouble();
+    beat.tables = own.tally.tables();
+  }
   own.tally.move_scores_to(beat);
   return beat;
 }

@@ -38,6 +38,7 @@ class Vitals {
   double task_seconds_ = 0;
   double beat_at_ = 0;
   uint64_t beat_batches_ = 0;
+  uint64_t beat_pulse_ = 0;
   uint64_t pulse_ = 0;
   double advanced_at_ = 0;
 };

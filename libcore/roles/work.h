@@ -45,6 +45,7 @@ struct Assignment {
   OutputRoute output;
   std::function<void(cluster::Message)> tell;  // The scheduler, if it is there. From any thread.
   std::atomic<uint64_t> formation{0};          // The one whose tasks are being performed.
+  std::atomic<bool> hosts_shards{false};
   Pulse pulse;
   train::Tally tally;
   train::Gate gate;

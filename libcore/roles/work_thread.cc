@@ -1,6 +1,7 @@
 #include "roles/work_thread.h"
 
 #include "base/host.h"
+#include "roles/model_parts.h"
 
 namespace flotilla::roles {
 
@@ -31,6 +32,7 @@ struct WorkThread::Shared {
     try {
       work = make_work(*own, role);
       wire::ReadyT made = work->prepare();
+      describe_first_model(own->job, made);
       made.lacks_output = !own->output.way().is_direct;
       made.threads = static_cast<uint32_t>(own->job.trainer.thread_num.value_or(0));
       const std::lock_guard lock(mutex);

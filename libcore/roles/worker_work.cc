@@ -1,6 +1,7 @@
 // A worker: it counts rows, trains its lanes and evaluates them. With no pservers it hosts shards.
 #include "base/log.h"
 #include "base/text.h"
+#include "roles/first_model.h"
 #include "roles/inventory.h"
 #include "roles/job_files.h"
 #include "roles/model_parts.h"
@@ -27,7 +28,7 @@ class WorkerWork final : public Work {
   explicit WorkerWork(Assignment& assignment)
       : own_(assignment),
         job_(assignment.job),
-        files_(job_, own_.pulse),
+        files_(job_.has_passes() ? nullptr : std::make_unique<JobFiles>(job_, own_.pulse)),
         rejects_(own_),
         device_(device_options(assignment), true),
         port_(assignment) {}
@@ -35,23 +36,13 @@ class WorkerWork final : public Work {
   wire::ReadyT prepare() override {
     if (!job_.strategy.step.pipelines && !own_.is_heter())
       check_fit(job_, {.lanes = own_.environment.workers}, 0);
-    check_rereading();
+    if (files_) check_rereading();
     if (const std::string why = device_.why_not_faster(job_.strategy.passes.precision);
         !why.empty() && !own_.is_heter())
       log::warning("{}", why);
-    wire::ReadyT ready{.train_files = static_cast<uint32_t>(files_.train_files),
-                       .gpus = device_.gpus(),
-                       .gpu_name = device_.gpu_name(),
-                       .why_no_gpu = device_.why_no_gpu()};
-    ready.evaluation_sample = 1;  // Or with a holdout the two would cancel.
-    for (const data::DataFile& file : files_.all) {
-      uint64_t& sample =
-          ready.file_bytes.size() < files_.train_files ? ready.sample : ready.evaluation_sample;
-      sample = draw(sample, job_.data.local ? file.local_sample() : file.sample());
-      ready.file_bytes.push_back(file.bytes);
-      own_.pulse.tick();
-    }
-    ready.sample ^= ready.evaluation_sample;
+    wire::ReadyT ready{
+        .gpus = device_.gpus(), .gpu_name = device_.gpu_name(), .why_no_gpu = device_.why_no_gpu()};
+    if (files_) files_->describe(ready);
     const cluster::Environment& environment = own_.environment;
     if (environment.servers == 0 && job_.layout.has_any(Home::kShards) &&
         !keeps_all_on_gpu(own_, device_)) {
@@ -65,10 +56,14 @@ class WorkerWork final : public Work {
     wire::DoneT done;
     if (task.AsHalt() != nullptr) halt(done);
     if ((shards_ && shards_->perform(task, done)) || task.AsHalt() != nullptr) return done;
-    if (const wire::SampleT* sampling = task.AsSample()) {
+    if (const wire::FindT* search = task.AsFind()) {
+      done.sighting = find_pass(search->after);
+    } else if (const wire::OpenT* opening = task.AsOpen()) {
+      done.opened = open_pass(opening->pass);
+    } else if (const wire::SampleT* sampling = task.AsSample(); sampling != nullptr && files_) {
       sample(*sampling, done);
     } else if (const wire::CountT* count = task.AsCount()) {
-      files_.adopt(fit_ = count->fit);
+      if (files_) files_->adopt(fit_ = count->fit);
       if (count->uses_nccl) configure_nccl(own_, count->shares_gpus);
       while (done.nccl_ids.size() < count->nccl_ids)
         done.nccl_ids.push_back(device_.plugin().make_nccl_id());
@@ -108,7 +103,7 @@ class WorkerWork final : public Work {
   }
 
   void check_rereading() const {
-    for (const data::DataFile& file : files_.all) {
+    for (const data::DataFile& file : files_->all) {
       if (file.kind == input::FileInfo::Kind::kPipe &&
           count_stages(job_, own_.environment.workers) > 1)
         throw InputError(
@@ -133,32 +128,56 @@ class WorkerWork final : public Work {
       port_.open(done);
   }
 
+  std::unique_ptr<wire::SightingT> find_pass(const std::string& after) const {
+    const input::Patience patience{own_.pulse, job_.cluster.reading_limit()};
+    const auto [pass, skipped, missed, is_over, awaited] =
+        data::PassFinder(job_.data, job_.passes, patience).find_next(after);
+    return std::make_unique<wire::SightingT>(
+        wire::SightingT{{}, pass, skipped, missed, is_over, awaited});
+  }
+
+  std::unique_ptr<wire::ReadyT> open_pass(const std::string& name) {
+    if (std::exchange(pass_name_, name) != name || !files_) {
+      plan_.reset();
+      rows_.reset();
+      files_.reset();
+      if (!name.empty()) files_ = std::make_unique<JobFiles>(job_, own_.pulse, name);
+    }
+    auto ready = std::make_unique<wire::ReadyT>();
+    if (files_) files_->describe(*ready);
+    return ready;
+  }
+
   void sample(const wire::SampleT& task, wire::DoneT& done) {
     data::Sample rows(job_.data);
-    for (const uint32_t file : task.files) files_.sample(file, rows);
+    for (const uint32_t file : task.files) files_->sample(file, rows);
     rows.trim();
     done.sampled_files = task.files;
     done.lots = rows.lots();
     done.values = rows.values();
-    if (task.wants_first_fit) done.first_fit = first_fit(job_, own_.pulse);
+    if (task.wants_first_fit) done.first_fit = first_fit(job_);
   }
 
   std::unique_ptr<wire::FileCountT> count_file(uint32_t number) {
-    if (!plan_) files_.count(number);
+    if (!plan_) {
+      files_->count(number);
+      const OutputRoute::Way output = own_.output.way();
+      files_->write_keys(number, output.keys(), *output.storage);
+    }
     auto count =
-        std::make_unique<wire::FileCountT>(pack_count(number, files_.all.at(number).extent));
-    count->sample = files_.all[number].sample();
+        std::make_unique<wire::FileCountT>(pack_count(number, files_->all.at(number).extent));
+    count->sample = files_->all[number].sample();
     return count;
   }
 
   void make_plan(const wire::StartT& start, size_t lanes) {
-    for (const auto& count : start.files) files_.all.at(count->file).extent = unpack_count(*count);
+    for (const auto& count : start.files) files_->all.at(count->file).extent = unpack_count(*count);
     DataLayout data{.shares_evaluation = start.shares_evaluation};
     for (size_t i = 0; i + 1 < start.disk_rows.size(); i += 2)
       data.disks.push_back({{start.disk_rows[i]}, {start.disk_rows[i + 1]}});
-    data.disks.at(start.disk) = files_.rows();
-    plan_ = std::make_unique<Plan>(job_, lanes, data, start.disk);
-    rows_ = std::make_unique<data::Dataset>(files_.training());
+    data.disks.at(start.disk) = files_->rows();
+    plan_ = std::make_unique<Plan>(job_, lanes, data, start.disk, start.first_step);
+    rows_ = std::make_unique<data::Dataset>(files_->training());
     if (job_.data.in_memory) rows_->keep_in_memory();
   }
 
@@ -169,20 +188,22 @@ class WorkerWork final : public Work {
     check_fit(
         trainer_->job(),
         {.lanes = lanes, .threads = start.threads, .stage = start.rank % stages, .stages = stages},
-        job_.data.stream ? 0 : plan_->training().rows() / lanes);
+        job_.data.stream || !plan_ ? 0 : plan_->training().rows() / lanes);
   }
 
   void start(const wire::StartT& task) {
     collective::Mesh* mesh = port_.mesh();
     const data::Ledger ledger = data::Ledger::unpack(task.ledger);
-    if (!plan_) make_plan(task, ledger.lanes.size());
+    if (files_ && (!plan_ || plan_->first_step() != task.first_step))
+      make_plan(task, ledger.lanes.size());
     own_.tally.update([&](wire::ProgressT& progress) {
       progress = {.formation = own_.formation,
                   .table_rows = progress.table_rows,
                   .saved_bytes = progress.saved_bytes};
     });
     if (!trainer_ || !trainer_->suits(task)) make_trainer(task, ledger.lanes.size());
-    trainer_->start(task, plan_->horizon(), mesh);
+    if (!plan_) return trainer_->start(task, {.epochs = 0}, {}, mesh);
+    trainer_->start(task, plan_->horizon(), plan_->calendar(task.period), mesh);
     pass_ = std::make_unique<train::Pass>(
         pass(*rows_, plan_->training(), plan_->steps(),
              [this, counts = trainer_->workplace().counts_rows()](const data::BadRow& row) {
@@ -191,7 +212,10 @@ class WorkerWork final : public Work {
     pass_->from = ledger.positions();
     pass_->furthest = task.furthest;
     pass_->gate = &own_.gate;
-    if (own_.environment.scheduler.is_local_socket() || task.origin == wire::Origin::Model) return;
+    pass_->first_step = task.first_step;
+    if (own_.environment.scheduler.is_local_socket() || task.origin == wire::Origin::Model ||
+        (job_.has_passes() && std::exchange(has_told_lanes_, true)))
+      return;
     const size_t lanes = task.end_lane - task.first_lane;
     log::info("training {} on {}", counted(lanes, "lane"),
               device_.gpus().empty() ? counted(std::min<size_t>(lanes, task.threads), "thread")
@@ -203,7 +227,7 @@ class WorkerWork final : public Work {
     std::mutex mutex;
     uint64_t bad_rows = 0;
     std::string last_bad_row;
-    const data::Dataset rows = files_.evaluation();
+    const data::Dataset rows = files_->evaluation();
     const data::Order& order = plan_->evaluation();
     const train::Pass whole =
         pass(rows, order, order.steps_per_epoch(), [&](const data::BadRow& row) {
@@ -225,7 +249,7 @@ class WorkerWork final : public Work {
                    data::LaneStream::OnBadRow on_bad_row) {
     const std::vector<uint64_t> zeros(trainer_->workplace().lanes);
     return {dataset, order, steps,   std::move(on_bad_row),
-            zeros,   zeros, nullptr, files_.patience.seconds};
+            zeros,   zeros, nullptr, files_->patience.seconds};
   }
 
   void skip(const data::BadRow& row) {
@@ -240,8 +264,10 @@ class WorkerWork final : public Work {
 
   Assignment& own_;
   const Job& job_;
-  JobFiles files_;
+  std::unique_ptr<JobFiles> files_;  // Null between two passes of dated data.
+  std::string pass_name_;
   std::string fit_;
+  bool has_told_lanes_ = false;
   RejectSender rejects_;
   const WorkerDevice device_;
   std::unique_ptr<ShardHost> shards_;

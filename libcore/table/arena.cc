@@ -1,9 +1,11 @@
 #include "table/arena.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <memory>
 #include <utility>
 
 #include "base/error.h"
@@ -26,10 +28,19 @@ void* Arena::allocate(size_t bytes) {
     if (memory == MAP_FAILED) {
       throw Error("the tables cannot grow: {}; add pservers or memory", system_message(errno));
     }
-    prefer_huge_pages(memory, size);
+    wants_huge_pages_ ? prefer_huge_pages(memory, size)
+                      : void(::madvise(memory, size, MADV_NOHUGEPAGE));
     fresh_ = regions_.emplace_back(static_cast<std::byte*>(memory), size);
   }
   return std::exchange(fresh_, fresh_.subspan(bytes)).data();
+}
+
+void Arena::release(std::span<std::byte> zeros) {
+  const auto page = static_cast<size_t>(::getpagesize());
+  void* first = zeros.data();
+  size_t bytes = zeros.size();
+  if (std::align(page, page, first, bytes) != nullptr)
+    ::madvise(first, bytes / page * page, MADV_DONTNEED);
 }
 
 }  // namespace flotilla::table

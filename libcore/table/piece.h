@@ -12,12 +12,25 @@
 namespace flotilla::table {
 
 struct PieceHeader {
-  enum class Kind : uint32_t { kRows, kBlock, kLaneBlock };
+  enum class Kind : uint32_t {
+    kRows,
+    kBlock,
+    kLaneBlock,
+    kMarkedRows,  // Each has its mark as one more float.
+    kCandidates,  // Each has only that.
+    kRemoved,     // Ids alone.
+    kZeroed,      // In place of ids, the parameters of `Store::zeroed`.
+  };
   // A lane's block has the lane's number in its offset, from this bit up.
   static constexpr int kLaneShift = 48;
 
   // With the header, and the padding to a multiple of 8.
   uint64_t bytes() const;
+  bool has_ids() const { return kind != Kind::kBlock && kind != Kind::kLaneBlock; }
+  bool has_rows() const { return kind == Kind::kRows || kind == Kind::kMarkedRows; }
+  bool may_remove_rows() const { return kind == Kind::kCandidates || kind == Kind::kRemoved; }
+  // Of a row, without its mark.
+  size_t row_floats() const { return floats - (kind == Kind::kMarkedRows && floats > 0 ? 1 : 0); }
 
   Kind kind = Kind::kRows;
   uint32_t number = 0;  // Of the table, or of the block's parameter.
@@ -33,7 +46,8 @@ struct Piece {
   // Throws InputError unless `bytes` is one whole piece.
   static Piece view(std::span<std::byte> bytes);
 
-  // Throws InputError unless it has so many floats for each row or weight, and so many of those.
+  // Throws InputError unless it has so many `row_floats` for each row or weight, and so many of
+  // those.
   void require(size_t floats, size_t count) const;
 
   PieceHeader header;
@@ -52,21 +66,26 @@ class PieceCodec {
  public:
   explicit PieceCodec(Store& store);
 
-  size_t row_floats(size_t table) const { return row_floats_[table]; }
-  // Both last until the next call.
-  std::span<const std::byte> pack_rows(size_t table, std::span<const float* const> rows);
+  // The most rows of an index in a piece.
+  size_t most_rows(size_t index) const;
+  // All three last until the next call. The rows are as an index stores them.
+  std::span<const std::byte> pack_rows(size_t index, std::span<const float* const> rows);
+  std::span<const std::byte> pack_ids(PieceHeader::Kind kind, size_t table,
+                                      std::span<const uint64_t> ids);
   std::span<const std::byte> pack_block(size_t block);
   // Sets what the piece has of `shards`. Throws InputError if it is of another model.
   void absorb(const Piece& piece, const ShardSet& shards);
 
  private:
+  void absorb_block(const Piece& piece, const ShardSet& shards);
+
   Store& store_;
   std::vector<std::vector<Run>> runs_;  // For each table, the parts of a row in a piece's order.
   std::vector<size_t> row_floats_;
   Buffer<std::byte> bytes_;
   std::vector<uint64_t> ids_;
   std::vector<const float*> sources_;
-  std::vector<float*> found_;
+  std::vector<float> wide_;
 };
 
 }  // namespace flotilla::table

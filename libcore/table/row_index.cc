@@ -53,6 +53,7 @@ float* RowIndex::insert(uint64_t id, uint64_t hash) {
   }
   link(tag, static_cast<uint32_t>(size_));
   float* made = row(size_++);
+  peak_ = std::max(peak_, size_);
   std::memcpy(made - kIdFloats, &id, sizeof id);
   return made;
 }
@@ -71,6 +72,70 @@ void RowIndex::keep_if(const std::function<bool(uint64_t id)>& is_kept) {
   for (size_t number = size_; number < before; ++number) {
     std::fill_n(row(number) - kIdFloats, stride_, 0.0F);
   }
+}
+
+void RowIndex::erase(std::span<const uint32_t> numbers) {
+  for (size_t i = numbers.size(); i-- > 0;) {
+    float* hole = row(numbers[i]);
+    float* last = row(--size_);
+    unlink(tag_of(mix(id_of(hole))), numbers[i]);
+    if (hole != last) {
+      const uint32_t tag = tag_of(mix(id_of(last)));
+      const auto [at, place] = locate(tag, size_);
+      (*segment_of(tag).buckets)[at % kBuckets].numbers[place] = numbers[i];
+      std::memcpy(hole - kIdFloats, last - kIdFloats, stride_ * sizeof(float));
+    }
+    std::fill_n(last - kIdFloats, stride_, 0.0F);
+  }
+}
+
+void RowIndex::trim() {
+  for (size_t first = size_; first < peak_; first = (first | chunk_mask_) + 1) {
+    const size_t rows = (first | chunk_mask_) + 1 - first;
+    Arena::release(std::as_writable_bytes(std::span(row(first) - kIdFloats, rows * stride_)));
+  }
+  peak_ = size_;
+}
+
+std::pair<size_t, size_t> RowIndex::locate(uint32_t tag, size_t number) const {
+  const Buckets& buckets = *segment_of(tag).buckets;
+  for (size_t at = tag;; ++at) {
+    const Bucket& bucket = buckets[at % kBuckets];
+    for (uint32_t bits = match_8(bucket.tags.data(), tag); bits != 0; bits &= bits - 1) {
+      if (bucket.numbers[std::countr_zero(bits)] == number) return {at, std::countr_zero(bits)};
+    }
+  }
+}
+
+// A search ends at the first bucket that has room, so an entry that has passed the gap moves back
+// into it.
+void RowIndex::unlink(uint32_t tag, size_t number) {
+  Buckets& buckets = *segment_of(tag).buckets;
+  --fills_[segment_of(tag).number].size;
+  size_t at = 0;
+  size_t place = 0;
+  std::tie(at, place) = locate(tag, number);
+  const auto fill_gap = [&](const Bucket& from, size_t entry) {
+    buckets[at % kBuckets].tags[place] = from.tags[entry];
+    buckets[at % kBuckets].numbers[place] = from.numbers[entry];
+  };
+  for (size_t next = at + 1; buckets[(next - 1) % kBuckets].tags.back() != 0; ++next) {
+    const Bucket& later = buckets[next % kBuckets];
+    const auto has_passed = [&](uint32_t own) {
+      return own != 0 && (next - own) % kBuckets >= next - at;
+    };
+    const auto entry =
+        static_cast<size_t>(std::ranges::find_if(later.tags, has_passed) - later.tags.begin());
+    if (entry == later.tags.size()) continue;
+    fill_gap(later, entry);
+    at = next;
+    place = entry;
+  }
+  Bucket& bucket = buckets[at % kBuckets];
+  const auto last =
+      static_cast<size_t>(std::countr_zero(match_8(bucket.tags.data(), 0) | 256U) - 1);
+  fill_gap(bucket, last);
+  bucket.tags[last] = 0;
 }
 
 void RowIndex::link(uint32_t tag, uint32_t number) {

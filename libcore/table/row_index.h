@@ -16,7 +16,7 @@
 namespace flotilla::table {
 
 // Rows of one table, found by id or by the order in which they came. A row lies in an arena, just
-// after its id, and moves only in `keep_if`.
+// after its id, and moves only in `keep_if` and `erase`.
 //
 // The index is extendible hashing. An entry is a row's number and its tag, which is 32 bits of its
 // hash. The tag's top bits choose a segment, and its low bits a bucket there. A full segment splits
@@ -24,6 +24,8 @@ namespace flotilla::table {
 // which costs 11 to 21 bytes a row. A `hash` is always `mix(id)`.
 class RowIndex {
  public:
+  static constexpr size_t kIdFloats = 2;
+
   RowIndex(size_t row_floats, Arena& arena);
 
   static uint64_t id_of(const float* row) {
@@ -48,6 +50,10 @@ class RowIndex {
 
   // Removes the other rows, and numbers the rest anew. Later rows reuse the memory.
   void keep_if(const std::function<bool(uint64_t id)>& is_kept);
+  // The numbers rise. The last rows take their places, and all others stay where they are.
+  void erase(std::span<const uint32_t> numbers);
+  // Gives back the memory of the rows that have gone.
+  void trim();
 
   // The stages of a search that does not wait for memory. The guess is nearly always the row, if
   // there is one. It may be null.
@@ -65,7 +71,6 @@ class RowIndex {
   }
 
  private:
-  static constexpr size_t kIdFloats = 2;
   static constexpr size_t kBuckets = 256;  // In a segment.
 
   // It fills from the front, and once full spills into the next. A tag of 0 is no entry.
@@ -90,6 +95,9 @@ class RowIndex {
   const Bucket& home(uint32_t tag) const { return (*segment_of(tag).buckets)[tag % kBuckets]; }
   Segment make_segment(unsigned depth);
   void link(uint32_t tag, uint32_t number);
+  // The bucket, counted on from the tag's own, and the place in it.
+  std::pair<size_t, size_t> locate(uint32_t tag, size_t number) const;
+  void unlink(uint32_t tag, size_t number);
   void split(uint32_t tag);
 
   Arena& arena_;
@@ -101,6 +109,7 @@ class RowIndex {
   std::vector<Segment> directory_;  // For each value of a tag's top `depth_` bits.
   unsigned depth_ = 0;
   size_t size_ = 0;
+  size_t peak_ = 0;  // Since it was trimmed.
 };
 
 }  // namespace flotilla::table

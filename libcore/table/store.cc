@@ -30,7 +30,12 @@ Store::Store(const Layout& layout, Options options, const backend::HostDevice& d
       dense_(layout, dense_blocks(layout, options_.shards, options_.home),
              state_sizes(layout, options_), options_.seed, device) {
   admit(options_.shards);
+  options_.policies.resize(layout.tables.size());
+  lookups_.resize(layout.tables.size());
+  expired_.resize(layout.tables.size());
   for (Member& member : members_) {
+    if (options_.spill) member.arena.avoid_huge_pages();
+    member.tallies.resize(layout.tables.size());
     member.terms.resize(layout.tables.size());
     member.staged.resize(layout.tables.size());
   }
@@ -56,24 +61,33 @@ void Store::admit(const ShardSet& shards) {
 void Store::drop_rows() {
   for (Member& member : members_) {
     for (RowIndex& rows : member.tables) rows.keep_if([](uint64_t /*id*/) { return false; });
-    member.rows_in_shard = {};
+    for (Tally& tally : member.tallies) tally.rows = {};
   }
+  ++moves_;
 }
 
 void Store::hold(const ShardSet& shards) {
-  if (rows_in(~shards) > 0) {
+  if (would_drop(shards)) {
     team_.run([&](size_t member) {
       for (RowIndex& rows : members_[member].tables) {
         rows.keep_if([&](uint64_t id) { return shards[shard_of(id)]; });
+        rows.trim();
       }
-      for (size_t shard = 0; shard < kShards; ++shard) {
-        if (!shards[shard]) members_[member].rows_in_shard[shard] = 0;
+      for (Tally& tally : members_[member].tallies) {
+        for (size_t shard = 0; shard < kShards; ++shard) tally.rows[shard] *= shards[shard] ? 1 : 0;
       }
     });
+    for (size_t table = 0; options_.spill && table < layout_.tables.size(); ++table) {
+      options_.spill->drop(table, admitted_ & ~shards);
+      options_.beat();
+    }
+    ++moves_;
   }
   admitted_ &= shards;
   admit(shards);
   if (std::exchange(options_.shards, shards) == shards) return;
+  changes_.reset();
+  expired_period_.reset();
   DenseStore dense(layout_, dense_blocks(layout_, shards, options_.home),
                    state_sizes(layout_, options_), options_.seed, device_);
   for (size_t b = 0; b < dense_.blocks().size(); ++b) {
@@ -113,41 +127,101 @@ void Store::lay_out_rows() {
         if (optimizers[first].is_row_wise()) state_runs_[p].push_back({at, 1});
       }
     }
-    whole_widths_.push_back(floats);
-    for (Member& member : members_) member.tables.emplace_back(floats, member.arena);
+    const Policy& policy = options_.policies[formats_.size()];
+    const bool has_mark =
+        options_.tracks_changes || options_.spill || policy.admits() || policy.expires();
+    tables_of_.push_back(formats_.size());
+    formats_.push_back({table.width, floats, table.has_counts, has_mark, policy.precision});
   }
+  for (size_t table = 0; table < layout_.tables.size(); ++table) {
+    candidates_of_.push_back(options_.policies[table].admit_after > 1 ? formats_.size() : 0);
+    if (candidates_of_.back() == 0) continue;
+    tables_of_.push_back(table);
+    formats_.push_back({.has_mark = true});
+  }
+  for (Member& member : members_) {
+    for (const RowFormat& each : formats_) member.tables.emplace_back(each.stored(), member.arena);
+  }
+}
+
+Mark Store::fresh_mark(Mark mark) const {
+  mark.period = static_cast<uint16_t>(period_);
+  mark.save = save_ % Mark::kSaves;
+  return mark;
+}
+
+void Store::set_zeroed(std::span<const uint64_t> parameters) {
+  zeroed_.assign(parameters.begin(), parameters.end());
+  std::ranges::sort(zeroed_);
 }
 
 float* Store::create_row(Member& own, size_t table, uint64_t id, Unknown unknown) {
   if (!admitted_[shard_of(id)]) throw Error("the id {} belongs to another pserver", id);
+  const RowFormat& format = formats_[table];
   float* row = own.tables[table].insert(id, mix(id));
-  ++own.rows_in_shard[shard_of(id)];
+  ++own.tallies[table].rows[shard_of(id)];
+  own.tallies[table].admissions[shard_of(id)] += unknown == Unknown::kCreate ? 1 : 0;
+  format.set_mark(row, fresh_mark());
   if (unknown == Unknown::kCreateBlank) return row;
+  if (format.is_narrow()) own.record.assign(format.whole, 0);
+  float* wide = format.is_narrow() ? own.record.data() : row;
   for (const size_t p : layout_.tables[table].parameters) {
     const Parameter& parameter = layout_.parameters[p];
+    if (!zeroed_.empty() && std::ranges::binary_search(zeroed_, p)) continue;
     device_.initialize(parameter.initializer, seeds_[p], id,
-                       {row + parameter.offset, parameter.shape[0]});
+                       {wide + parameter.offset, parameter.shape[0]});
   }
+  if (format.is_narrow()) format.narrow(wide, std::nullopt, row);
   return row;
 }
 
-float* Store::row(size_t table, uint64_t id) {
-  Member& own = members_[member_of_shard_[shard_of(id)]];
-  float* found = own.tables[table].find(id, mix(id));
-  return found != nullptr ? found : create_row(own, table, id, Unknown::kCreate);
+// For an id whose row is not in memory.
+float* Store::find_missing(Member& own, size_t table, uint64_t id, Unknown unknown) {
+  const size_t index = candidates_of_[table];
+  const auto find_candidate = [&] {
+    return index > 0 ? own.tables[index].find(id, mix(id)) : nullptr;
+  };
+  if (options_.spill && find_candidate() == nullptr) {
+    if (float* row = load(own, table, id)) return row;
+  }
+  if (unknown == Unknown::kZeros) return nullptr;
+  if (unknown != Unknown::kCreate || !options_.policies[table].admits())
+    return create_row(own, table, id, unknown);
+  if (index > 0 && find_candidate() == nullptr)
+    formats_[index].set_mark(own.tables[index].insert(id, mix(id)), fresh_mark());
+  return nullptr;
 }
 
-size_t Store::row_count(size_t table) const {
+void Store::edit_rows(size_t table, std::span<const uint64_t> ids, Unknown unknown,
+                      const std::function<void(size_t, float*, Mark&)>& edit) {
+  std::vector<uint32_t> counts(table + 1);
+  counts.back() = static_cast<uint32_t>(ids.size());
+  std::vector<float*> found(ids.size());
+  read_rows({counts, ids}, unknown, nullptr, found.data(), 0);
+  const RowFormat& format = formats_[table];
+  std::vector<float> wide(format.is_narrow() ? format.whole : 0);
+  for (size_t i = 0; i < ids.size(); ++i) {
+    Mark mark = fresh_mark({});
+    if (format.is_narrow()) format.widen(found[i], format.whole, wide.data());
+    edit(i, format.is_narrow() ? wide.data() : found[i], mark);
+    if (format.is_narrow()) format.narrow(wide.data(), std::nullopt, found[i]);
+    format.set_mark(found[i], mark);
+  }
+  if (candidates_of_[table] > 0) erase_ids(candidates_of_[table], ids);
+  relieve();
+}
+
+size_t Store::row_count(size_t table, const ShardSet& shards) const {
   size_t count = 0;
-  for (const Member& member : members_) count += member.tables[table].size();
+  for (size_t shard = 0; shard < kShards; ++shard) {
+    if (shards[shard]) count += members_[member_of_shard_[shard]].tallies[table].rows[shard];
+  }
   return count;
 }
 
 size_t Store::rows_in(const ShardSet& shards) const {
   size_t count = 0;
-  for (size_t shard = 0; shard < kShards; ++shard) {
-    if (shards[shard]) count += members_[member_of_shard_[shard]].rows_in_shard[shard];
-  }
+  for (size_t table = 0; table < layout_.tables.size(); ++table) count += row_count(table, shards);
   return count;
 }
 
@@ -155,8 +229,7 @@ uint64_t Store::bytes() const {
   const std::vector<size_t> states = state_sizes(layout_, options_);
   uint64_t floats = 0;
   for (const Block& block : dense_.blocks()) floats += block.size * (1 + states[block.parameter]);
-  for (size_t t = 0; t < whole_widths_.size(); ++t) floats += row_count(t) * whole_widths_[t];
-  return floats * sizeof(float) + row_count() * sizeof(uint64_t);
+  return floats * sizeof(float) + resident_bytes();
 }
 
 size_t Store::row_floats(std::span<const uint32_t> counts, bool whole) const {
@@ -181,8 +254,8 @@ void Store::for_own_keys(size_t member, const Keys& keys, const Visit& visit) co
   }
 }
 
-// Calls `visit(search)` for each of those keys. A search misses the cache twice, so buckets and
-// rows are fetched some keys ahead.
+// Calls `visit(search, was_missing)` for each of those keys. A search misses the cache twice, so
+// buckets and rows are fetched some keys ahead.
 template <class Visit>
 void Store::find_rows(size_t member, const Keys& keys, Unknown unknown, const Visit& visit) {
   Member& own = members_[member];
@@ -206,23 +279,38 @@ void Store::find_rows(size_t member, const Keys& keys, Unknown unknown, const Vi
     const uint64_t id = keys.ids[search.position];
     if (search.row == nullptr || RowIndex::id_of(search.row) != id) {
       search.row = tables[search.table].find(id, search.hash);
-      if (search.row == nullptr && unknown != Unknown::kZeros) {
-        search.row = create_row(own, search.table, id, unknown);
+      if (search.row == nullptr) {
+        search.row = find_missing(own, search.table, id, unknown);
+        visit(search, true);
+        continue;
       }
     }
-    visit(search);
+    visit(search, false);
   }
 }
 
 void Store::read_rows(const Keys& keys, Unknown unknown, float* out, float** found,
                       size_t out_floats) {
+  const bool trains = unknown == Unknown::kCreate;
+  for (size_t i = 0; trains && i < keys.counts.size(); ++i)
+    lookups_[i % lookups_.size()] += keys.counts[i];
+  const bool has_spill = options_.spill != nullptr;
   team_.run([&](size_t member) {
-    find_rows(member, keys, unknown, [&](const Search& search) {
+    find_rows(member, keys, unknown, [&](const Search& search, bool was_missing) {
+      if (was_missing && trains) ++members_[member].tallies[search.table].misses;
+      if (has_spill && !was_missing) add_heat(search.table, search.row);
       if (found != nullptr) found[search.position] = search.row;
       if (search.offset >= out_floats) return;
-      const size_t width = row_width(search.table, keys.whole);
+      const RowFormat& format = formats_[search.table];
+      const size_t width = keys.whole ? format.whole : format.width;
       float* to = out + search.offset;
-      search.row != nullptr ? std::copy_n(search.row, width, to) : std::fill_n(to, width, 0.0F);
+      if (search.row == nullptr) {
+        std::fill_n(to, width, 0.0F);
+      } else if (format.is_narrow()) {
+        format.widen(search.row, width, to);
+      } else {
+        std::copy_n(search.row, width, to);
+      }
     });
   });
 }
@@ -245,23 +333,37 @@ void Store::stage_dense(size_t member, std::span<const LaneGradient> gradients) 
   }
 }
 
-// Calls `visit(table, row, its gradient)` for the rows that are in the member's shards.
+// Calls `visit(table, row, its gradient)` for the rows that are in the member's shards, and notes
+// the ids that have none.
 template <class Visit>
 void Store::for_own_rows(size_t member, const LaneGradient& gradient, const Visit& visit) {
-  if (gradient.found == nullptr) {
-    find_rows(member, gradient.keys, Unknown::kCreate, [&](const Search& search) {
-      visit(search.table, search.row, gradient.rows + search.offset);
+  Member& own = members_[member];
+  const auto take = [&](size_t table, uint32_t position, float* row, float* terms) {
+    if (row != nullptr) return visit(table, row, terms);
+    const float* counts = terms + formats_[table].weights();
+    own.strangers.push_back({table, gradient.keys.ids[position], counts[0], counts[1]});
+  };
+  if (gradient.found == nullptr || gradient.moves != moves_) {
+    find_rows(member, gradient.keys, Unknown::kCreate, [&](const Search& search, bool /*missing*/) {
+      take(search.table, search.position, search.row, gradient.rows + search.offset);
     });
     return;
   }
   for_own_keys(member, gradient.keys, [&](uint32_t table, uint32_t position, size_t offset) {
-    visit(table, gradient.found[position], gradient.rows + offset);
+    float* row = gradient.found[position];
+    if (row == nullptr) [[unlikely]] {  // Another lane may have had it admitted since.
+      const uint64_t id = gradient.keys.ids[position];
+      row = own.tables[table].find(id, mix(id));
+      if (row == nullptr) row = find_missing(own, table, id, Unknown::kCreate);
+    }
+    take(table, position, row, gradient.rows + offset);
   });
 }
 
 void Store::stage_rows(size_t member, std::span<const LaneGradient> gradients) {
   Member& own = members_[member];
   for (auto& staged : own.staged) staged.clear();
+  own.strangers.clear();
   if (gradients.size() == 1) {
     for_own_rows(member, gradients[0], [&](size_t table, float* row, const float* gradient) {
       own.staged[table].push_back({row, gradient});

@@ -32,15 +32,39 @@ void Store::begin(double examples, const optim::Position& position) {
   program_.begin(commits_ + 1, ticks(), has_examples_ ? examples : 1, position);
 }
 
+// The rows as optimizers take them. `narrow` stores those of the staged rows again.
+std::span<const backend::RowPair> Store::widen(Member& own, size_t table,
+                                               std::span<const backend::RowPair> rows) const {
+  const RowFormat& format = formats_[table];
+  if (!format.is_narrow()) return rows;
+  if (own.wide.size() < rows.size() * format.whole) own.wide.resize(rows.size() * format.whole);
+  own.widened.clear();
+  for (const auto [row, gradient] : rows) {
+    own.widened.push_back({&own.wide[own.widened.size() * format.whole], gradient});
+    format.widen(row, format.whole, own.widened.back().target);
+  }
+  return own.widened;
+}
+
+void Store::narrow(Member& own, size_t table) const {
+  if (!formats_[table].is_narrow()) return;
+  const uint64_t seed = draw(draw(options_.seed, hash_text(layout_.tables[table].name)), commits_);
+  for (size_t i = 0; i < own.widened.size(); ++i) {
+    float* row = own.staged[table][i].target;
+    formats_[table].narrow(own.widened[i].target, draw(seed, RowIndex::id_of(row)), row);
+  }
+}
+
 void Store::measure_rows(Member& own, const ShardSet& shards) {
   for (size_t table = 0; table < runs_.size(); ++table) {
     own.measured.clear();
     for (const backend::RowPair row : own.staged[table]) {
       if (shards[shard_of(RowIndex::id_of(row.target))]) own.measured.push_back(row);
     }
+    const std::span<const backend::RowPair> rows = widen(own, table, own.measured);
     for (const auto& [parameter, segment] : runs_[table]) {
       if (const auto slot = program_.slot(optim::Stage::kGradient, parameter))
-        device_.measure_rows(program_.updates()[parameter], segment, own.measured, own.sums, *slot);
+        device_.measure_rows(program_.updates()[parameter], segment, rows, own.sums, *slot);
     }
   }
 }
@@ -86,12 +110,17 @@ void Store::apply() {
       ++own.update_calls;
     }
     for (size_t table = 0; table < runs_.size(); ++table) {
+      note_sightings(own, table);
+      const std::span<const backend::RowPair> rows = widen(own, table, own.staged[table]);
       for (const auto& [parameter, segment] : runs_[table]) {
         if (!options_.optimizers[parameter].frozen)
-          device_.update_rows(updates[parameter], segment, own.staged[table]);
+          device_.update_rows(updates[parameter], segment, rows);
       }
+      narrow(own, table);
     }
+    admit_strangers(own);
   });
+  erase_admitted();
 }
 
 uint64_t Store::dense_update_calls() const {
@@ -110,9 +139,12 @@ void Store::blend(float share) {
                    dense_.blocks()[b].size, dense_.state(b), sent + dense_.whole_start(b), share);
     }
     for (size_t table = 0; table < runs_.size(); ++table) {
-      const size_t width = layout_.tables[table].width;
-      for (const auto [row, change] : members_[member].staged[table])
-        blend_planes(row, row, width, {row + width, row + whole_widths_[table]}, change, share);
+      Member& own = members_[member];
+      const size_t width = formats_[table].width;
+      note_sightings(own, table);
+      for (const auto [row, change] : widen(own, table, own.staged[table]))
+        blend_planes(row, row, width, {row + width, row + formats_[table].whole}, change, share);
+      narrow(own, table);
     }
   });
 }

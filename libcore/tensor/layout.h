@@ -59,7 +59,12 @@ struct TableLayout {
   std::vector<size_t> columns;  // The sparse columns whose ids it holds.
   std::vector<size_t> parameters;
   size_t width = 0;
+  // Whether a row ends in its shows and clicks. They are part of `width`, and a batch's are summed
+  // and sent as its gradient is.
+  bool has_counts = false;
 };
+
+inline constexpr size_t kCountFloats = 2;
 
 struct Layout {
   // Both return the new parameter's number.

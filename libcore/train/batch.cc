@@ -1,5 +1,6 @@
 #include "train/batch.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -49,6 +50,29 @@ void Batch::pack_with_items(const Workplace& work, size_t capacity) {
   packing = Packing(work, capacity, examples.item_count());
   packed.reserve(work.device, std::bit_ceil(packing.bytes), "a batch", backend::Side::kHost);
   pack();
+}
+
+void Batch::add_counts(const Workplace& work, float* d_rows) const {
+  const size_t stride = work.layout.sparse_columns;
+  if (stride == 0 || std::ranges::none_of(work.layout.tables, &TableLayout::has_counts)) return;
+  const bool has_clicks = work.graph.signature().heads[0].loss == backend::Loss::kBinary;
+  thread_local std::vector<size_t> widths;  // Of each column's table, or 0 if it does not count.
+  widths.assign(stride, 0);
+  for (const TableLayout& table : work.layout.tables) {
+    for (const size_t column : table.columns) widths[column] = table.has_counts ? table.width : 0;
+  }
+  const uint32_t* place = keys->places();
+  const auto add = [&](size_t example, size_t column) {
+    if (const uint32_t row = *place++; row > 0 && widths[column] > 0) {
+      float* counts = d_rows + row + widths[column] - kCountFloats;
+      counts[0] += 1;
+      counts[1] += has_clicks && examples.labels[example * examples.label_width] > 0.5F ? 1 : 0;
+    }
+  };
+  for (size_t example = 0; example < examples.size; ++example) {
+    for (size_t column = 0; column < stride; ++column) add(example, column);
+  }
+  for (const Item& item : examples.all_items()) add(item.example, item.column);
 }
 
 void Batch::pack() {

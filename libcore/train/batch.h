@@ -29,6 +29,8 @@ struct Batch {
   // the thread that may allocate for a GPU.
   void finish(uint64_t seed);
   void pack_with_items(const Workplace& work, size_t capacity);
+  // Adds each id's shows and clicks to its gradient on the host, where its table counts those.
+  void add_counts(const Workplace& work, float* d_rows) const;
 
   size_t reader = 0;  // To which it goes back.
   size_t lane = 0;

@@ -281,6 +281,7 @@ void Crew::push(Round& round) {
     for (size_t i = first; i < first + count; ++i) {
       const Task& task = round.tasks[i];
       const Batch& batch = task.batch();
+      batch.add_counts(work_, task.d_rows.host());
       exchange_->push(round.ticket, batch,
                       {.step = batch.step,
                        .lane = batch.lane,

@@ -23,6 +23,7 @@ Feeder::Feeder(const Workplace& work, const Pass& pass, Options options)
     : pass_(pass),
       options_(std::move(options)),
       pulse_(work.pulse),
+      client_(work.client),
       turn_steps_(turn_steps(pass.order)) {
   const uint64_t window = options_.window;
   uint64_t least = UINT64_MAX;
@@ -38,8 +39,8 @@ Feeder::Feeder(const Workplace& work, const Pass& pass, Options options)
   }
   next_ = skip_missed(0);
   // A short pass gets no more readers and batches than it can use.
-  options_.readers = std::clamp<uint64_t>(pass.order.streams() ? 1 : pass.steps / turn_steps_, 1,
-                                          options_.readers);
+  options_.readers = std::clamp<uint64_t>(
+      pass.order.streams() ? 1 : (pass.steps - pass.first_step) / turn_steps_, 1, options_.readers);
   // To work side by side, readers need room for much of a turn.
   const uint64_t ahead =
       options_.readers == 1 ? kLeastStepsAhead : std::min(turn_steps_, kMostStepsAhead);
@@ -87,6 +88,7 @@ uint64_t Feeder::skip_missed(uint64_t place) const {
 
 size_t Feeder::reader_of(uint64_t step) const {
   const uint64_t steps = pass_.order.steps_per_epoch();
+  step -= pass_.first_step;
   const uint64_t turns = (steps + turn_steps_ - 1) / turn_steps_;
   return (step / steps * turns + step % steps / turn_steps_) % options_.readers;
 }
@@ -117,7 +119,8 @@ void Feeder::read_all(size_t reader) {
     batch->endings = 0;
     batch->last_step = 0;
     for (size_t i = first; i < first + lanes; ++i) {
-      batch->account += streams[i]->read(step, pass_.on_bad_row, batch->examples);
+      batch->account +=
+          streams[i]->read(step - pass_.first_step, pass_.on_bad_row, batch->examples);
       batch->lane_ends.push_back(batch->examples.size);
       if (has_ended[i] || step + 1 < streams[i]->steps().value_or(UINT64_MAX)) continue;
       has_ended[i] = true;
@@ -125,6 +128,7 @@ void Feeder::read_all(size_t reader) {
       batch->last_step = std::max(batch->last_step, *streams[i]->steps());
     }
     batch->finish(pass_.order.options().seed);
+    if (client_ != nullptr) client_->expect(*batch->keys);
     pulse_.beat();
     if (!readers_[reader].full.push(std::move(batch))) return;
   }

@@ -58,6 +58,7 @@ class Feeder {
   const Pass& pass_;
   Options options_;
   Pulse& pulse_;
+  ps::Client* const client_;
   const uint64_t turn_steps_;      // Readers take turns of whole shuffle windows.
   std::vector<uint64_t> origins_;  // For each lane, the step at which its first turn would start.
   std::deque<Reader> readers_;

@@ -54,9 +54,22 @@ void TrainerOptions::declare(config::Section& section) {
       .keeps_model();
   section
       .add("init_from", init_from,
-           "A model folder with the same parameters, whose weights are the first ones. The "
-           "nodes that save the model read it.")
+           "A model, a checkpoint or a run's folder [to start from](warm-start.md). The nodes that "
+           "hold parameters read it.")
       .per_host();
+  const auto is_warm = [this] { return !init_from.empty(); };
+  section
+      .add("init_state", init_state,
+           "Take the optimizers' state too, where a checkpoint has it. Unset: true.")
+      .only_with("`init_from`", is_warm);
+  section
+      .add("init_reset", init_reset,
+           "Tables, columns and parameters that start afresh all the same. Globs are allowed.")
+      .only_with("`init_from`", is_warm);
+  section
+      .add("shrink_every", shrink_every,
+           "The steps in a period, at whose end [rows expire](tables.md#expiry). Unset: an epoch.")
+      .range(1, 1e15);
   watch.declare(section);
 }
 

@@ -35,6 +35,9 @@ struct TrainerOptions {
   bool tf32 = false;
   bool host_tables = false;
   config::Paths init_from;
+  std::optional<bool> init_state;
+  std::optional<config::Names> init_reset;
+  std::optional<int64_t> shrink_every;
   WatchOptions watch;
   size_t merged_batches = 1;  // As the strategy has it.
 };

@@ -37,10 +37,15 @@ backend::Planes Replica::planes_of(size_t copy, size_t offset) const {
 }
 
 void Replica::read_from(table::Store& store, Pulse& pulse) {
+  const bool has_state = !store.program().optimizers().empty();
   for (size_t b = 0; b < store.dense().blocks().size(); ++b) {
-    const std::span<float> values = store.dense().weights(b);
-    device_.transfer(weights() + store.dense().blocks()[b].start(layout_), values.data(),
-                     values.size_bytes());
+    const table::Block& block = store.dense().blocks()[b];
+    const std::span<float> state = store.dense().state(b);
+    for (size_t plane = 0; plane <= state.size() / block.size; ++plane) {
+      const float* values =
+          plane == 0 ? store.dense().weights(b).data() : &state[(plane - 1) * block.size];
+      device_.transfer(planes()[plane] + block.start(layout_), values, block.size * sizeof(float));
+    }
   }
   for (size_t t = 0; tables() != nullptr && t < layout_.tables.size(); ++t) {
     constexpr size_t kRowsAtOnce = 1 << 16;
@@ -55,6 +60,10 @@ void Replica::read_from(table::Store& store, Pulse& pulse) {
     store.for_each_row(t, [&](uint64_t id, const float* row) {
       ids.push_back(id);
       rows.insert(rows.end(), row, row + layout_.tables[t].width);
+      for (size_t i = 0; has_state && i < layout_.tables[t].parameters.size(); ++i) {
+        for (const Run run : store.state_runs(layout_.tables[t].parameters[i]))
+          rows.insert(rows.end(), row + run.offset, row + run.offset + run.size);
+      }
       if (ids.size() == kRowsAtOnce) put();
     });
     put();
@@ -72,8 +81,10 @@ void Replica::write_to(table::Store& store, Pulse& pulse) {
     const size_t width = layout_.tables[t].width;
     tables()->get_all(device_, t, width,
                       [&](std::span<const uint64_t> ids, std::span<const float> rows) {
-                        for (size_t i = 0; i < ids.size(); ++i)
-                          std::copy_n(&rows[i * width], width, store.row(t, ids[i]));
+                        store.edit_rows(t, ids, table::Store::Unknown::kCreateBlank,
+                                        [&](size_t i, float* row, table::Mark& /*mark*/) {
+                                          std::copy_n(&rows[i * width], width, row);
+                                        });
                         pulse.beat();
                       });
   }
@@ -136,11 +147,14 @@ void Replica::write_whole_to(table::Store& store, Pulse& pulse) {
 
 void Replica::absorb(const table::Piece& piece) {
   const size_t number = piece.header.number;
-  if (piece.header.kind == table::PieceHeader::Kind::kRows) {
+  if (piece.header.has_rows()) {
     if (tables() == nullptr) return;
     piece.require(number < layout_.tables.size() ? tables()->row_floats(number) : SIZE_MAX,
                   piece.ids.size());
-    return tables()->put(device_, number, piece.ids, piece.values);
+    const size_t floats = piece.header.row_floats();
+    for (size_t i = 1; floats < piece.header.floats && i < piece.ids.size(); ++i)
+      std::copy_n(&piece.values[i * piece.header.floats], floats, &piece.values[i * floats]);
+    return tables()->put(device_, number, piece.ids, piece.values.first(piece.ids.size() * floats));
   }
   if (piece.header.kind != table::PieceHeader::Kind::kBlock || number >= layout_.parameters.size())
     return;

@@ -27,7 +27,8 @@ class Replica {
 
   Replica(const Layout& layout, const backend::Device& device, Options options);
 
-  // The store must hold all shards of this home. Both wait for the device.
+  // The store must hold all shards of this home. Both wait for the device, and the first takes
+  // the state too if the store has any.
   void read_from(table::Store& store, Pulse& pulse);
   void write_to(table::Store& store, Pulse& pulse);
 

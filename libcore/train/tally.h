@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "schemas/control_generated.h"
-#include "tensor/matrix.h"
+#include "table/store.h"
 
 namespace flotilla::train {
 
@@ -25,6 +25,11 @@ class Tally {
     return progress_;
   }
 
+  // Of the shards that the node holds.
+  void set_tables(const table::Store& store, const table::ShardSet& shards);
+  std::vector<std::unique_ptr<wire::TableStatusT>> tables() const;
+  std::string spill_trouble() const;
+
   // A sample of the logits between two heartbeats, for the curve of AUC.
   bool wants_scores() const { return wants_scores_; }
   void add_scores(ConstMatrix logits, ConstMatrix labels);
@@ -35,6 +40,8 @@ class Tally {
 
   mutable std::mutex mutex_;
   wire::ProgressT progress_;
+  std::vector<table::TableFigures> tables_;
+  std::string spill_trouble_;
   std::array<std::pair<float, bool>, kMostScores> scores_{};  // With whether each is a positive's.
   size_t score_count_ = 0;
   std::atomic<bool> wants_scores_{true};

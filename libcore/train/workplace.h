@@ -72,6 +72,7 @@ struct Pass {
   std::vector<uint64_t> furthest;
   Gate* gate = nullptr;  // Null if nothing holds the pass up.
   double patience_seconds = 0;
+  uint64_t first_step = 0;  // The job's step at which the order starts.
 };
 
 }  // namespace flotilla::train

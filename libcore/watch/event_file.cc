@@ -1,5 +1,6 @@
 #include "watch/event_file.h"
 
+#include <algorithm>
 #include <bit>
 #include <boost/crc.hpp>
 #include <cstring>
@@ -75,8 +76,29 @@ std::optional<Scalar> parse_scalar(std::string_view event) {
   return scalar;
 }
 
+std::set<Path> list_event_files(const Path& folder) {
+  std::set<Path> files;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    if (entry.path().filename().string().starts_with(kFilePrefix) &&
+        entry.path().extension() == ".flotilla")
+      files.insert(entry.path());
+  }
+  return files;
+}
+
+// The oldest files make room for it.
 File create_event_file(const Path& folder) {
+  constexpr uint64_t kMostBytes = 4 * EventFile::kFullBytes;
+  constexpr uint64_t kLeastCountedBytes = 32 << 10;
   make_folder(folder);
+  const std::set<Path> files = list_event_files(folder);
+  std::error_code ignored;
+  uint64_t bytes = 0;
+  for (auto file = files.rbegin(); file != files.rend(); ++file) {
+    if (bytes >= kMostBytes) std::filesystem::remove(*file, ignored);
+    bytes += std::clamp<uint64_t>(file_size(*file, ignored), kLeastCountedBytes, kMostBytes);
+  }
   return File::create(folder / fmt::format("{}{:.6f}.flotilla", kFilePrefix, wall_seconds()));
 }
 
@@ -106,14 +128,7 @@ std::vector<Scalar> EventFile::read_all(const Path& folder) {
   constexpr size_t kHead = 12;
   constexpr size_t kTail = 4;
   std::vector<Scalar> scalars;
-  std::set<Path> files;
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
-    if (entry.path().filename().string().starts_with(kFilePrefix) &&
-        entry.path().extension() == ".flotilla")
-      files.insert(entry.path());
-  }
-  for (const Path& file : files) {
+  for (const Path& file : list_event_files(folder)) {
     const std::string contents = read_file(file, kMaxEventFileBytes);
     for (std::string_view rest = contents; rest.size() >= kHead + kTail;) {
       const auto size = fixed_at<uint64_t>(rest, 0);

@@ -18,6 +18,8 @@ struct Scalar {
 
 class EventFile {
  public:
+  static constexpr uint64_t kFullBytes = 8 << 20;
+
   // Starts a new file in the folder.
   explicit EventFile(const Path& folder);
 
@@ -27,6 +29,7 @@ class EventFile {
 
   // What such files in a folder hold, oldest first, each as far as it is whole.
   static std::vector<Scalar> read_all(const Path& folder);
+  bool is_full() const { return file_.size() >= kFullBytes; }
 
  private:
   void append(double time, uint64_t step, const std::string& fields);

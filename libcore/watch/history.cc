@@ -66,7 +66,7 @@ void Recorder::observe(const wire::StatusT& status) {
 void Recorder::write(const std::string& tag, uint64_t step, double value, bool is_result) {
   if (has_failed_) return;
   try {
-    if (!events_) events_.emplace(folder_);
+    if (!events_ || events_->is_full()) events_.emplace(folder_);
     events_->add({tag, static_cast<float>(value), step, wall_seconds()}, is_result);
   } catch (const Error& error) {
     has_failed_ = true;

@@ -29,13 +29,26 @@ void add_node_metrics(const wire::NodeStatusT& node, bool is_slowest, MetricsTex
   add("flotilla_node_memory_left_bytes", "What is still free of that limit.", load.memory_left);
 }
 
+void add_table_metrics(const wire::TableStatusT& table, MetricsText& metrics) {
+  const auto add = [&](const char* name, const char* help, uint64_t value) {
+    metrics.add(name, help, value, {{"table", table.name}});
+  };
+  add("flotilla_job_table_rows", "In memory and on disk.", table.rows);
+  add("flotilla_job_table_bytes", "Of one copy of the rows that are in memory.", table.bytes);
+  add("flotilla_job_table_spilled_rows", "On disk.", table.spilled_rows);
+  add("flotilla_job_table_admissions_total", "Rows that training has made.", table.admissions);
+  add("flotilla_job_table_evictions_total", "Rows that have expired.", table.evictions);
+  add("flotilla_job_table_lookups_total", "Ids that training has pulled.", table.lookups);
+  add("flotilla_job_table_hits_total", "Those that had a row in memory.", table.hits);
+}
+
 }  // namespace
 
 void add_job_metrics(const wire::StatusT& status, const History& history, MetricsText& metrics) {
   const double now = wall_seconds();
   metrics.add("flotilla_leader", "Whether this scheduler leads the job.", 1);
-  for (const char* state :
-       {"joining", "preparing", "training", "recovering", "stopping", "saving", "evaluating"})
+  for (const char* state : {"joining", "preparing", "training", "recovering", "stopping", "saving",
+                            "evaluating", "waiting"})
     metrics.add("flotilla_job_state", "1 for the state that the job is in.", status.state == state,
                 {{"state", state}});
   metrics.add("flotilla_job_step", "Steps that are in the model.", status.step);
@@ -62,6 +75,7 @@ void add_job_metrics(const wire::StatusT& status, const History& history, Metric
     metrics.add("flotilla_job_auc", "Of a sample of the last training examples.", status.auc);
   for (const auto& node : status.nodes)
     add_node_metrics(*node, node->name == status.slowest, metrics);
+  for (const auto& table : status.tables) add_table_metrics(*table, metrics);
 }
 
 }  // namespace flotilla::watch

@@ -33,12 +33,11 @@ bool LoadMeter::sample(double worked_seconds, uint64_t examples, double now) {
   if (load_.cores == 0)
     load_.cores = static_cast<uint32_t>(cgroup_.allowed_cores(usable_cores().size()));
   load_.memory_bytes = resident_bytes();
-  load_.memory_limit = cgroup_.memory_limit().value_or(physical_memory());
-  const std::optional<uint64_t> left = cgroup_.memory_left();
-  load_.memory_left = left ? *left : std::min(load_.memory_limit, available_memory());
-  // What is kept back is enough for a checkpoint, and for the growth until it has been taken.
-  load_.is_memory_short =
-      left && *left < std::clamp<uint64_t>(load_.memory_limit / 20, 32 << 20, 1 << 30);
+  const MemoryRoom room = MemoryRoom::now(cgroup_, memory_limit_);
+  load_.memory_limit = room.limit;
+  load_.memory_left = room.left;
+  load_.has_own_limit = room.is_own;
+  load_.is_memory_short = room.spare.value_or(0) < 0;
   return true;
 }
 

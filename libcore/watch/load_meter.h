@@ -11,10 +11,12 @@ class LoadMeter {
   const Cgroup& cgroup() const { return cgroup_; }
   // Takes two running totals. True if `load` has changed.
   bool sample(double worked_seconds, uint64_t examples, double now);
+  void set_memory_limit(std::optional<uint64_t> bytes) { memory_limit_ = bytes; }
   const wire::LoadT& load() const { return load_; }
 
  private:
   const Cgroup cgroup_;
+  std::optional<uint64_t> memory_limit_;
   wire::LoadT load_;
   double began_at_ = 0;
   double read_at_ = 0;

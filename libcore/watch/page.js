@@ -118,6 +118,12 @@ function nodeRow(node, job) {
     ] : [element("td"), element("td"), element("td")]));
 }
 
+function tableRow(table) {
+  const cells = [whole(table.rows), bytes(table.bytes), whole(table.spilled_rows), whole(table.admissions), whole(table.evictions),
+    table.hit_rate === null ? "" : `${(100 * table.hit_rate).toFixed(1)}%`];
+  return element("tr", "", element("td", "", table.name), ...cells.map(text => element("td", "number", text)));
+}
+
 const entry = (name, value) => element("div", "", element("dt", "", name), element("dd", "", value));
 const remark = text => element("tr", "", Object.assign(element("td", "muted", text), {colSpan: 3}));
 
@@ -129,6 +135,7 @@ function tiles(job) {
     found.push(entry("Examples a second", whole(job.examples_per_second)), entry("Training loss", figure(job.loss ?? NaN)));
     if (job.auc) found.push(entry("Training AUC", figure(job.auc)));
   }
+  if (job.pass) found.push(entry("Pass", job.pass));
   const last = checkpoints.at(-1);
   const saved = !last ? "none" : live && last.time ? `${duration(now - last.time)} ago` : `step ${whole(last.step)}`;
   return [...found, entry("Examples", whole(job.examples)), entry("Recoveries", whole(job.recoveries)), entry("Last checkpoint", saved)];
@@ -169,6 +176,9 @@ function show(job) {
   const nodes = [...job.nodes].sort((a, b) => urgency(b) - urgency(a) || byName(a, b));
   fill("nodes", ...nodes.slice(0, MOST_NODES).map(node => nodeRow(node, job)),
        ...(nodes.length > MOST_NODES ? [remark(`and ${whole(nodes.length - MOST_NODES)} more`)] : nodes.length ? [] : [remark("None is here")]));
+
+  byId("tables-card").hidden = !job.tables.length;
+  fill("tables", ...[...job.tables].sort((a, b) => b.rows - a.rows).slice(0, MOST_NODES).map(tableRow));
 
   fill("events", ...[...history.lines].reverse().map(line =>
     element("li", "", element("time", "", clock(line.time)), element("span", line.alarming ? "warn" : "", line.text))));

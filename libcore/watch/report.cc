@@ -51,7 +51,10 @@ Json node_json(const wire::NodeStatusT& node) {
 Json job_json(const wire::StatusT& status) {
   Json nodes = Json::array();
   for (const auto& node : status.nodes) nodes.push_back(node_json(*node));
+  Json tables = Json::array();
+  for (const auto& table : status.tables) tables.push_back(table_json(*table));
   return {{"state", status.state},
+          {"pass", status.pass.empty() ? Json() : Json(status.pass)},
           {"waiting_for", status.waiting_for},
           {"step", status.step},
           {"steps", status.steps},
@@ -64,7 +67,8 @@ Json job_json(const wire::StatusT& status) {
           {"checkpoint", status.checkpoint},
           {"copying", status.is_copying},
           {"slowest", status.slowest},
-          {"nodes", nodes}};
+          {"nodes", nodes},
+          {"tables", tables}};
 }
 
 Json marks_json(const std::deque<History::Mark>& marks) {
@@ -112,6 +116,17 @@ Json targets_json(const wire::StatusT& status) {
 }
 
 }  // namespace
+
+Json table_json(const wire::TableStatusT& table) {
+  const double hit_rate = static_cast<double>(table.hits) / static_cast<double>(table.lookups);
+  return {{"name", table.name},
+          {"rows", table.rows},
+          {"bytes", table.bytes},
+          {"spilled_rows", table.spilled_rows},
+          {"admissions", table.admissions},
+          {"evictions", table.evictions},
+          {"hit_rate", table.lookups > 0 ? Json(hit_rate) : Json()}};
+}
 
 std::string status_json(const wire::StatusT& status) {
   return dump(job_json(status), 2) + "\n";

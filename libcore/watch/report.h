@@ -1,6 +1,7 @@
 // A job's state, in each form in which it is shown.
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 
 #include "watch/history.h"
@@ -8,6 +9,7 @@
 
 namespace flotilla::watch {
 
+nlohmann::ordered_json table_json(const wire::TableStatusT& table);
 // For `ms-sched status --json`.
 std::string status_json(const wire::StatusT& status);
 

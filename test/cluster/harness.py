@@ -82,6 +82,10 @@ class Process:
     def log(self):
         return self.log_path.read_text()
 
+    def peak_bytes(self):
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
     def says(self, text):
         until(lambda: text in self.log or self.popen.poll() is not None, repr(text))
         assert text in self.log
@@ -212,6 +216,9 @@ class Host:
     def status(self):
         process = self.start("ms-sched", "status", "--json", variables=self.variables)
         return json.loads(process.out) if process.popen.wait(PATIENCE) == 0 else {}
+
+    def await_status(self, condition):
+        return until(lambda: (s := self.status()) and condition(s) and s, "a change of the status")
 
     def await_training(self):
         return until(lambda: (s := self.status()).get("step", 0) > 0 and s, "the first step")

@@ -225,8 +225,8 @@ def test_a_ledger_of_format_1_balances(host):
 @pytest.mark.parametrize("file", ["journal.json", "checkpoints/*/manifest.json"])
 def test_a_newer_format_is_refused_by_name(host, golden, file):
     (path,) = (host.folder / "out").glob(file)
-    path.write_text(path.read_text().replace('"version": 1', '"version": 2'))
-    host.start(*golden, "--output=out").ends(2, f"{path.name} has format version 2")
+    path.write_text(path.read_text().replace('"version": 1', '"version": 9'))
+    host.start(*golden, "--output=out").ends(2, f"{path.name} has format version 9")
 
 
 def test_inspect_says_when_there_is_nothing(host):

@@ -151,7 +151,7 @@ def test_init_from_loads_a_model_onto_any_cluster(host):
     )
 
 
-@pytest.mark.parametrize("change", ["data.sparse=[item, user]", "data.dense_transform=none"])
+@pytest.mark.parametrize("change", ["data.features.user.hash_size=9", "data.dense_transform=none"])
 def test_init_from_refuses_inputs_that_mean_something_else(host, change):
     job = host.write_job()
     arguments = sets(f"trainer.init_from={host.train(job)['model']}", change)

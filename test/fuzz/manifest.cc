@@ -3,6 +3,7 @@
 
 #include "checkpoint/checkpoint_folder.h"
 #include "checkpoint/model_folder.h"
+#include "checkpoint/saved_model.h"
 #include "small_model.h"
 #include "table/sweep.h"
 #include "targets.h"
@@ -53,7 +54,7 @@ std::string checksum_of(std::string_view bytes) {
 std::map<Path, std::string> write_originals() {
   const Path folder = std::filesystem::temp_directory_path() / ("flotilla-fuzz-" + random_hex(8));
   const auto store = testing::small_store(stored_layout(), {});
-  store->row(0, 11);
+  testing::row_of(*store, 0, 11);
   Pulse pulse;
   const checkpoint::Part part =
       checkpoint::save_part(*store, ~table::ShardSet(), folder / "staging", 0, pulse);
@@ -71,7 +72,7 @@ std::map<Path, std::string> write_originals() {
   write_file_atomically(folder / "staging/part-0.bin", pieces);
   checkpoint::Manifest manifest{{data::Ledger::empty(2), {data::Split(100), {2, 8, 16}}}};
   manifest.parts.push_back({{pieces.size(), checksum_of(pieces)}, ~table::ShardSet(), true, true});
-  checkpoint::commit_checkpoint(folder / "staging", manifest, 1, {}, pulse);
+  checkpoint::commit_checkpoint(folder / "staging", manifest, {}, {}, pulse);
   std::filesystem::rename(folder / manifest.name(), folder / "step");
 
   std::map<Path, std::string> files;

@@ -181,7 +181,7 @@ TEST_CASE("tables on the GPU grow, learn and move as a store does", "[gpu]") {
     std::vector<uint64_t> ids;
     Floats weights;
     for (const auto& [id, row] : rows) {
-      REQUIRE(all_near(row, {store->row(0, id), store->row(0, id) + kRowWidth}));
+      REQUIRE(all_near(row, {row_of(*store, 0, id), row_of(*store, 0, id) + kRowWidth}));
       ids.push_back(id);
       weights.insert(weights.end(), row.begin(), row.end());
     }

@@ -1,4 +1,5 @@
 #include "checkpoint/model_folder.h"
+#include "checkpoint/saved_model.h"
 
 #include "checkpoint/checkpoint_folder.h"
 #include "cluster/placement.h"
@@ -22,7 +23,7 @@ Digest save(const Layout& layout, size_t servers, const Path& folder) {
         layout, {}, {.shards = cluster::ShardMap::even(servers).shards_of(rank), .seed = 5});
     for (size_t i = 0; i < kSavedIds.size(); ++i) {
       if (store->shards()[table::shard_of(kSavedIds[i])])
-        *store->row(0, kSavedIds[i]) = static_cast<float>(i);
+        *row_of(*store, 0, kSavedIds[i]) = static_cast<float>(i);
     }
     parts.push_back(checkpoint::save_part(*store, store->shards(), staging, rank, pulse));
     digest.add(parts.back().digest);
@@ -47,14 +48,14 @@ TEST_CASE("seven extreme ids keep seven rows through saving and loading") {
 
   const auto original = small_store(layout, {}, {.seed = 5});
   for (size_t i = 0; i < kSavedIds.size(); ++i)
-    *original->row(0, kSavedIds[i]) = static_cast<float>(i);
+    *row_of(*original, 0, kSavedIds[i]) = static_cast<float>(i);
   CHECK(original->row_count() == 7);
   for (const char* name : {"one", "three"}) {
     const auto store = load(layout, scratch / name);
     CHECK(store->row_count() == 7);
     CHECK((weights_of(*store, kSavedIds) == weights_of(*original, kSavedIds)));
     for (size_t i = 0; i < kSavedIds.size(); ++i)
-      CHECK(*store->row(0, kSavedIds[i]) == static_cast<float>(i));
+      CHECK(*row_of(*store, 0, kSavedIds[i]) == static_cast<float>(i));
   }
 }
 
@@ -82,7 +83,7 @@ TEST_CASE("a commit removes old checkpoints, and not a save that another schedul
   for (const Path& folder : {own, later, scratch / "step-0"}) make_folder(folder);
   const checkpoint::Manifest manifest{{data::Ledger::empty(2), {data::Split(100), {2, 8, 16}}}};
   Pulse pulse;
-  checkpoint::commit_checkpoint(own, manifest, 1, {}, pulse);
+  checkpoint::commit_checkpoint(own, manifest, {}, {}, pulse);
   CHECK(checkpoint::list_checkpoints(scratch / "") == std::vector{scratch / manifest.name()});
   CHECK(checkpoint::list_unfinished(scratch / "") == std::vector{later});
 }

@@ -21,7 +21,7 @@ class Harness {
             [this](net::ConnectionId /*to*/, const net::Outgoing& reply) {
               replies.push_back(flatbuffers::GetRoot<wire::Reply>(reply.header.data())->finite());
             }) {
-    for (const uint64_t id : kIds) store_->row(0, id);
+    for (const uint64_t id : kIds) row_of(*store_, 0, id);
     server_.open({"job"});
     deliver({.job_id = "job"});
   }

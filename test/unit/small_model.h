@@ -27,6 +27,14 @@ inline std::unique_ptr<table::Store> small_store(const Layout& layout,
   return std::make_unique<table::Store>(layout, options, backend::cpu_device());
 }
 
+// It is created if there is none.
+inline float* row_of(table::Store& store, size_t table, uint64_t id) {
+  float* found = nullptr;
+  store.edit_rows(table, {&id, 1}, table::Store::Unknown::kCreateAlways,
+                  [&](size_t /*position*/, float* row, table::Mark& /*mark*/) { found = row; });
+  return found;
+}
+
 // The dense weights, and then the rows of `ids`, with zeros for one that is not there.
 inline std::vector<float> weights_of(table::Store& store, const std::vector<uint64_t>& ids) {
   std::vector<float> weights(store.dense().size() + ids.size() * kRowWidth);

@@ -68,14 +68,14 @@ TEST_CASE("a table grows, and every row keeps its place and its values") {
   const auto store = small_store(layout, {});
   std::vector<float*> rows;
   for (uint64_t id = 0; id < 100'000; ++id) {
-    rows.push_back(store->row(0, id << 32));
+    rows.push_back(row_of(*store, 0, id << 32));
     const float* state = rows.back() + kRowWidth;
     if (std::any_of(state, state + 2 * kRowWidth, [](float x) { return x != 0; })) FAIL(id);
     rows.back()[0] = static_cast<float>(id);
   }
   CHECK(store->row_count() == rows.size());
   for (uint64_t id = 0; id < rows.size(); ++id) {
-    if (store->row(0, id << 32) != rows[id] || rows[id][0] != static_cast<float>(id)) FAIL(id);
+    if (row_of(*store, 0, id << 32) != rows[id] || rows[id][0] != static_cast<float>(id)) FAIL(id);
   }
 }
 
@@ -83,8 +83,8 @@ TEST_CASE("a row's first value follows from the seed and the id alone") {
   const Layout layout = small_layout(1);
   const auto first = [&](uint64_t seed, uint64_t earlier_id) {
     const auto store = small_store(layout, {}, {.seed = seed});
-    store->row(0, earlier_id);
-    return *store->row(0, 42);
+    row_of(*store, 0, earlier_id);
+    return *row_of(*store, 0, 42);
   };
   CHECK(first(1, 7) == first(1, 8));
   CHECK(first(1, 7) != first(2, 7));
@@ -93,7 +93,7 @@ TEST_CASE("a row's first value follows from the seed and the id alone") {
 TEST_CASE("a step applies the mean gradient to touched rows, and only when it commits") {
   const Layout layout = small_layout(1);
   const auto store = small_store(layout, {.rule = optim::Rule::kMomentum, .learning_rate = 1});
-  for (const uint64_t id : {1, 2}) store->row(0, id);
+  for (const uint64_t id : {1, 2}) row_of(*store, 0, id);
   const std::vector<float> before = weights_of(*store, {1, 2});
   Gradient a(0, {1, 2}, 1, 10);
   Gradient b(1, {2}, 1, 20);
@@ -101,12 +101,12 @@ TEST_CASE("a step applies the mean gradient to touched rows, and only when it co
   REQUIRE(store->stage(std::vector{a.view, b.view}));
   CHECK(weights_of(*store, {1, 2}) == before);
   store->commit(8);
-  CHECK(near(*store->row(0, 2), expected));
+  CHECK(near(*row_of(*store, 0, 2), expected));
 
-  const float untouched = *store->row(0, 1);
+  const float untouched = *row_of(*store, 0, 1);
   store->stage({&b.view, 1});
   store->commit(8);
-  CHECK(*store->row(0, 1) == untouched);
+  CHECK(*row_of(*store, 0, 1) == untouched);
 }
 
 TEST_CASE("a store's threads do not change its bits") {

@@ -35,7 +35,8 @@ void take_step(table::Store& store, uint64_t seed, Sweep* sweep = nullptr) {
 
 std::unique_ptr<table::Store> trained_store(const Layout& layout, size_t threads) {
   auto store = small_store(layout, {}, {.threads = threads});
-  for (uint64_t id = 0; id < kSweptIds; ++id) store->row(0, id);
+  store->edit_rows(0, std::span<const uint64_t>(swept_ids()).first(kSweptIds),
+                   table::Store::Unknown::kCreateAlways, [](size_t, float*, table::Mark&) {});
   take_step(*store, 1);
   return store;
 }

@@ -48,6 +48,7 @@ class BatchNormOp final : public Op {
             .forward_sums = {{kSum * channels_, 2 * channels_}, {kSquares * channels_, channels_}},
             .backward_sums = {{kLevel * channels_, 2 * channels_}}};
   }
+  Descent descent() const override { return {Descent::Kind::kSame}; }
   size_t notes(size_t /*examples*/) const override { return kNoteCount * channels_; }
 
   void forward(const Frame& frame) const override {

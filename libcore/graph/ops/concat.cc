@@ -15,6 +15,9 @@ class ConcatOp final : public Op {
   Traits traits() const override {
     return {.kept_inputs = 0, .is_packed = pixels_ > 1, .extends_input = pixels_ == 1};
   }
+  Descent descent() const override {
+    return pixels_ == 1 ? Descent{Descent::Kind::kJoined} : Descent();
+  }
 
   void forward(const Frame& frame) const override {
     size_t column = 0;
@@ -47,6 +50,9 @@ class SliceOp final : public Op {
   SliceOp(size_t first, size_t pixels) : first_(first), pixels_(pixels) {}
 
   Traits traits() const override { return {.kept_inputs = 0, .is_packed = pixels_ > 1}; }
+  Descent descent() const override {
+    return pixels_ == 1 ? Descent{Descent::Kind::kPart, first_} : Descent();
+  }
 
   void forward(const Frame& frame) const override {
     const Matrix output = fields_of(frame.output, pixels_);

@@ -14,6 +14,9 @@ class DenseOp final : public Op {
             .is_packed = fields_ > 1,
             .multiplies = true};
   }
+  Descent descent() const override {
+    return fields_ == 1 ? Descent{Descent::Kind::kProduct} : Descent();
+  }
 
   void forward(const Frame& frame) const override {
     const Matrix y = fields_of(frame.output, fields_);

@@ -25,6 +25,7 @@ class LookupOp final : public Op {
     for (const backend::Lookup::Field field : fields_) own.columns.push_back(field.column);
     return own;
   }
+  Descent descent() const override { return summed_ ? Descent() : Descent{Descent::Kind::kFields}; }
 
   void forward(const Frame& frame) const override {
     frame.device.gather(lookup(frame), frame.feed.rows, frame.output);

@@ -30,6 +30,7 @@ class PairListOp final : public Op {
   explicit PairListOp(Shape input) : fields_(input.fields), dim_(input.dim()) {}
 
   Traits traits() const override { return {.is_packed = true, .scratch = fields_ * fields_}; }
+  Descent descent() const override { return {Descent::Kind::kPairs}; }
 
   void forward(const Frame& frame) const override {
     const ConstMatrix x{frame.inputs[0].data, fields_, dim_};

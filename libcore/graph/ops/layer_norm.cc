@@ -9,6 +9,7 @@ class NormalizeOp final : public Op {
   explicit NormalizeOp(backend::Normalize kernel) : kernel_(kernel) {}
 
   Traits traits() const override { return {.is_packed = true}; }
+  Descent descent() const override { return {Descent::Kind::kSame}; }
   void forward(const Frame& frame) const override { run(frame, frame.output, nullptr); }
   void backward(const Frame& frame) const override {
     run(frame, frame.d_inputs[0]->sum(frame.device), frame.d_output.data);

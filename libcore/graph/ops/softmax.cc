@@ -11,6 +11,7 @@ class SoftmaxOp final : public Op {
   Traits traits() const override {
     return {.kept_inputs = 0, .keeps_output = true, .is_packed = true};
   }
+  Descent descent() const override { return {Descent::Kind::kSame}; }
 
   void forward(const Frame& frame) const override {
     backend::Softmax kernel{size_, frame.inputs[0].data, frame.output.data};

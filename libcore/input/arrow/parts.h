@@ -14,6 +14,9 @@ std::unique_ptr<ColumnFile> open_columns(std::unique_ptr<Storage::Source> bytes,
 // cells.cc. False if no cell can stand for the array's type.
 bool fill_cells(const arrow::Array& any, const ColumnFile::Target& target);
 
+// vector_file.cc
+std::unique_ptr<VectorFile> create_vectors(const std::string& path, size_t width);
+
 // s3.cc
 std::vector<FileInfo> list_objects(const std::string& url, const S3Options& options,
                                    const Patience& patience);

@@ -11,6 +11,9 @@ class Plugin final : public ArrowPlugin {
                                            const std::string& path, Format format) const override {
     return apache::open_columns(std::move(bytes), path, format);
   }
+  std::unique_ptr<VectorFile> create_vectors(const std::string& path, size_t width) const override {
+    return apache::create_vectors(path, width);
+  }
   std::vector<FileInfo> list_objects(const std::string& url, const S3Options& options,
                                      const Patience& patience) const override {
     return apache::list_objects(url, options, patience);
