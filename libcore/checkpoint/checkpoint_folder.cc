@@ -4,6 +4,8 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "base/log.h"
+
 namespace flotilla::checkpoint {
 namespace {
 
@@ -147,6 +149,13 @@ std::set<std::string> Retention::choose(const std::vector<Manifest>& oldest_firs
       kept.insert(each.name());
     if (kept.contains(each.name()) && !each.base.empty()) kept.insert(each.base);
   }
+  // One damaged file must not spoil them all.
+  size_t wholes = 0;
+  for (size_t i = oldest_first.size(); last > 1 && wholes < 2 && i-- > 0;) {
+    if (!oldest_first[i].base.empty()) continue;
+    kept.insert(oldest_first[i].name());
+    ++wholes;
+  }
   return kept;
 }
 
@@ -258,6 +267,16 @@ void commit_checkpoint(const Path& staging, const Manifest& manifest, Retention 
   }
   sound.push_back(manifest);
   const std::set<std::string> kept = retention.choose(sound);
+  // What such a one rests on is not known, so all before it stay.
+  const auto is_needed = [&](const Path& each) {
+    return doubtful.contains(each) && kept.contains(each.filename());
+  };
+  if (const auto link = std::ranges::find_if(earlier.rbegin(), earlier.rend(), is_needed);
+      link != earlier.rend()) {
+    log::warning("{} rests on {}, which cannot be read; see `ms-sched inspect`", manifest.name(),
+                 link->string());
+    earlier.erase(earlier.begin(), std::prev(link.base()));
+  }
   bool is_past_oldest = sound.size() < retention.last;
   for (const Path& each : earlier) {
     is_past_oldest |= kept.contains(each.filename());

@@ -55,7 +55,7 @@ struct Retention {
   // The names of those that stay, with their bases.
   std::set<std::string> choose(const std::vector<Manifest>& oldest_first) const;
 
-  size_t last = 1;
+  size_t last = 1;    // With more than one, two whole ones stay.
   size_t passes = 0;  // The ends of so many stay too, and that of the last one that was not held.
 };
 

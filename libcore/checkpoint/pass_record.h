@@ -13,9 +13,6 @@ struct PassRecord {
   Json to_json() const;
 
   bool is_open() const { return !name.empty() && !is_done; }
-  bool is_after(const PassRecord& other) const {
-    return std::tie(name, is_done) > std::tie(other.name, other.is_done);
-  }
 
   std::string name;  // "2024-01-31", or "2024-01-31T08". Empty before the first.
   // The pass to whose publication this one's may be a delta, if there is one.

@@ -75,6 +75,10 @@ std::set<Hour> PassFinder::list_passes() const {
   return passes;
 }
 
+bool PassFinder::skips(const std::string& pass) const {
+  return is_skipped(start_of(pass));
+}
+
 bool PassFinder::is_skipped(Hour pass) const {
   return std::ranges::any_of(options_.skip, [&](const std::string& name) {
     return start_of(name) <= pass && pass <= hours_of(name).second;
@@ -93,12 +97,22 @@ std::vector<input::FileInfo> PassFinder::files_of(const std::string& pass) const
   return files;
 }
 
+// A command may fail for a path that is not there.
 std::string PassFinder::why_incomplete(Hour pass, bool has_later) const {
-  const std::vector<input::FileInfo> files = list(path_.at(pass));
+  std::vector<input::FileInfo> files;
+  try {
+    files = list(path_.at(pass));
+  } catch (const InputError&) {
+    if (list_passes().contains(pass)) throw;
+  }
   if (files.empty()) return "no file matches " + path_.at(pass);
   if (options_.done_file) {
     const std::string done = path_.beside(pass, *options_.done_file);
-    if (list(done).empty()) return done + " is not there";
+    try {
+      if (list(done).empty()) return done + " is not there";
+    } catch (const InputError& error) {
+      return fmt::format("{} is not to be seen ({})", done, error.what());
+    }
     const bool has_data =
         files.size() > 1 || Path(files[0].path).filename() != Path(done).filename();
     return has_data ? "" : "it has no file but " + done;
@@ -121,7 +135,18 @@ std::string PassFinder::earliest() const {
   return path_.name(*found);
 }
 
+// Once a pass has been trained the paths are right, so a listing fails only for a while, as when
+// old files are just being removed.
 Sighting PassFinder::find_next(const std::string& after) const {
+  try {
+    return search(after);
+  } catch (const InputError& error) {
+    if (after.empty()) throw;
+    return {.awaited = fmt::format("a listing of the passes, as {}", error.what())};
+  }
+}
+
+Sighting PassFinder::search(const std::string& after) const {
   const Hour last = hours_of(options_.last.value_or("")).second;
   const bool is_blind = after.empty() && !options_.first;
   if (is_blind && list_passes().empty() && !options_.last)

@@ -49,8 +49,10 @@ class PassFinder {
   std::string earliest() const;
   // Throws InputError if it has none.
   std::vector<input::FileInfo> files_of(const std::string& pass) const;
+  bool skips(const std::string& pass) const;
 
  private:
+  Sighting search(const std::string& after) const;
   std::vector<input::FileInfo> list(const std::string& pattern) const;
   std::set<Hour> list_passes() const;
   // Empty if it is complete.

@@ -26,7 +26,7 @@ class Tracer {
       for (const size_t p : own.parameters) {
         if (kind == Kind::kProduct && p == own.parameters[0]) {
           all[p] = {unique(origins_[node]), unique(spelled_out(own.inputs[0]))};
-        } else if (graph_.layout().parameters[p].size() == own.shape.width) {
+        } else if (graph_.layout().parameters[p].size() == own.shape.width && !keeps_fields(own)) {
           all[p] = {{}, unique(origins_[node])};
         }
       }
@@ -54,10 +54,27 @@ class Tracer {
     return own;
   }
 
+  // As attention does, and a layer that treats each field alone.
+  bool keeps_fields(const Node& own) const {
+    return own.op->descent().kind == Kind::kOwn && own.shape.fields > 1 && !own.inputs.empty() &&
+           nodes_[own.inputs[0]].shape.fields == own.shape.fields;
+  }
+
+  Origins trace_each_field(const Node& own) const {
+    const Origins& input = origins_[own.inputs[0]];
+    Origins found;
+    for (size_t first = 0; first < input.size(); first += nodes_[own.inputs[0]].shape.dim()) {
+      const uint64_t field = draw(input[first].label, hash_text(own.name));
+      for (size_t i = 0; i < own.shape.dim(); ++i) found.push_back({draw(field, i)});
+    }
+    return found;
+  }
+
   Origins trace(size_t node) {
     const Node& own = nodes_[node];
     const Descent descent = own.op->descent();
     Origins found;
+    if (keeps_fields(own)) return trace_each_field(own);
     if (descent.kind == Kind::kSame) return trace_same(own);
     if (descent.kind == Kind::kFields) return trace_fields(own);
     if (descent.kind == Kind::kPairs) return trace_pairs(own.inputs[0]);

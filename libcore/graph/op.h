@@ -95,7 +95,7 @@ struct Frame {
 // How the places of an op's output follow those of its inputs, when columns come and go.
 struct Descent {
   enum class Kind {
-    kOwn,
+    kOwn,      // With as many fields as its first input, each follows that one's.
     kSame,     // Those of an input as wide.
     kJoined,   // Those of all inputs, side by side.
     kPart,     // Those of the input from `first` on.

@@ -145,7 +145,8 @@ std::vector<FileInfo> list_foreign(const std::string& url, const std::string& ke
   std::vector<FileInfo> files;
   for (const std::string& line : split(text, '\n')) {
     const std::string path(trim(line));
-    if (!path.empty() && !is_litter(Path(path).filename().string()))
+    const std::string name = Path(path).filename();
+    if (!path.empty() && (!is_litter(name) || name == Path(url).filename()))
       files.push_back({path, FileInfo::Kind::kForeign});
   }
   return files;

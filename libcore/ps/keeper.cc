@@ -144,7 +144,7 @@ void Keeper::take(net::Letter& letter, Inflow& inflow) {
   const bool ends_pass = net::verified<wire::Reply>(letter.header->span()).ends_pass();
   if (letter.payload && letter.payload->size() > 0) {
     const table::Piece piece = table::Piece::view(letter.payload->span());
-    if (piece.header.may_remove_rows() && store_.is_staged())
+    if (store_.is_staged() && (piece.header.may_remove_rows() || store_.spill() != nullptr))
       return deferred_.push_back(std::move(letter));
     codec_.absorb(piece, inflow.shards);
     inflow.pass_bytes += letter.payload->size();

@@ -99,7 +99,7 @@ class Keeper {
   std::map<net::ConnectionId, Outflow> outflows_;
   net::BufferPool::Lease given_;  // The piece that a sweep has just given.
   std::map<net::ConnectionId, Inflow> inflows_;
-  std::vector<net::Letter> deferred_;  // Pieces that would move the rows of a staged step.
+  std::vector<net::Letter> deferred_;  // Pieces that must wait until rows may move.
   std::optional<std::pair<uint64_t, data::Ledger>> fetching_;
   std::pair<uint64_t, table::ShardSet> last_cut_;  // Its batches, and its shards.
   std::unique_ptr<table::Sweep> snapshot_;

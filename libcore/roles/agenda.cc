@@ -77,7 +77,7 @@ Agenda::Agenda(const Job& job, const EarlierRun& earlier, cluster::Membership& m
       published_(earlier.published),
       published_digest_(earlier.published_digest) {
   if (const auto* newest = checkpointer_.newest();
-      newest != nullptr && newest->trained.pass.is_after(journal_.pass))
+      newest != nullptr && newest->trained.pass.name > journal_.pass.name)
     journal_.pass = newest->trained.pass;
   for (Member& member : members.all()) {
     if (member.seat() == wire::Role::Worker && member.is_ready &&
@@ -208,6 +208,7 @@ void Agenda::close(Verdict verdict) {
 void Agenda::conclude() {
   Verdict& verdict = verdict_.emplace(closing_.value_or(Verdict()));
   if (verdict.finished() || is_trained_ || checkpointer_.newest() == nullptr) return;
+  if (verdict.message == describe_held()) return;
   verdict.message += fmt::format("; the same command resumes from step {}",
                                  with_commas(checkpointer_.newest()->trained.ledger.step()));
 }

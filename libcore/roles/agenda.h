@@ -150,6 +150,7 @@ class Agenda {
   void publish();
   void commit_pass();
   void report_pass(const char* outcome);
+  std::string describe_held() const;
   void await_pass();
   bool wants_look() const;
   void look();

@@ -197,7 +197,7 @@ void check_tables(const Job& job, const Value& source) {
         "this is for nodes that hold shards, and this model has none; remove it");
   if (job.cluster.own_memory_limit().value_or(UINT64_MAX) < 32'000'000)
     source["cluster"]["memory_limit"].fail(
-        "a daemon needs 32MB for itself; give a size with its unit, such as 8GB");
+        "a daemon needs 32MB for itself; give a larger size, with its unit, such as 8GB");
 }
 
 void check_passes(const Job& job, const Value& source) {
@@ -215,9 +215,18 @@ void check_passes(const Job& job, const Value& source) {
   }
   const Value& train = source["data"]["train"];
   if (job.data.train.size() > 1) train.fail("dated data is one path; join several with a glob");
-  if (config::is_url(job.data.train[0]) && !lowercase(job.data.train[0]).starts_with("s3") &&
-      !job.data.list_command)
+  const bool is_foreign =
+      config::is_url(job.data.train[0]) && !lowercase(job.data.train[0]).starts_with("s3");
+  if (is_foreign && !job.data.list_command)
     train.fail("its passes cannot be found without data.list_command; set that");
+  if (is_foreign && !job.passes.done_file)
+    train.fail("a listing does not show when a pass is complete; set passes.done_file");
+  const data::DatedPath path(job.data.train[0]);
+  if (const auto& done = job.passes.done_file;
+      done && path.beside(0, *done) == path.beside(path.interval(), *done))
+    source["passes"]["done_file"].fail(
+        "that one file would stand for every pass; put the date into its name, as in "
+        "%Y-%m-%d.done");
   const auto refuse = [&](bool applies, const char* other, const char* why) {
     if (applies)
       train.fail(fmt::format("dated data does not go with {}, as {}; remove that", other, why));

@@ -73,6 +73,8 @@ void Agenda::publish() {
   if (pass.name <= published_.pass) return await_pass();
   if (!pass.why_held.empty()) {
     if (!results_.has_pass(pass.name)) report_pass("held");
+    if (job_.publish.on_failure != PublishOptions::OnFailure::kGoOn)
+      closing_ = closing_.value_or(Verdict{Outcome::BadInput, describe_held(), kScheduler});
     return await_pass();
   }
   phase_ = Phase::kSaving;
@@ -98,13 +100,17 @@ void Agenda::report_pass(const char* outcome) {
   if (pass.why_held.empty())
     return effects_.note(fmt::format("pass {}: published as a {}, with {} in all", pass.name,
                                      outcome, counted(rows, "table row")));
-  const std::string message = fmt::format(
-      "the pass {} is trained but not published: {}{}", pass.name, pass.why_held,
+  if (job_.publish.on_failure == PublishOptions::OnFailure::kGoOn) effects_.warn(describe_held());
+}
+
+std::string Agenda::describe_held() const {
+  return fmt::format(
+      "the pass {} is trained but not published: {}{}", journal_.pass.name, journal_.pass.why_held,
       published_.pass.empty()
           ? ""
-          : fmt::format("; `ms-sched rollback DIR --to {}` undoes it", published_.pass));
-  if (job_.publish.on_failure == PublishOptions::OnFailure::kGoOn) return effects_.warn(message);
-  closing_ = closing_.value_or(Verdict{Outcome::BadInput, message, kScheduler});
+          : fmt::format(
+                "; `ms-sched rollback DIR --to {}` undoes it, and passes.skip leaves it out",
+                published_.pass));
 }
 
 void Agenda::await_pass() {

@@ -94,7 +94,8 @@ bool asks_for_more(const Job& job, const Job& stored, const Summary& summary) {
 // Rows keep their layout, so only what bounds them may change.
 void excuse_table_limits(const Job& job, Job& stored) {
   for (size_t t = 0; t < std::min(job.policies.size(), stored.policies.size()); ++t) {
-    if (job.policies[t].has_counts() == stored.policies[t].has_counts())
+    if (job.policies[t].has_counts() == stored.policies[t].has_counts() &&
+        job.policies[t].precision == stored.policies[t].precision)
       stored.policies[t] = job.policies[t];
   }
 }
@@ -155,6 +156,12 @@ EarlierRun find_earlier_passes(const OutputPaths& paths, Job job, Job stored,
         "--set passes.last={}, or undo it with `ms-sched rollback`",
         any_change->key, any_change->left, any_change->right, pass.name, pass.name);
   }
+  Pulse pulse;
+  if (pass.is_open() && data::PassFinder(job.data, job.passes, {pulse}).skips(pass.name))
+    throw InputError(
+        "passes.skip has {}, which is partly trained; undo that with `ms-sched rollback`, or take "
+        "it off the list",
+        pass.name);
   if (any_change)
     log::info("after the pass {}, {} changes from {} to {}", pass.name, any_change->key,
               any_change->right, any_change->left);

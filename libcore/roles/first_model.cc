@@ -108,6 +108,9 @@ config::Value meaning_of(const Job& job) {
 }
 
 FirstModel::Source FirstModel::locate(const Path& folder, bool wants_state) {
+  if (std::error_code ignored; !fs::exists(folder, ignored))
+    throw InputError("{} is not there; name a model, a checkpoint or a run's folder",
+                     folder.string());
   const std::optional<Path> found =
       is_checkpoint(folder) ? std::optional(folder) : checkpoint_of({folder}, wants_state);
   if (!found) {
@@ -122,6 +125,7 @@ FirstModel::Source FirstModel::locate(const Path& folder, bool wants_state) {
   const checkpoint::Manifest manifest = checkpoint::read_chain(own)[0];
   Source source{
       own, run.job(), true, manifest.fingerprint(), manifest.fit, manifest.trained.ledger.updates};
+  source.held_pass = manifest.trained.pass.why_held.empty() ? "" : manifest.trained.pass.name;
   if (const Path file = run.model() / checkpoint::kModelJob; source.fit.empty() && fs::exists(file))
     source.fit = data::fit_text(Job(load_stored_job(file)).data);
   return source;
@@ -134,6 +138,11 @@ Path FirstModel::job_file(const Path& folder) {
 Job FirstModel::read_job() {
   return blaming_init_from([&] {
     source_ = locate(job_.trainer.init_from.at(0), job_.trainer.init_state.value_or(true));
+    if (job_.trainer.init_state.value_or(false) && !source_.is_checkpoint)
+      throw InputError(
+          "trainer.init_state: {} is a model, which has no state; name a checkpoint, or remove the "
+          "key",
+          source_.folder.string());
     Job old(load_stored_job(source_.job_file));
     if (!source_.fit.empty()) old.data = data::with_fit(old.data, source_.fit);
     source_.fit = data::fit_text(old.data);
@@ -151,6 +160,9 @@ std::vector<std::string> FirstModel::describe() const {
   std::vector<std::string> lines = transplant_.describe();
   lines.insert(lines.begin(), fmt::format("{}, {} the optimizers' state", source_.folder.string(),
                                           transplant_.takes_state() ? "with" : "without"));
+  if (!source_.held_pass.empty())
+    lines.push_back(
+        fmt::format("it has learnt from the pass {}, which was held", source_.held_pass));
   for (std::string& line : lines) line.insert(0, "init_from: ");
   return lines;
 }
@@ -194,6 +206,13 @@ std::vector<std::string> load_pretrained(const Job& job, table::Store* store, Pu
   std::vector<std::string> lines;
   for (const Pretrained& each : job.pretrained) {
     const Parameter& parameter = job.layout.parameters[each.parameter];
+    if (!job.trainer.init_from.empty() && FirstModel(job).loads(each.parameter)) {
+      lines.push_back(fmt::format(
+          "{} comes from trainer.init_from, and not from {}; to take those vectors, name it in "
+          "trainer.init_reset",
+          parameter.name, each.source.path));
+      continue;
+    }
     const size_t width = parameter.size();
     std::vector<uint64_t> ids;
     std::vector<float> values;

@@ -29,6 +29,7 @@ class FirstModel {
   // It tells this model from any other.
   const std::string& mark() const { return source_.mark; }
   bool adds_tables() const { return !transplant_.zeroed().empty(); }
+  bool loads(size_t parameter) const { return transplant_.loads(parameter); }
   // Lines for the log.
   std::vector<std::string> describe() const;
 
@@ -43,6 +44,7 @@ class FirstModel {
     std::string mark;
     std::string fit;
     uint64_t updates = 0;
+    std::string held_pass;
   };
 
   static Source locate(const Path& folder, bool wants_state);
@@ -60,7 +62,7 @@ class FirstModel {
 std::string first_fit(const Job& job);
 
 // Reads the job's pretrained vectors, into the store's shards unless it is null. Returns a line on
-// each file.
+// each file. What `trainer.init_from` loads takes none.
 std::vector<std::string> load_pretrained(const Job& job, table::Store* store, Pulse& pulse);
 
 }  // namespace flotilla::roles

@@ -238,6 +238,7 @@ Outset Agenda::restore() {
   if (outset.origin == wire::Origin::Start) take_up_first_model(outset);
   if (!is_trained_)
     journal_.pass = newest != nullptr ? newest->trained.pass : checkpoint::PassRecord();
+  journal_.pass.breaks_chain |= journal_.pass.is_open() && journal_.pass.name <= published_.pass;
   effects_.store_journal(journal_);
   outset.standing.furthest = outset.standing.ledger.positions();
   return outset;
@@ -444,7 +445,8 @@ void Agenda::end_start() {
   if (!is_salvaging_) release_leavers(true);
   if (is_trained_) return evaluate();
   if (job_.has_passes() && !is_salvaging_ && !journal_.pass.is_open()) return publish();
-  if (job_.has_passes() && !is_salvaging_ && !journal_.pass.is_scored) return score_pass();
+  if (job_.has_passes() && !is_salvaging_ && !journal_.pass.is_scored)
+    return closing_ ? regroup() : score_pass();
   results_.begin_training(now_);
   resume();
 }

@@ -1,8 +1,11 @@
 #include "roles/shard_host.h"
 
+#include <malloc.h>
+
 #include "base/host.h"
 #include "base/log.h"
 #include "base/resources.h"
+#include "base/text.h"
 #include "cluster/placement.h"
 #include "roles/model_parts.h"
 
@@ -21,12 +24,22 @@ std::shared_ptr<table::Spill> open_spill(const cluster::ClusterOptions& options)
   };
   const uint64_t limit = now().limit;
   const auto kept = static_cast<int64_t>(std::clamp<uint64_t>(limit / 12, 12 << 20, 4ULL << 30));
+  const auto room = [=] {
+    const MemoryRoom own = now();
+    return own.spare.value_or(static_cast<int64_t>(own.left) - kept) - kept;
+  };
+  // Merges leave holes in the heap, which no row should have to make up for.
   return table::Spill::open({options.spill_dir[0], limit, [=] {
-                               const MemoryRoom room = now();
-                               return room.spare.value_or(static_cast<int64_t>(room.left) - kept) -
-                                      kept;
+                               if (const int64_t bytes = room(); bytes >= 0) return bytes;
+                               ::malloc_trim(0);
+                               return room();
                              }});
 }
+
+// It is no InputError, for which a reader would blame its file.
+struct NoRoom : Error {
+  using Error::Error;
+};
 
 }  // namespace
 
@@ -106,8 +119,14 @@ void ShardHost::serve(const wire::ServeT& task) {
     former_sources_.insert(connection);
     network_.close(connection);
   }
-  if (task.origin != wire::Origin::Kept)
-    start_afresh(task, data::Ledger::unpack(task.ledger).lanes.size());
+  try {
+    is_loading_ = task.origin != wire::Origin::Kept;
+    if (is_loading_) start_afresh(task, data::Ledger::unpack(task.ledger).lanes.size());
+    is_loading_ = false;
+  } catch (const NoRoom& error) {
+    keeper_.reset();
+    throw InputError("{}", error.what());
+  }
   keeper().serve(own_.formation, task);
   if (task.origin == wire::Origin::Checkpoint) keeper_->note_loaded();
   primaries_ = cluster::unpack_set(task.primaries);
@@ -155,7 +174,8 @@ void ShardHost::start_afresh(const wire::ServeT& task, size_t lanes) {
       own_.job_id,
       {shards, job_.optimizers, static_cast<uint64_t>(job_.trainer.seed), task.threads,
        Home::kShards, job_.strategy.step.fuses_updates, job_.policies, job_.tracks_changes(),
-       open_spill(job_.cluster), [this] { own_.pulse.tick(); }},
+       open_spill(job_.cluster), [this] { own_.pulse.tick(); },
+       [this](size_t table) { check_room(table); }},
       lanes,
       job_.strategy.sync,
       most_bytes,
@@ -174,6 +194,20 @@ void ShardHost::start_afresh(const wire::ServeT& task, size_t lanes) {
       own_, task.checkpoint,
       [&](const checkpoint::PartFile& part) { return (part.shards & shards).any(); }, shards,
       [&](const table::Piece& piece, const table::ShardSet& own) { codec.absorb(piece, own); });
+}
+
+// While the job trains it is the scheduler that acts on a shortage, since there is work to save.
+void ShardHost::check_room(size_t table) {
+  if (!is_loading_) return;
+  const MemoryRoom room = MemoryRoom::now(Cgroup(), job_.cluster.own_memory_limit());
+  if (!room.spare || room.left > room.limit / 50) return;
+  const table::Spill* spill = keeper_->store().spill();
+  throw NoRoom("the table {} does not fit into {} of memory; {}, or add pservers",
+               quote(job_.layout.tables[table].name), bytes_text(static_cast<double>(room.limit)),
+               spill == nullptr ? "set cluster.spill_dir, raise cluster.memory_limit"
+               : spill->trouble().empty()
+                   ? "raise cluster.memory_limit"
+                   : "the disk of cluster.spill_dir is full, so free some or name a larger one");
 }
 
 void ShardHost::fetch(const wire::FetchT& task) {

@@ -37,6 +37,7 @@ class ShardHost {
   double work(std::optional<net::Letter> letter);
   void handle(net::Letter letter);
   void count_rows();
+  void check_room(size_t table);
 
   Assignment& own_;
   const Job& job_;
@@ -53,6 +54,7 @@ class ShardHost {
   std::map<net::ConnectionId, cluster::Peer> sources_;
   std::set<net::ConnectionId> former_sources_;  // A last piece may be on its way.
   std::optional<uint64_t> unreported_copies_;   // Their formation.
+  bool is_loading_ = false;
   double counted_at_ = 0;
   uint64_t request_bytes_ = 0;
   uint64_t reply_bytes_ = 0;

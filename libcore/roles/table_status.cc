@@ -34,6 +34,9 @@ std::string describe_shortage(const Job& job, const cluster::Member& member,
                         bytes_text(static_cast<double>(member.load.memory_limit)))
           : fmt::format("the disk of cluster.spill_dir on {} is full, as {}", member.describe(),
                         spill_trouble);
+  if (member.ready.spills && spill_trouble.empty())
+    return what +
+           ", though it spills its rows, so the rest of it needs more; raise that, or add pservers";
   if (member.tables.empty() || member.tables.size() != job.layout.tables.size())
     return what + "; raise that, or add pservers";
   const auto size_of = [&](const wire::TableStatusT& each) {
@@ -47,7 +50,6 @@ std::string describe_shortage(const Job& job, const cluster::Member& member,
       "max_rows, max_age or admit_after under `tables`",
       what, quote(name), counted(largest->rows, "row"),
       !spill_trouble.empty() ? "free some of that disk or name a larger one"
-      : member.ready.spills  ? "raise that limit"
                              : "set cluster.spill_dir, raise that limit");
 }
 

@@ -64,6 +64,36 @@ std::vector<std::string> columns_only_in(const Job& one, const Job& other) {
   return names;
 }
 
+// The sparse columns that each layer looks up.
+std::map<std::string, config::Names> lookups_of(const Job& job) {
+  std::map<std::string, config::Names> lookups;
+  for (const graph::Node& node : job.graph->nodes()) {
+    for (const size_t column : node.op ? node.op->traits().columns : std::vector<size_t>())
+      lookups[node.name].push_back(job.graph->signature().sparse_columns[column]);
+  }
+  return lookups;
+}
+
+// What follows a layer is matched by name, so it must not come to follow another column. A preset
+// numbers the layers of its histories in order.
+void check_lookups(const Job& job, const Job& old) {
+  const auto own = lookups_of(job);
+  for (const auto& [layer, before] : lookups_of(old)) {
+    const auto now = own.find(layer);
+    const auto has_stayed = [&](const std::string& each) {
+      return data::find_name(now->second, each).has_value();
+    };
+    if (now == own.end() || std::ranges::any_of(before, has_stayed)) continue;
+    for (const std::string& column : before) {
+      if (!data::find_name(job.data.sparse, column) || is_named_for_reset(job, column)) continue;
+      throw InputError(
+          "trainer.init_from: the layer {} looks up {} here, but {} there; keep such columns in "
+          "their order and put new ones after them, or use trainer.init_reset: [{}]",
+          quote(layer), quote(now->second[0]), quote(column), double_quoted(column));
+    }
+  }
+}
+
 [[noreturn]] void refuse_shape(const Parameter& own, const Parameter& old,
                                const std::string& reset) {
   throw InputError(
@@ -93,6 +123,7 @@ Transplant::Transplant(const Job& job, const Job& old, bool wants_state)
   for (size_t p = 0; p < matches_.size(); ++p)
     matches_[p].is_reset = is_named_for_reset(job, job.layout.parameters[p].name);
   match_tables();
+  check_lookups(job, old);
   match_dense();
   if (std::ranges::none_of(matches_, [](const Match& each) { return each.old.has_value(); }))
     throw InputError(
@@ -260,7 +291,9 @@ std::vector<std::string> Transplant::describe() const {
       names["loaded with no state"].push_back(name);
   }
   for (size_t p = 0; p < is_used.size(); ++p) {
-    if (!is_used[p]) names["dropped"].push_back(old_.layout.parameters[p].name);
+    const std::string& name = old_.layout.parameters[p].name;
+    if (!is_used[p] && std::ranges::count(names["reset"], name) == 0)
+      names["dropped"].push_back(name);
   }
   names["added columns"] = columns_only_in(job_, old_);
   names["removed columns"] = columns_only_in(old_, job_);

@@ -18,6 +18,7 @@ class Transplant {
   // What is loaded, rearranged, new and dropped, a line for each.
   std::vector<std::string> describe() const;
   bool takes_state() const;
+  bool loads(size_t parameter) const { return matches_[parameter].old.has_value(); }
   // The sparse parameters of added columns, whose rows start at zero.
   const std::vector<uint64_t>& zeroed() const { return zeroed_; }
 

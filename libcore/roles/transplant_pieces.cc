@@ -39,7 +39,7 @@ void Transplant::take(const table::Piece& piece, const table::ShardSet& shards,
   using Kind = table::PieceHeader::Kind;
   if (piece.header.kind == Kind::kBlock) return take_block(piece, store);
   for (size_t table = 0; table < old_tables_.size() && store.has_tables(); ++table) {
-    const auto is_loaded = [&](size_t p) { return matches_[p].old.has_value(); };
+    const auto is_loaded = [&](size_t p) { return loads(p); };
     if (old_tables_[table] == piece.header.number &&
         (piece.header.has_rows() || piece.header.may_remove_rows()) &&
         std::ranges::any_of(job_.layout.tables[table].parameters, is_loaded))
@@ -104,9 +104,11 @@ void Transplant::take_rows(const table::Piece& piece, const table::ShardSet& sha
     }
     floats += old_.optimizers[theirs].row_state_size(parameter.size());
   }
-  if (takes_state() || piece.header.row_floats() != old.width)
-    piece.require(floats, piece.ids.size());
-  if (old.has_counts && own.has_counts)
+  // A model's rows are their weights alone.
+  const size_t weights = old.width - (old.has_counts ? kCountFloats : 0);
+  const bool is_whole = takes_state() || piece.header.row_floats() != weights;
+  if (is_whole) piece.require(floats, piece.ids.size());
+  if (is_whole && old.has_counts && own.has_counts)
     moves.emplace_back(old.width - kCountFloats, Run{own.width - kCountFloats, kCountFloats});
   store.edit_rows(table, ids, table::Store::Unknown::kCreateAlways,
                   [&](size_t i, float* row, table::Mark& /*mark*/) {

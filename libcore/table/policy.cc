@@ -44,6 +44,13 @@ float Policy::score(float shows, float clicks) const {
   return static_cast<float>(show_weight * (shows - clicks) + click_weight * clicks);
 }
 
+std::array<float, 2> Policy::first_counts() const {
+  const double weight = show_weight > 0 ? show_weight : click_weight;
+  const auto count =
+      static_cast<float>(weight > 0 ? std::max(1.0, 2 * min_score.value_or(0) / weight) : 1);
+  return {count, show_weight > 0 ? 0 : count};
+}
+
 uint64_t Policy::patience() const {
   constexpr int64_t kUsualPeriods = 30;
   return static_cast<uint64_t>(max_age.value_or(kUsualPeriods));

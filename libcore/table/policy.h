@@ -2,6 +2,7 @@
 // a clock or the cluster.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 
@@ -25,6 +26,8 @@ struct Policy {
   // What is left of a count after so many periods.
   float decay_over(uint64_t periods) const;
   float score(float shows, float clicks) const;
+  // The shows and clicks of a row that is loaded with none. It scores twice `min_score`.
+  std::array<float, 2> first_counts() const;
   // The periods after which the sightings of an id with no row are forgotten.
   uint64_t patience() const;
 

@@ -1,107 +1,85 @@
 #include "table/spill.h"
 
-#include <rocksdb/db.h>
-#include <rocksdb/filter_policy.h>
-#include <rocksdb/table.h>
-
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cstring>
+#include <deque>
 #include <mutex>
 #include <thread>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "base/error.h"
 #include "base/host.h"
 #include "base/queue.h"
 #include "base/text.h"
+#include "table/hash_filter.h"
+#include "table/row_index.h"
+#include "table/spill_database.h"
 #include "table/spill_folder.h"
 
 namespace flotilla::table {
 namespace {
 
-// The table and then the id's hash, both with their high bytes first. A shard is thus one range.
-struct DiskKey {
-  struct Hash {
-    size_t operator()(const DiskKey& key) const { return key.hash + key.table; }
-  };
-  using Bytes = std::array<char, sizeof(uint32_t) + sizeof(uint64_t)>;
+using DiskKey = SpillDatabase::Key;
 
-  static DiskKey of(size_t table, uint64_t id) { return {table, mix(id)}; }
-  static DiskKey of(size_t table, Spill::Record record) {
-    uint64_t id = 0;
-    std::memcpy(&id, record.data(), sizeof id);
-    return of(table, id);
-  }
-  static DiskKey first_of(size_t table, size_t shard) {
-    return {table + shard / kShards, uint64_t{shard % kShards} << 56};
-  }
-  Bytes bytes() const {
-    Bytes all{};
-    for (size_t i = 0; i < 4; ++i) all[i] = static_cast<char>(table >> (24 - 8 * i));
-    for (size_t i = 0; i < 8; ++i) all[4 + i] = static_cast<char>(hash >> (56 - 8 * i));
-    return all;
-  }
-  auto operator<=>(const DiskKey&) const = default;
+uint64_t id_in(Spill::Record record) {
+  uint64_t id = 0;
+  std::memcpy(&id, record.data(), sizeof id);
+  return id;
+}
 
-  uint64_t table;
-  uint64_t hash;
+struct DiskHash {
+  size_t operator()(DiskKey key) const { return key.hash + key.table * 0x9E3779B97F4A7C15; }
 };
-using DiskKeys = std::unordered_set<DiskKey, DiskKey::Hash>;
 
-rocksdb::Slice slice_of(const DiskKey::Bytes& key) {
-  return {key.data(), key.size()};
+DiskKey first_of(size_t table, size_t shard) {
+  return {table + shard / kShards, uint64_t{shard % kShards} << 56};
 }
 
-void copy_record(rocksdb::Slice bytes, std::vector<float>& record) {
-  record.resize(bytes.size() / sizeof(float));
-  if (!record.empty()) std::memcpy(record.data(), bytes.data(), record.size() * sizeof(float));
-}
+// A set of keys, at about 24 bytes each.
+class DiskKeys {
+ public:
+  DiskKeys() { arena_.avoid_huge_pages(); }
 
-void check_reading(const rocksdb::Status& status) {
-  if (!status.ok() && !status.IsNotFound())
-    throw Error("cannot read the rows in cluster.spill_dir: {}", status.ToString());
-}
+  size_t size() const { return size_; }
+  bool contains(DiskKey key) const {
+    return key.table < tables_.size() &&
+           tables_[key.table].find(key.hash, mix(key.hash)) != nullptr;
+  }
+  // False if it was there.
+  bool insert(DiskKey key) {
+    if (contains(key)) return false;
+    while (tables_.size() <= key.table) tables_.emplace_back(0, arena_);
+    tables_[key.table].insert(key.hash, mix(key.hash));
+    ++size_;
+    return true;
+  }
+  void erase(DiskKey key) {
+    if (!contains(key)) return;
+    RowIndex& keys = tables_[key.table];
+    keys.erase(std::array{static_cast<uint32_t>(keys.number_of(key.hash, mix(key.hash)))});
+    --size_;
+  }
+  std::vector<DiskKey> all() const {
+    std::vector<DiskKey> keys;
+    keys.reserve(size_);
+    for (size_t table = 0; table < tables_.size(); ++table) {
+      for (size_t n = 0; n < tables_[table].size(); ++n)
+        keys.push_back({table, RowIndex::id_of(tables_[table].row(n))});
+    }
+    return keys;
+  }
 
-// Rows are written in bulk and read one by one. They do not compress, and the store is their
-// cache. What stays in memory is about three bytes for each, in filters and indexes.
-rocksdb::Options database_options(uint64_t memory_limit) {
-  rocksdb::BlockBasedTableOptions files;
-  files.no_block_cache = true;
-  files.block_size = 2048;
-  files.block_restart_interval = 4;
-  files.index_block_restart_interval = 8;
-  files.checksum = rocksdb::kXXH3;
-  files.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
-  rocksdb::Options options;
-  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(files));
-  options.create_if_missing = true;
-  options.compression = rocksdb::kNoCompression;
-  options.write_buffer_size = std::clamp<uint64_t>(memory_limit / 24, 1 << 20, 256 << 20);
-  options.memtable_whole_key_filtering = true;
-  options.memtable_prefix_bloom_size_ratio = 0.02;
-  options.allow_concurrent_memtable_write = false;
-  options.compaction_style = rocksdb::kCompactionStyleUniversal;
-  options.level0_file_num_compaction_trigger = 8;
-  options.compaction_options_universal.size_ratio = 20;
-  options.compaction_options_universal.min_merge_width = 4;
-  options.target_file_size_base = std::clamp<uint64_t>(memory_limit / 4, 16 << 20, 1 << 30);
-  options.compaction_readahead_size = 128 << 10;
-  options.allow_fallocate = false;
-  options.avoid_flush_during_shutdown = true;
-  options.stats_dump_period_sec = options.stats_persist_period_sec = 0;
-  options.info_log_level = rocksdb::FATAL_LEVEL;
-  options.max_manifest_file_size = 16 << 20;
-  return options;
-}
+ private:
+  Arena arena_;
+  std::deque<RowIndex> tables_;
+  size_t size_ = 0;
+};
 
 class DiskView final : public Spill::View {
  public:
-  DiskView(rocksdb::DB& database, DiskKeys gone) : gone_(std::move(gone)) {
-    cursor_.reset(database.NewIterator({}));
-  }
+  DiskView(const SpillDatabase& database, std::vector<DiskKey> gone)
+      : gone_(std::move(gone)), cursor_(database.cursor()) {}
 
   void seek(size_t table, const ShardSet& shards) override {
     table_ = table;
@@ -110,15 +88,12 @@ class DiskView final : public Spill::View {
   }
 
   Spill::Record next() override {
-    while (shard_ < kShards) {
-      check_reading(cursor_->status());
-      if (!cursor_->Valid() || cursor_->key().compare(slice_of(end_)) >= 0) {
+    for (DiskKey key{}; shard_ < kShards;) {
+      if (!cursor_->next(key, record_)) {
         go_to(shard_ + 1);
-        continue;
+      } else if (!std::ranges::binary_search(gone_, key)) {
+        return record_;
       }
-      copy_record(cursor_->value(), record_);
-      cursor_->Next();
-      if (gone_.empty() || !gone_.contains(DiskKey::of(table_, record_))) return record_;
     }
     return {};
   }
@@ -127,34 +102,31 @@ class DiskView final : public Spill::View {
   // To the next run of wanted shards.
   void go_to(size_t shard) {
     while (shard < kShards && !shards_[shard]) ++shard;
-    if (shard < kShards) cursor_->Seek(slice_of(DiskKey::first_of(table_, shard).bytes()));
     for (shard_ = shard; shard_ + 1 < kShards && shards_[shard_ + 1];) ++shard_;
-    end_ = DiskKey::first_of(table_, shard_ + 1).bytes();
+    if (shard < kShards) cursor_->seek(first_of(table_, shard), first_of(table_, shard_ + 1));
   }
 
-  const DiskKeys gone_;
-  std::unique_ptr<rocksdb::Iterator> cursor_;
+  const std::vector<DiskKey> gone_;  // In order.
+  std::unique_ptr<SpillDatabase::Cursor> cursor_;
   size_t table_ = 0;
   ShardSet shards_;
   size_t shard_ = kShards;  // The last of that run.
-  DiskKey::Bytes end_{};
   std::vector<float> record_;
 };
 
+// Two things spare the database most of its work. A filter answers for the ids that are new. And a
+// record that is taken stays where it is for a while, since it will mostly be put again.
 class DiskSpill final : public Spill {
  public:
-  explicit DiskSpill(Options options) : options_(std::move(options)), folder_(options_.folder) {
-    rocksdb::DB* opened = nullptr;
-    const rocksdb::Status status =
-        rocksdb::DB::Open(database_options(options_.memory_limit), folder_.path(), &opened);
-    if (!status.ok())
-      throw InputError("cluster.spill_dir: {}; name a folder on a local disk", status.ToString());
-    database_.reset(opened);
-    reader_ = std::thread([this] {
-      name_thread("spill");
-      while (auto keys = wanted_.pop()) read_ahead(*keys);
-    });
-  }
+  explicit DiskSpill(Options options)
+      : options_(std::move(options)),
+        most_gone_(std::clamp<size_t>(options_.memory_limit / 768, 1 << 10, 1 << 20)),
+        folder_(options_.folder),
+        database_(SpillDatabase::open(folder_.path(), options_.memory_limit)),
+        reader_([this] {
+          name_thread("spill");
+          while (auto keys = wanted_.pop()) read_ahead(*keys);
+        }) {}
   ~DiskSpill() override {
     wanted_.close();
     reader_.join();
@@ -165,28 +137,34 @@ class DiskSpill final : public Spill {
   std::pair<uint64_t, uint64_t> reads() const override { return {early_reads_, late_reads_}; }
 
   bool peek(size_t table, uint64_t id, std::vector<float>& record) override {
-    const DiskKey key = DiskKey::of(table, id);
+    const DiskKey key{table, mix(id)};
+    if (!may_have(key)) return false;
     if (const std::lock_guard lock(mutex_); gone_.contains(key)) return false;
-    return read(key, record);
+    database_->read(key, record);
+    return !record.empty();
   }
 
   bool take(size_t table, uint64_t id, std::vector<float>& record) override {
-    const DiskKey key = DiskKey::of(table, id);
+    const DiskKey key{table, mix(id)};
+    if (!may_have(key)) return false;
     std::unique_lock lock(mutex_);
-    if (is_empty_ || gone_.contains(key)) return false;
-    awaited_.erase(key);
     auto early = ahead_.extract(key);
-    lock.unlock();
-    if (early) record.swap(early.mapped());
-    if (early ? record.empty() : !read(key, record)) return false;
-    ++(early ? early_reads_ : late_reads_);
-    lock.lock();
-    gone_.insert(key);
-    return true;
+    if (gone_.contains(key)) return false;
+    const bool is_early = early && early.mapped().is_read;
+    if (is_early) {
+      record.swap(early.mapped().record);
+    } else {
+      lock.unlock();
+      database_->read(key, record);
+      lock.lock();
+    }
+    if (record.empty()) return false;
+    ++(is_early ? early_reads_ : late_reads_);
+    return gone_.insert(key);
   }
 
   void expect(size_t table, uint64_t id) override {
-    if (!is_empty_) expected_.push_back(DiskKey::of(table, id));
+    if (const DiskKey key{table, mix(id)}; may_have(key)) expected_.push_back(key);
   }
 
   // A hint is dropped if the reader is behind. What was read in vain is dropped once it is much.
@@ -196,124 +174,136 @@ class DiskSpill final : public Spill {
         std::clamp<size_t>(options_.memory_limit / 32 / kBytesPerRecord, 1, 1 << 20);
     std::unique_lock lock(mutex_);
     if (ahead_.size() > most) ahead_.clear();
-    if (awaited_.size() > most || queued_ == kMostHints) expected_.clear();
-    std::erase_if(expected_, [&](const DiskKey& key) {
-      return ahead_.contains(key) || !awaited_.insert(key).second;
-    });
+    if (queued_ == kMostHints) expected_.clear();
+    std::erase_if(expected_, [&](DiskKey key) { return !ahead_.try_emplace(key).second; });
     if (expected_.empty()) return;
     ++queued_;
     lock.unlock();
     wanted_.push(std::exchange(expected_, {}));
   }
 
-  bool put(size_t table, std::span<const Record> records) override {
+  bool put(std::span<const Leaving> records) override {
     // Room for what is still in memory, and for a merge of files to get on.
     const uint64_t margin = std::clamp<uint64_t>(options_.memory_limit / 4, 4 << 20, 1 << 30);
     if (const uint64_t left = folder_.free_bytes(); left < margin && trouble_.empty())
       trouble_ = fmt::format("only {} are free", bytes_text(static_cast<double>(left)));
-    changes_.clear();
-    for (const Record record : records) changes_.emplace_back(DiskKey::of(table, record), record);
-    return write();
+    std::vector<SpillDatabase::Change> changes;
+    changes.reserve(records.size());
+    for (const auto& [table, record] : records)
+      changes.push_back({{table, mix(id_in(record))}, record});
+    if (!write(changes)) return false;
+    if (filter_.is_unused()) filter_.reset(filter_bytes());
+    for (const auto& [key, record] : changes) filter_.add(DiskHash()(key));
+    if (gone_.size() >= most_gone_) write_gone();
+    return true;
   }
 
   void erase(size_t table, uint64_t id) override {
-    gone_.insert(DiskKey::of(table, id));
-    if (gone_.size() >= kMostGone && trouble_.empty()) write_gone();
+    gone_.insert({table, mix(id)});
+    ++erased_;
+    if (gone_.size() >= most_gone_ && trouble_.empty()) write_gone();
   }
 
   void drop(size_t table, const ShardSet& shards) override {
     const std::unique_ptr<View> all = view();
     all->seek(table, shards);
-    for (Record record = all->next(); !record.empty(); record = all->next()) {
-      gone_.insert(DiskKey::of(table, record));
-      if (gone_.size() >= kMostGone && trouble_.empty()) write_gone();
+    for (Record record = all->next(); !record.empty(); record = all->next())
+      erase(table, id_in(record));
+  }
+
+  void tidy(const std::function<void()>& beat) override {
+    if (erased_ < filter_bytes() / 4) return;
+    erased_ = 0;
+    filter_.reset(filter_bytes());
+    const auto cursor = database_->cursor();
+    cursor->seek({0, 0}, {UINT32_MAX, 0});
+    std::vector<float> record;
+    size_t count = 0;
+    for (DiskKey key{}; cursor->next(key, record);) {
+      filter_.add(DiskHash()(key));
+      if (++count % (1 << 16) == 0) beat();
     }
   }
 
   std::unique_ptr<View> view() override {
     write_gone();
-    return std::make_unique<DiskView>(*database_, gone_);
+    std::vector<DiskKey> gone = gone_.all();
+    std::ranges::sort(gone);
+    return std::make_unique<DiskView>(*database_, std::move(gone));
   }
 
  private:
   static constexpr size_t kMostHints = 64;
-  static constexpr size_t kMostGone = 1 << 14;
+  struct Ahead {
+    bool is_read = false;
+    std::vector<float> record;
+  };
 
-  bool read(const DiskKey& key, std::vector<float>& record) const {
-    rocksdb::PinnableSlice value;
-    check_reading(
-        database_->Get({}, database_->DefaultColumnFamily(), slice_of(key.bytes()), &value));
-    copy_record(value, record);
-    return !record.empty();
+  size_t filter_bytes() const { return std::min<uint64_t>(options_.memory_limit / 20, 2ULL << 30); }
+  bool may_have(DiskKey key) const {
+    return !filter_.is_unused() && filter_.may_have(DiskHash()(key));
   }
 
   // What a write has overtaken may be stale, and is not kept.
-  void read_ahead(const std::vector<DiskKey>& keys) {
-    std::vector<float> record;
+  void read_ahead(std::span<const DiskKey> keys) {
+    constexpr size_t kAtOnce = 128;
+    std::vector<DiskKey> some;
+    std::vector<std::vector<float>> records(kAtOnce);
     std::unique_lock lock(mutex_);
-    for (const DiskKey& key : keys) {
-      if (!awaited_.contains(key)) continue;
+    while (!keys.empty()) {
+      for (some.clear(); !keys.empty() && some.size() < kAtOnce; keys = keys.subspan(1)) {
+        if (ahead_.contains(keys[0])) some.push_back(keys[0]);
+      }
       const uint64_t writes = writes_;
       lock.unlock();
-      bool is_read = true;
       try {
-        read(key, record);
-      } catch (const Error&) {  // Whoever takes it will be told.
-        is_read = false;
+        if (!some.empty()) database_->read(some, records);
+      } catch (const Error&) {  // Whoever takes them will be told.
+        some.clear();
       }
       lock.lock();
-      if (awaited_.erase(key) > 0 && is_read && writes == writes_) ahead_[key] = std::move(record);
-      record.clear();
+      for (size_t i = 0; i < some.size() && writes == writes_; ++i) {
+        if (const auto entry = ahead_.find(some[i]); entry != ahead_.end())
+          entry->second = {true, std::move(records[i])};
+      }
     }
     --queued_;
   }
 
   void write_gone() {
-    changes_.clear();
-    if (!gone_.empty()) write();
+    std::vector<SpillDatabase::Change> changes;
+    changes.reserve(gone_.size());
+    for (const DiskKey key : gone_.all()) changes.push_back({key, {}});
+    if (!changes.empty()) write(changes);
   }
 
-  // Writes `changes_`, and the removal of all that is gone. Keys in order go in far more quickly.
-  bool write() {
+  bool write(std::vector<SpillDatabase::Change>& changes) {
+    std::ranges::sort(changes, {}, &SpillDatabase::Change::key);
+    if (trouble_.empty()) trouble_ = database_->write(changes);
     if (!trouble_.empty()) return false;
-    for (const DiskKey& key : gone_) changes_.emplace_back(key, Record());
-    std::ranges::sort(changes_, {},
-                      [](const auto& each) { return std::pair(each.first, each.second.size()); });
-    batch_.Clear();
-    for (const auto& [key, record] : changes_) {
-      const rocksdb::Slice value(reinterpret_cast<const char*>(record.data()), record.size_bytes());
-      record.empty() ? batch_.Delete(slice_of(key.bytes()))
-                     : batch_.Put(slice_of(key.bytes()), value);
-    }
-    rocksdb::WriteOptions how;
-    how.disableWAL = true;
-    if (const rocksdb::Status status = database_->Write(how, &batch_); !status.ok()) {
-      trouble_ = status.ToString();
-      return false;
-    }
     const std::lock_guard lock(mutex_);
     ++writes_;
-    for (const auto& [key, record] : changes_) ahead_.erase(key);
-    gone_.clear();
-    is_empty_ = false;
+    for (const auto& [key, record] : changes) {
+      ahead_.erase(key);
+      gone_.erase(key);
+    }
     return true;
   }
 
   const Options options_;
+  const size_t most_gone_;
   const SpillFolder folder_;
-  std::unique_ptr<rocksdb::DB> database_;
+  const std::unique_ptr<SpillDatabase> database_;
   std::string trouble_;
-  bool is_empty_ = true;
+  HashFilter filter_;    // Of the keys that were put.
+  uint64_t erased_ = 0;  // Since that was made.
   std::vector<DiskKey> expected_;
-  std::vector<std::pair<DiskKey, Record>> changes_;
-  rocksdb::WriteBatch batch_;
   std::atomic<uint64_t> early_reads_ = 0;
   std::atomic<uint64_t> late_reads_ = 0;
 
   std::mutex mutex_;  // Guards the rest. The reader never looks at `gone_`.
   DiskKeys gone_;     // Taken or erased, and yet to be removed from the database.
-  DiskKeys awaited_;
-  std::unordered_map<DiskKey, std::vector<float>, DiskKey::Hash> ahead_;  // Empty for no record.
+  std::unordered_map<DiskKey, Ahead, DiskHash> ahead_;
   uint64_t writes_ = 0;
   size_t queued_ = 0;
   Queue<std::vector<DiskKey>> wanted_{kMostHints};

@@ -19,6 +19,10 @@ namespace flotilla::table {
 class Spill {
  public:
   using Record = std::span<const float>;
+  struct Leaving {
+    size_t table;
+    Record record;
+  };
   struct Options {
     Path folder;  // It makes one of its own in there, and removes those of processes that died.
     uint64_t memory_limit = 0;
@@ -48,10 +52,12 @@ class Spill {
   virtual void fetch() = 0;
 
   // False if the disk will not have them. `trouble` then says why, from then on.
-  virtual bool put(size_t table, std::span<const Record> records) = 0;
+  virtual bool put(std::span<const Leaving> records) = 0;
   virtual const std::string& trouble() const = 0;
   virtual void erase(size_t table, uint64_t id) = 0;
   virtual void drop(size_t table, const ShardSet& shards) = 0;
+  // Call it after many records have gone. Now and then it reads all others.
+  virtual void tidy(const std::function<void()>& beat) = 0;
 
   virtual std::unique_ptr<View> view() = 0;
   // How many records that were taken had been read ahead, and how many had not.

@@ -171,6 +171,8 @@ float* Store::create_row(Member& own, size_t table, uint64_t id, Unknown unknown
     device_.initialize(parameter.initializer, seeds_[p], id,
                        {wide + parameter.offset, parameter.shape[0]});
   }
+  if (unknown == Unknown::kCreateAlways && format.has_counts)
+    std::ranges::copy(options_.policies[table].first_counts(), wide + format.weights());
   if (format.is_narrow()) format.narrow(wide, std::nullopt, row);
   return row;
 }
@@ -209,6 +211,7 @@ void Store::edit_rows(size_t table, std::span<const uint64_t> ids, Unknown unkno
   }
   if (candidates_of_[table] > 0) erase_ids(candidates_of_[table], ids);
   relieve();
+  options_.on_filling(table);
 }
 
 size_t Store::row_count(size_t table, const ShardSet& shards) const {

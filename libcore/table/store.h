@@ -76,13 +76,15 @@ class Store {
     bool tracks_changes = false;   // For `take_changes`, and for the rows of a period.
     std::shared_ptr<Spill> spill;
     std::function<void()> beat = [] {};  // It is called now and then during long work.
+    // It is called after rows have been put into a table, and may throw.
+    std::function<void(size_t table)> on_filling = [](size_t) {};
   };
   // What becomes of an id that has no row.
   enum class Unknown {
     kCreate,  // If it is admitted. Until then it reads as zeros.
     kZeros,
     kCreateBlank,
-    kCreateAlways,
+    kCreateAlways,  // For what is loaded from another model.
   };
   // It is told of the rows that go or move. Only a sweep is one.
   class Watcher {
@@ -298,7 +300,7 @@ class Store {
   void note_sightings(Member& own, size_t table);
   void admit_strangers(Member& own);
   void erase_admitted();
-  void shrink_table(size_t table);
+  void shrink_table(size_t table, const ShardSet& part);
 
   void scan(size_t table, const ShardSet& shards,
             const std::function<void(size_t index, const float* row)>& visit) const;
@@ -307,7 +309,8 @@ class Store {
   void erase_ids(size_t index, std::span<const uint64_t> ids);
   void note_removal(size_t index, uint64_t id);
   uint64_t resident_bytes() const;
-  uint64_t evict(size_t thread, uint64_t bytes);
+  uint64_t evict(uint64_t bytes);
+  uint64_t choose_cold(Member& own, uint64_t bytes, std::span<std::vector<uint32_t>> chosen);
 
   const Layout& layout_;
   Options options_;

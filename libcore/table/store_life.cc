@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 #include <queue>
 #include <utility>
 
@@ -122,9 +123,12 @@ void Store::remove(size_t table, std::span<const uint64_t> ids) {
   distinct.erase(std::unique(distinct.begin(), distinct.end()), distinct.end());
   for (const uint64_t id : distinct) {
     Member& own = member_of(id);
-    if (own.tables[table].find(id, mix(id)) != nullptr ||
-        find_missing(own, table, id, Unknown::kZeros) != nullptr)
+    if (own.tables[table].find(id, mix(id)) != nullptr) {
       note_removal(table, id);
+    } else if (options_.spill && options_.spill->peek(table, id, own.record)) {
+      if (index_of(table, own.record) == table) note_removal(table, id);
+      options_.spill->erase(table, id);
+    }
   }
   erase_ids(table, distinct);
   if (candidates > 0) erase_ids(candidates, distinct);
@@ -137,20 +141,38 @@ void Store::note_removal(size_t index, uint64_t id) {
   for (Watcher* watcher : watchers_) watcher->removed(table, id);
 }
 
+// A spill may hold more ids than memory could list. So its shards go some at a time, and lists that
+// grow long are given up, after which the next saves are whole. Shards that are still being copied
+// lose what their source does.
 void Store::shrink() {
   constexpr size_t kFewIds = 1 << 20;
-  size_t listed = 0;
+  const size_t at_once = options_.spill ? kShards / 16 : kShards;
+  const uint64_t most_listed =
+      options_.spill ? options_.spill->options().memory_limit / 64 / sizeof(uint64_t) : UINT64_MAX;
+  const auto count = [](const std::vector<std::vector<uint64_t>>& lists) {
+    return std::accumulate(lists.begin(), lists.end(), size_t{0},
+                           [](size_t sum, const auto& ids) { return sum + ids.size(); });
+  };
+  const auto forget = [&] { expired_ = std::vector<std::vector<uint64_t>>(layout_.tables.size()); };
+  forget();
+  bool is_listed = options_.tracks_changes;
   for (size_t table = 0; table < layout_.tables.size(); ++table) {
-    expired_[table] = {};
-    if (options_.policies[table].shrinks()) shrink_table(table);
-    listed += changes_ ? changes_->removed[table].size() : 0;
+    for (size_t first = 0; options_.policies[table].shrinks() && first < kShards;
+         first += at_once) {
+      shrink_table(table, (~ShardSet() >> (kShards - at_once) << first) & shards());
+      is_listed = is_listed && count(expired_) <= most_listed;
+      if (!is_listed) forget();
+      if (changes_ && count(changes_->removed) > most_listed) changes_.reset();
+    }
   }
-  if (listed > kFewIds + 4 * row_count()) changes_.reset();  // Nobody is saving.
-  expired_period_ = period_++;
+  if (options_.spill) options_.spill->tidy(options_.beat);
+  if (changes_ && count(changes_->removed) > kFewIds + 4 * row_count())
+    changes_.reset();  // Nobody is saving.
+  expired_period_ = is_listed ? std::optional(period_) : std::nullopt;
+  ++period_;
 }
 
-// Shards that are still being copied lose what their source does.
-void Store::shrink_table(size_t table) {
+void Store::shrink_table(size_t table, const ShardSet& part) {
   const Policy& policy = options_.policies[table];
   const auto rank = [&](const float* row) {
     return rank_of(policy, formats_[table], row, period_);
@@ -162,7 +184,7 @@ void Store::shrink_table(size_t table) {
   for (size_t shard = 0; shard < kShards; ++shard) {
     const uint64_t rows = members_[member_of_shard_[shard]].tallies[table].rows[shard];
     excess[shard] = rows - std::min(rows, quota_of(policy, shard));
-    crowded[shard] = excess[shard] > 0 && shards()[shard];
+    crowded[shard] = excess[shard] > 0 && part[shard];
   }
   scan(table, crowded, [&](size_t index, const float* row) {
     const size_t shard = shard_of(RowIndex::id_of(row));
@@ -171,7 +193,8 @@ void Store::shrink_table(size_t table) {
   });
 
   std::vector<uint64_t> forgotten;
-  scan(table, shards(), [&](size_t index, const float* row) {
+  const size_t listed = expired_[table].size();
+  scan(table, part, [&](size_t index, const float* row) {
     const uint64_t id = RowIndex::id_of(row);
     const size_t shard = shard_of(id);
     if (index != table) {
@@ -191,9 +214,8 @@ void Store::shrink_table(size_t table) {
     for (Member& member : members_) member.tables[index].trim();
     options_.beat();
   };
-  let_go(table, expired_[table]);
+  let_go(table, std::span(expired_[table]).subspan(listed));
   let_go(candidates_of_[table], forgotten);
-  if (!options_.tracks_changes) expired_[table] = {};
 }
 
 const std::vector<std::vector<uint64_t>>* Store::expired_in(uint64_t period) const {

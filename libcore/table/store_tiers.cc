@@ -135,54 +135,69 @@ uint64_t Store::resident_bytes() const {
   return bytes;
 }
 
+// Rows leave many at a time, since each lot is a file.
 void Store::relieve() {
   if (!options_.spill || staged_dense_ != nullptr) return;
-  const uint64_t quantum =
-      std::clamp<uint64_t>(options_.spill->options().memory_limit / 256, 1, 4 << 20);
+  const uint64_t limit = options_.spill->options().memory_limit;
+  const uint64_t quantum = std::clamp<uint64_t>(limit / 256, 1, 4 << 20);
+  const uint64_t lot = std::clamp<uint64_t>(limit / 24, 1, 32 << 20);
   weighed_bytes_ = std::min(weighed_bytes_, resident_bytes());
   if (resident_bytes() < weighed_bytes_ + quantum) return;
-  if (const int64_t room = options_.spill->options().room(); room < 0) {
-    const uint64_t share = (static_cast<uint64_t>(-room) + quantum) / members_.size() + 1;
-    for (size_t thread = 0; thread < members_.size(); ++thread) {
-      for (uint64_t left = share, freed = 1; left > 0 && freed > 0; left -= std::min(left, freed))
-        freed = evict(thread, std::min(left, 2 * quantum));
-    }
+  for (int64_t room = options_.spill->options().room(); room < 0;) {
+    const uint64_t freed = evict(lot);
+    if (freed == 0) break;
+    room += static_cast<int64_t>(freed);
   }
   weighed_bytes_ = resident_bytes();
 }
 
-// A hand goes round a thread's rows. It takes some heat from each, and evicts those that have none.
-// Returns the bytes that one index has given, which are none only if no row can go.
-uint64_t Store::evict(size_t thread, uint64_t bytes) {
-  Member& own = members_[thread];
-  std::vector<Spill::Record> records;
-  for (size_t turns = 0; turns <= (Mark::kMostHeat + 2U) * formats_.size(); ++turns) {
-    const size_t index = own.hand_index;
-    const RowFormat& format = formats_[index];
-    RowIndex& rows = own.tables[index];
-    own.leaving.clear();
-    for (; own.hand < rows.size() && records.size() * format.bytes() < bytes; ++own.hand) {
-      Mark mark = format.mark(rows.row(own.hand));
-      if (mark.heat == 0) {
-        own.leaving.push_back(static_cast<uint32_t>(own.hand));
-        records.push_back(record_of(format, rows.row(own.hand)));
-      } else {
-        --mark.heat;
-        format.set_mark(rows.row(own.hand), mark);
+// Returns the bytes that it has freed, which are none only if no row can go.
+uint64_t Store::evict(uint64_t bytes) {
+  // For each thread and index, the numbers of the rows that go.
+  std::vector<std::vector<uint32_t>> chosen(members_.size() * formats_.size());
+  std::vector<Spill::Leaving> records;
+  uint64_t freed = 0;
+  for (size_t thread = 0; thread < members_.size(); ++thread) {
+    const std::span own(&chosen[thread * formats_.size()], formats_.size());
+    freed += choose_cold(members_[thread], bytes / members_.size() + 1, own);
+    for (size_t index = 0; index < formats_.size(); ++index) {
+      std::ranges::sort(own[index]);
+      for (const uint32_t number : own[index]) {
+        const float* row = members_[thread].tables[index].row(number);
+        records.push_back({tables_of_[index], record_of(formats_[index], row)});
       }
     }
-    if (own.hand >= rows.size()) {
-      own.hand = 0;
-      own.hand_index = (index + 1) % formats_.size();
-    }
-    if (records.empty()) continue;
-    if (!options_.spill->put(tables_of_[index], records)) return 0;
-    erase(thread, index, own.leaving);
-    rows.trim();
-    options_.beat();
-    return records.size() * format.bytes();
   }
-  return 0;
+  if (records.empty() || !options_.spill->put(records)) return 0;
+  for (size_t i = 0; i < chosen.size(); ++i) {
+    erase(i / formats_.size(), i % formats_.size(), chosen[i]);
+    members_[i / formats_.size()].tables[i % formats_.size()].trim();
+  }
+  options_.beat();
+  return freed;
+}
+
+// A hand goes round a thread's rows. It takes some heat from each, and chooses those that have
+// none. It stops short of the first that it has chosen.
+uint64_t Store::choose_cold(Member& own, uint64_t bytes, std::span<std::vector<uint32_t>> chosen) {
+  size_t rows = 0;
+  for (const RowIndex& each : own.tables) rows += each.size();
+  uint64_t freed = 0;
+  for (size_t left = rows * (Mark::kMostHeat + 1); left > 0 && freed < bytes; --left, ++own.hand) {
+    for (; own.hand >= own.tables[own.hand_index].size(); own.hand = 0)
+      own.hand_index = (own.hand_index + 1) % formats_.size();
+    const RowFormat& format = formats_[own.hand_index];
+    float* row = own.tables[own.hand_index].row(own.hand);
+    if (Mark mark = format.mark(row); mark.heat > 0) {
+      --mark.heat;
+      format.set_mark(row, mark);
+      continue;
+    }
+    if (freed == 0) left = std::min(left, rows);
+    chosen[own.hand_index].push_back(static_cast<uint32_t>(own.hand));
+    freed += format.bytes();
+  }
+  return freed;
 }
 
 }  // namespace flotilla::table

@@ -2,6 +2,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "input/table.h"
 #include "vectors/lines.h"
@@ -100,10 +101,13 @@ void read_parquet(const Reading& reading) {
   if (names.size() < 2)
     throw InputError("{} needs a column of keys, and one of vectors", reading.file.path);
   const std::string key = first_of(names, keys).value_or(names[0]);
+  // A dump has both, and its keys hold for a column that is hashed in another way too.
+  const bool has_both = key == keys[0] && input::find_name(names, "key");
   std::erase_if(
       names, [&](const std::string& each) { return each == key || input::find_name(keys, each); });
   if (const auto list = first_of(names, {"vector", "embedding"})) names = {*list};
   if (names.empty()) throw InputError("{} has no column of vectors", reading.file.path);
+  if (has_both) names.insert(names.begin(), "key");
   names.insert(names.begin(), key);
   const Columns table(reading.file, names, reading.patience);
   std::vector<float> vector;
@@ -111,10 +115,11 @@ void read_parquet(const Reading& reading) {
   while (table->next()) {
     const input::Row row = table->cut();
     if (row[0].is_list()) table.refuse(0, "this is to be the key; name that column `key`");
-    table.read_vector(row, 1, reading.width, vector);
-    const std::string text(input::text_of(row[0], room));
-    if (const auto id = reading.keying.id_of(key == keys[0] ? std::string(kIdPrefix) + text : text))
-      reading.visit(*id, vector);
+    table.read_vector(row, has_both ? 2 : 1, reading.width, vector);
+    std::string text(has_both && !row[1].is_list() ? input::text_of(row[1], room) : "");
+    if (text.empty() || text.starts_with(kIdPrefix))
+      text = fmt::format("{}{}", key == keys[0] ? kIdPrefix : "", input::text_of(row[0], room));
+    if (const auto id = reading.keying.id_of(text)) reading.visit(*id, vector);
   }
 }
 
@@ -122,6 +127,9 @@ void read_npy(const Reading& reading, const std::string& keys) {
   const Path beside = keys_beside(reading.file.path);
   std::error_code ignored;
   const std::string path = keys.empty() && exists(beside, ignored) ? beside.string() : keys;
+  if (path.empty())
+    log::warning("{} has no `vector_keys`, so the numbers of its rows are taken for its keys",
+                 reading.file.path);
   RowKeys row_keys(path, reading.patience);
   const Columns array(reading.file, {"values"}, reading.patience);
   const auto refuse = [&](const char* how) {

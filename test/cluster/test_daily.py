@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import time
 
 import pytest
 from days import day, drifting, id_of, outcomes, rows_of, write_daily_job, write_day
@@ -114,6 +115,7 @@ def test_an_unfinished_pass_must_be_finished_as_it_began(host):
         pytest.skip("it stopped before the pass's first step")
     changed = host.start("worker", job, "--output=out", *sets("optimizer.learning_rate=0.1"))
     changed.ends(2, "which is unfinished")
+    host.start("worker", job, "--output=out", *sets(f"passes.skip=[{day(1)}]")).ends(2, "partly")
     with (host.folder / "days" / day(1) / "part-0.csv").open("a") as file:
         file.write("1,2,u3,i4\n")
     host.start("worker", job, "--output=out").ends(2, "data.train has changed")
@@ -148,6 +150,32 @@ def test_an_hour_is_complete_once_its_done_file_is_there(host):
     assert list(published(host)) == ["2024-12-31T23", "2025-01-01T00"]
 
 
+def test_passes_are_found_through_a_command_that_fails_for_what_is_not_there(host):
+    data = {
+        "train": "hdfs://days/%Y-%m-%d/*",
+        "list_command": "ls -d ${1#hdfs://} >listed && sed s,^,hdfs://, listed",
+        "pipe_command": 'cat "${1#hdfs://}"',
+    }
+    job = write_daily_job(host, [0], data=data, passes={"last": day(1)})
+    host.start("worker", job, "--output=out").ends(2, "set passes.done_file")
+    (host.folder / "days" / day(0) / "_SUCCESS").touch()
+    worker = host.start("worker", job, *sets("passes.done_file=_SUCCESS"), "--output=out")
+    worker.says(f"waiting for the pass {day(1)}")
+    write_day(host, 1)
+    (host.folder / "days" / day(1) / "_SUCCESS").touch()
+    worker.ends()
+    assert list(published(host)) == [day(0), day(1)]
+
+
+def test_a_listing_that_fails_for_a_while_is_waited_out(host):
+    job = write_daily_job(host, [0], passes={"last": day(1)})
+    worker = host.start("worker", job, "--output=out").says(f"waiting for the pass {day(1)}")
+    (host.folder / "days" / day(0) / "vanished.csv").symlink_to("nowhere")
+    time.sleep(0.5)  # It looks several times.
+    write_day(host, 1)
+    worker.ends()
+
+
 def test_files_that_are_still_changing_are_not_taken(host):
     job = write_daily_job(host, [0], passes={"quiet_seconds": 3600})
     path = host.folder / "days" / day(0) / "part-0.csv"
@@ -175,6 +203,7 @@ def test_a_bad_pass_is_held_and_can_be_undone(host, require, spoil, words):
     stopping = host.start("worker", job, *sets("publish.on_failure=stop"), "--output=out")
     stopping.ends(2, f"rollback DIR --to {day(1)}")
     assert words in stopping.log and list(published(host)) == [day(0), day(1)]
+    host.start("worker", job, *sets("publish.on_failure=stop"), "--output=out").ends(2, words)
     host.run("worker", job, "--output=out")
     assert outcomes(host.summary())[day(2)] == "held" and day(2) not in published(host)
     host.start("ms-sched", "rollback", "out", "--to=2023-01-01").ends(2, f"choose from {day(0)}")
@@ -242,6 +271,17 @@ def test_bad_rows_count_against_their_own_pass(host):
 )
 def test_a_wrong_key_is_named(host, change, words):
     host.start("worker", write_daily_job(host, [0]), *sets(change), "--output=out").ends(2, words)
+
+
+def test_one_done_file_may_not_stand_for_all_passes(host):
+    job = write_daily_job(host, [], data={"train": "%Y%m%d.csv"}, passes={"done_file": "DONE"})
+    host.start("worker", job, "--output=out").ends(2, "would stand for every pass")
+
+
+def test_the_precision_of_published_rows_may_not_change(host):
+    job = write_daily_job(host, [0])
+    host.run("worker", job, "--output=out")
+    host.start("worker", job, "--output=out", *sets("tables.user.precision=bf16")).ends(2, "bf16")
 
 
 def test_a_log_that_has_grown_large_makes_room(host):

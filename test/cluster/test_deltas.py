@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from days import drifting
-from harness import sets
+from harness import sets, until
 
 TABLES = {"user": {"max_age": 1}, "item": {"admit_after": 2, "min_score": 0.2}}
 
@@ -42,6 +42,26 @@ def test_a_chain_restores_on_any_cluster_and_keeps_its_base(host):
         ]
     calm = host.train(job, *sets("trainer.epochs=4", "checkpoint.full_every=1"))
     assert host.summary()["model_digest"] == calm["model_digest"]
+
+
+def test_a_link_that_cannot_be_read_costs_no_base(host):
+    job = write_job(host, full_every=9, keep_last=1)
+    worker = host.start(
+        "worker", job, *sets("trainer.epochs=9999", "checkpoint.every_steps=1200"), "--output=out"
+    )
+    until(lambda: len(list(host.folder.glob("out/checkpoints/step-*"))) > 1, "a delta")
+    base, link, *_ = sorted(host.folder.glob("out/checkpoints/step-*"))
+    (link / "manifest.json").write_text("{")
+    worker.says("which cannot be read")
+    worker.popen.kill()
+    assert base.exists()
+
+
+def test_two_whole_ones_stay(host):
+    job = write_job(host, keep_last=2)
+    for epochs in range(1, 7):
+        go_to(host, job, epochs, 1)
+    assert [each["base"] is None for each in manifests(host).values()] == [True, True, False, False]
 
 
 @pytest.mark.parametrize("harm", ["missing", "replaced"])

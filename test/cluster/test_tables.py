@@ -191,6 +191,8 @@ def test_a_full_spill_disk_loses_nothing(host):
     arguments = "launch", job, "--output=out", *SPILLING
     log = host.start("ms-sched", *arguments, within=small).ends(2, "is full").log
     assert "the table 'user'" in log and "the same command resumes from step" in log
+    tight = sets("cluster={memory_limit: 60MB, spill_dir: null}")
+    host.start("ms-sched", *arguments, *tight).ends(2, "the table 'user' does not fit")
     host.start("ms-sched", *arguments).ends(0, "resuming from")
     assert host.summary()["model_digest"] == host.train(job)["model_digest"]
     assert not list((host.folder / "spill").iterdir())

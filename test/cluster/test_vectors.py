@@ -57,6 +57,17 @@ def test_pretrained_vectors_are_the_first_rows(host, name):
     assert len(ours) == 52 and {key: ours[key] for key in EXPECTED} == EXPECTED
 
 
+def test_they_do_not_undo_what_a_first_model_has_learnt(host):
+    job = write_job(host)
+    vectors = with_vectors(write_vectors(host, "v.txt"))
+    first = host.train(job)
+    start = sets(f"trainer.init_from={first['model']}")
+    assert users(host.train(job, *vectors, *start)) == users(first)
+    assert users(host.train(job, *vectors, *start, *sets("trainer.init_reset=[user]"))).items() >= (
+        EXPECTED.items()
+    )
+
+
 def test_an_arrays_keys_may_be_an_array_or_the_numbers_of_its_rows(host):
     job = write_job(host)
     np.save(host.folder / "v.npy", VECTORS)
@@ -99,6 +110,8 @@ def test_a_dumped_table_loads_again(host, name, keeps):
         rows = {row["hashed_id"]: row for row in pq.read_table(host.folder / name).to_pylist()}
         assert rows[id_of("New\tYork")]["key"] == ("New\tYork" if keeps else None)
         assert rows[id_of("u7")]["vector"] == users(first)[id_of("u7")]
+        folded = host.train(job, *with_vectors(name), *sets("data.features.user.hash_size=99999"))
+        assert (len(users(folded)) <= len(rows) + 1) == keeps
     elif name.endswith(".npy"):
         place = (host.folder / "t.keys.txt").read_text().split("\n").index(key)
         assert np.load(host.folder / name)[place].tolist() == users(first)[id_of("u7")]

@@ -19,6 +19,12 @@ NORMED = [
     {"type": "dense", "units": 5, "activation": "tanh"},
     {"type": "dense"},
 ]
+PER_FIELD = [
+    {"type": "embedding", "dim": 2},
+    {"name": "each", "type": "dense", "units": 3, "per_field": True, "activation": "tanh"},
+    {"type": "concat", "input": ["dense_input", "each"]},
+    {"type": "dense"},
+]
 
 
 def write_job(host, **sections):
@@ -51,6 +57,7 @@ def init_from(path):
         {"preset": "dcn_v2", "hidden": [8], "cross_rank": 4},
         {"preset": "mmoe", "hidden": [8]},
         {"layers": NORMED},
+        {"layers": PER_FIELD},
     ],
     ids=lambda model: model.get("preset", "layers"),
 )
@@ -99,6 +106,30 @@ def test_a_removed_column_takes_its_weights_along_and_unseen_ids_stay(host):
     assert (after["embedding.user"] == before["embedding.user"]).all()
 
 
+def test_loaded_rows_outlast_the_first_shrinks(host):
+    job = write_job(host, tables={"user": {"min_score": 0.5}}, trainer={"shrink_every": 2})
+    first = host.train(job, *sets("trainer.shrink_every=9999"))
+    host.write_rows("train.csv", [[1, 2, "u1", "i1"]] * 200)
+    before, after = (
+        rows_of(each["model"], "user", "embedding.user")
+        for each in (first, host.train(job, *init_from(first["model"])))
+    )
+    assert len(before) == 50 and after.keys() == before.keys()
+
+
+def test_a_layer_may_not_change_its_column(host):
+    def layers(one, other):
+        lookups = [
+            {"name": name, "type": "embedding", "dim": 2, "columns": [column]}
+            for name, column in (("a", one), ("b", other))
+        ]
+        return [*lookups, {"type": "concat", "input": ["a", "b", "dense_input"]}, {"type": "dense"}]
+
+    first = host.train(write_job(host, model={"layers": layers("user", "item")}))
+    swapped = write_job(host, model={"layers": layers("item", "user")})
+    host.start("worker", swapped, *init_from(first["model"])).ends(2, "'item' here, but 'user'")
+
+
 def test_a_table_is_found_by_its_column(host):
     job = write_job(host)
     first = host.train(job)
@@ -119,6 +150,8 @@ def test_a_run_or_a_checkpoint_brings_its_state(host, mode):
     declined = host.train(job, *init_from(checkpoint), *sets("trainer.init_state=false"))
     assert declined["model_digest"] == host.train(job, *init_from(run / "model"))["model_digest"]
     assert declined["model_digest"] != twice
+    insisting = *init_from(run / "model"), *sets("trainer.init_state=true")
+    host.start("worker", job, *insisting).ends(2, "has no state")
 
 
 @pytest.mark.unsanitized
@@ -152,7 +185,7 @@ def test_what_cannot_be_started_from_ends_the_job(host):
         for command in ("worker",), ("ms-sched", "check"):
             assert "trainer.init_" in host.start(*command, job, *more).ends(2, words).log
 
-    refused("holds no model", *init_from("nowhere"))
+    refused("is not there", *init_from("nowhere"))
     refused("matches nothing", *init_from(run), *sets("data={dense: [hour], sparse: [shop]}"))
     refused('init_reset: ["hidden1.*"]', *init_from(run), *sets("model.hidden=[3]"))
     refused("did you mean 'user'", *init_from(run), *sets("trainer.init_reset=[usr]"))

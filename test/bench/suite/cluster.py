@@ -78,8 +78,11 @@ class Cluster:
     def __enter__(self) -> Self:
         self.deadline.start()
         self.started = time.monotonic()
-        self.start("ms-sched", *self.job.arguments(), f"--output={self.folder / 'out'}")
+        self.start_scheduler()
         return self
+
+    def start_scheduler(self) -> None:
+        self.start("ms-sched", *self.job.arguments(), f"--output={self.folder / 'out'}")
 
     def __exit__(self, *_: object) -> None:
         self.deadline.cancel()
@@ -120,14 +123,19 @@ class Cluster:
         self.daemons.remove(entry)
         entry[1].kill()
         entry[1].wait()
-        self.start(role)
+        self.start_scheduler() if role == "ms-sched" else self.start(role)
 
-    def status(self) -> dict[str, Any]:
+    def status_if_any(self) -> dict[str, Any]:
+        """Empty while the scheduler starts. It throws once a daemon has ended."""
+        self.pids()
         command = [str(PROGRAMS / "ms-sched"), "status", "--json"]
         result = subprocess.run(command, env=self.variables, capture_output=True)
-        if result.returncode != 0:
+        return json.loads(result.stdout) if result.returncode == 0 else {}
+
+    def status(self) -> dict[str, Any]:
+        if not (status := self.status_if_any()):
             raise self.failure()
-        return json.loads(result.stdout)
+        return status
 
     def await_training(self) -> None:
         while self.pids() and b"examples/s" not in (self.folder / "log").read_bytes():

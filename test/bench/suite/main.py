@@ -11,6 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import daily
 import formats
 import models
 import modes
@@ -20,6 +21,7 @@ import scale
 import sizing
 import strain
 import strategies
+import tables
 import tls
 import training
 from cluster import Outcome
@@ -37,6 +39,8 @@ SECTIONS = [
     "recovery",
     "strategies",
     "tls",
+    "tables",
+    "daily",
 ]
 LEAST_ROWS = 50_000
 
@@ -96,6 +100,10 @@ def main() -> int:
             strategies.measure(table, folder, arguments.rounds)
         if "tls" in arguments.only:
             tls.measure(table, folder, arguments.rounds)
+        if "tables" in arguments.only:
+            tables.measure(table, folder, arguments.rounds)
+        if "daily" in arguments.only:
+            daily.measure(table, folder)
         if outcomes:
             sizing.measure(table, folder, outcomes)
         print(f"{hardware()}; {arguments.rows:,} rows; {arguments.rounds} turns each.\n")

@@ -12,8 +12,8 @@ from table import Table
 
 FAR = "127.0.0.2"
 UNSET = "strategy={mode: null, async: null}"
-# The first layer and the last are alike, so that the two halves are.
-BALANCED = f"model={{preset: dnn, hidden: {[1024] * 9 + [432]}}}"
+# The first layer is narrow, but its input has no zeros to skip, and its stage has the lookups.
+BALANCED = f"model={{preset: dnn, hidden: {[1024] * 10}}}"
 LARGE_DENSE = f"model={{preset: dnn, hidden: {[2048] * 5}}}"
 BY_HAND = {
     "collective": "{mode: collective}",
