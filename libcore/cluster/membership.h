@@ -88,7 +88,7 @@ class Membership {
 
   // Nodes beyond `most` are spares.
   Membership(Size wanted, Size most, ClusterOptions options)
-      : wanted_(wanted), most_(most), options_(options) {}
+      : wanted_(wanted), most_(most), options_(std::move(options)) {}
 
   // The member whose place this node takes: itself before its connection broke, or one that had its
   // identity and has fallen silent.

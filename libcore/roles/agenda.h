@@ -189,8 +189,10 @@ class Agenda {
   uint64_t limit_ = 0;     // How far they may go with no scheduler.
   bool was_held_ = false;  // Or else they have stopped by themselves.
   bool is_on_trial_ = false;
+  bool is_trained_;             // The model is in the output folder.
+  bool lacks_changes_ = false;  // A host cannot write the delta that is being published.
+  bool is_next_pass_ = false;   // The regrouping has no other cause.
   Trials::Trial trial_;
-  bool is_trained_;  // The model is in the output folder.
   std::vector<std::string> nccl_ids_;
   graph::Staging staging_;  // Of a pipeline, once a worker has cut it.
   std::map<const cluster::Member*, uint64_t> reaches_;
@@ -202,8 +204,6 @@ class Agenda {
   checkpoint::Edition published_;
   std::string published_digest_;
   checkpoint::Edition publishing_;
-  bool lacks_changes_ = false;  // A host cannot write that delta.
-  bool is_next_pass_ = false;   // The regrouping has no other cause.
   wire::SightingT sighting_;
   double waiting_since_ = 0;
   double look_at_ = 0;

@@ -95,9 +95,9 @@ File create_event_file(const Path& folder) {
   const std::set<Path> files = list_event_files(folder);
   std::error_code ignored;
   uint64_t bytes = 0;
-  for (auto file = files.rbegin(); file != files.rend(); ++file) {
-    if (bytes >= kMostBytes) std::filesystem::remove(*file, ignored);
-    bytes += std::clamp<uint64_t>(file_size(*file, ignored), kLeastCountedBytes, kMostBytes);
+  for (const Path& file : std::vector(files.rbegin(), files.rend())) {
+    if (bytes >= kMostBytes) std::filesystem::remove(file, ignored);
+    bytes += std::clamp<uint64_t>(file_size(file, ignored), kLeastCountedBytes, kMostBytes);
   }
   return File::create(folder / fmt::format("{}{:.6f}.flotilla", kFilePrefix, wall_seconds()));
 }

@@ -29,7 +29,7 @@ struct Living {
   }
 
   // Low ids come most often, and all of them drift.
-  void step(std::vector<table::Sweep*> sweeps = {}) {
+  void step(const std::vector<table::Sweep*>& sweeps = {}) {
     const uint64_t number = store->updates();
     std::set<uint64_t> distinct;
     for (uint64_t i = 0; i < 400; ++i)
