@@ -1,5 +1,6 @@
 add_library(flotilla_command_lines STATIC command_lines.cc)
-target_link_libraries(flotilla_command_lines PUBLIC flotilla_convert flotilla_draft flotilla_launch PRIVATE CLI11::CLI11)
+target_link_libraries(flotilla_command_lines PUBLIC flotilla_convert flotilla_draft flotilla_exports
+                      flotilla_launch PRIVATE CLI11::CLI11)
 
 foreach(program ms-sched pserver worker)
   string(REPLACE "-" "_" source ${program})
@@ -8,7 +9,7 @@ foreach(program ms-sched pserver worker)
   set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 endforeach()
 
-add_custom_target(programs DEPENDS ms-sched pserver worker)
+add_custom_target(programs DEPENDS ms-sched pserver worker flotilla_client)
 foreach(plugin flotilla_arrow flotilla_cuda)
   if(TARGET ${plugin})
     add_dependencies(programs ${plugin})

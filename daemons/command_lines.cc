@@ -10,14 +10,17 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "config/codec.h"
 #include "convert/convert.h"
 #include "data/synthetic.h"
 #include "draft/draft.h"
+#include "exports/export.h"
 #include "launch/launch.h"
 #include "roles/alone.h"
 #include "roles/commands.h"
 #include "roles/node.h"
 #include "roles/scheduler.h"
+#include "serve/commands.h"
 #include "table/shards.h"
 
 namespace flotilla {
@@ -46,6 +49,32 @@ CLI::Validator whole_number(uint64_t least, uint64_t most) {
   return {check, ""};
 }
 
+// A size such as 8MB.
+CLI::Validator byte_count(uint64_t least, uint64_t most) {
+  const auto check = [=](std::string& text) -> std::string {
+    try {
+      config::Bytes size;
+      if (text != "0") config::decode(config::Value::plain(text), size);
+      if (size.count < least || size.count > most)
+        return fmt::format("{} is not from {} to {}", quote(text),
+                           bytes_text(static_cast<double>(least)),
+                           bytes_text(static_cast<double>(most)));
+      text = std::to_string(size.count);
+      return "";
+    } catch (const InputError& error) {
+      return error.what();
+    }
+  };
+  return {check, ""};
+}
+
+// As everywhere, `--` may also stand before job files.
+bool is_job_file(const Path& word) {
+  std::error_code ignored;
+  return is_regular_file(word, ignored) && word.extension() != ".py" &&
+         ::access(word.c_str(), X_OK) != 0;
+}
+
 class Program {
  public:
   explicit Program(Daemon daemon) : daemon_(daemon) {
@@ -65,7 +94,7 @@ class Program {
     log::set_name(app_.get_name());
     choose_log_format();
     try {
-      app_.parse(argc, argv);
+      app_.parse(take_program({argv, argv + argc}), argv);
     } catch (const CLI::Success& request) {
       app_.exit(request);
       return {};
@@ -88,6 +117,15 @@ class Program {
   }
 
  private:
+  // Takes the program off `launch ... -- PROGRAM`, and returns how many words are left.
+  int take_program(const std::vector<std::string>& words) {
+    const auto mark = std::ranges::find(words, "--");
+    if (words.end() - mark < 2 || words[1] != "launch" || is_job_file(mark[1]))
+      return static_cast<int>(words.size());
+    program_.assign(mark + 1, words.end());
+    return static_cast<int>(mark - words.begin());
+  }
+
   void choose_log_format() const {
     const std::string format = variables_.get("MS_LOG_FORMAT").value_or("text");
     if (equal_ignoring_case(format, "json")) return log::use_json();
@@ -145,9 +183,12 @@ class Program {
           catch_stop_signals();
           heed_variables(true);
           verdict_ = launch::launch(
-              job_, {size_.workers, size_.servers, path_, ssh_config_, size_.accelerators},
+              job_,
+              {size_.workers, size_.servers, path_, ssh_config_, size_.accelerators, program_},
               variables_);
         });
+    launch.footer(
+        "End with -- PROGRAM ARGUMENT..., such as -- python train.py, to run that as the workers.");
     add_job(launch);
     add_cluster_size(launch);
     CLI::Option* hosts = launch
@@ -231,7 +272,7 @@ class Program {
                     "Say how the files are read, with a key of data; repeatable");
 
     CLI::App& predict = add_command("predict", "Print a score for each row of some files",
-                                    [this] { roles::predict(scoring_); });
+                                    [this] { serve::predict(scoring_); });
     add_scoring(predict, "Rows with or without labels; - is standard input");
     predict.add_option("--keep", scoring_.kept, "Columns to print before the scores")
         ->type_name("COLUMN,...")
@@ -241,8 +282,11 @@ class Program {
         .add_option("--layer", scoring_.layer, "Print this layer's output in place of the scores")
         ->type_name("NAME");
     add_scoring(add_command("evaluate", "Print a model's metrics on some files, as JSON",
-                            [this] { roles::evaluate(scoring_); }),
+                            [this] { serve::evaluate(scoring_); }),
                 "Rows with labels; - is standard input");
+
+    declare_export();
+    declare_serve();
 
     CLI::App& dump = add_command("dump-table", "Write a model's table as vectors by key",
                                  [this] { roles::dump_table(dump_); });
@@ -268,6 +312,56 @@ class Program {
         .add_option("--day", log_.day,
                     "Each day, from 0, a tenth of the values give way to new ones")
         ->transform(whole_number(0, 1'000'000));
+  }
+
+  void declare_export() {
+    CLI::App& command = add_command("export", "Write a model as ONNX and safetensors",
+                                    [this] { exports::export_model(export_); });
+    command.add_option("MODEL_DIR", export_.model, "The model folder of a run")->required();
+    command.add_option("OUT_DIR", export_.folder, "A new or an empty folder")->required();
+    command
+        .add_option("--precision", export_.precision,
+                    "Of the tables: fp32, fp16 or int8; default: fp32")
+        ->type_name("NAME");
+    command
+        .add_option(
+            "--since", export_.since,
+            "Write only the rows that differ from a published pass, a digest or a model folder")
+        ->type_name("VERSION");
+    command
+        .add_option("--max-onnx-bytes", export_.max_onnx_bytes,
+                    "Tables up to this size go into one model.onnx too; default: 256MiB")
+        ->transform(byte_count(0, uint64_t{2} << 30))
+        ->type_name("SIZE");
+  }
+
+  void declare_serve() {
+    CLI::App& command =
+        add_command("serve", "Score requests of the Open Inference Protocol, over HTTP",
+                    [this] { serve::serve(serving_, variables_); });
+    command
+        .add_option("MODEL_DIR", serving_.model,
+                    "A model's folder, or a run's, whose newest published model is followed")
+        ->required();
+    command.add_option("--name", serving_.name, "The model's name in requests; default: any");
+    command.add_option("--host", serving_.host,
+                       "Where to listen; default: MS_HTTP_HOST, or 127.0.0.1");
+    command.add_option("--port", serving_.port, "The port; default: MS_HTTP_PORT, or 8000")
+        ->transform(whole_number(0, UINT16_MAX));
+    command
+        .add_option("--threads", serving_.threads, "Those that score; default: one for each core")
+        ->transform(whole_number(1, 1024));
+    command
+        .add_option("--max-request-bytes", serving_.max_request_bytes,
+                    "A larger request gets 413; default: 8MiB")
+        ->transform(byte_count(1000, uint64_t{1} << 30))
+        ->type_name("SIZE");
+    command
+        .add_option("--max-queue", serving_.max_queue,
+                    "With so many requests waiting, the next gets 503; default: 256")
+        ->transform(whole_number(1, 4096));
+    command.add_flag("--trust-network", serving_.trusts_network,
+                     "Listen beyond loopback with no token and no TLS");
   }
 
   // A mistyped command would otherwise be taken for a job file.
@@ -316,7 +410,10 @@ class Program {
   std::string ssh_config_;
   std::string pass_;
   roles::DumpArguments dump_;
-  roles::ScoringArguments scoring_;
+  serve::ScoringArguments scoring_;
+  serve::ServingArguments serving_;
+  exports::Arguments export_;
+  std::vector<std::string> program_;
   draft::DraftOptions draft_;
   data::SyntheticLog log_;
 };

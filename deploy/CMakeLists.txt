@@ -1,6 +1,14 @@
 # What `cmake --install` and CPack install.
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME programs)
 install(TARGETS ms-sched pserver worker DESTINATION bin)
+install(TARGETS flotilla_client EXPORT Flotilla DESTINATION lib COMPONENT library)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/include/flotilla DESTINATION include COMPONENT library)
+install(EXPORT Flotilla NAMESPACE Flotilla:: FILE FlotillaConfig.cmake DESTINATION lib/cmake/Flotilla
+        COMPONENT library)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(FlotillaConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/FlotillaConfigVersion.cmake DESTINATION lib/cmake/Flotilla
+        COMPONENT library)
 install(DIRECTORY systemd/ DESTINATION lib/systemd/system PATTERN *.env EXCLUDE)
 install(DIRECTORY ../configs/ DESTINATION share/flotilla/jobs)
 install(DIRECTORY monitoring DESTINATION share/flotilla)
@@ -34,6 +42,16 @@ set(CPACK_DEBIAN_PROGRAMS_PACKAGE_DEPENDS passwd)
 set(CPACK_DEBIAN_PROGRAMS_PACKAGE_SUGGESTS "flotilla-arrow, flotilla-cuda, openssh-client, openssl")
 set(CPACK_DEBIAN_PROGRAMS_PACKAGE_CONFLICTS worker)  # A file manager, which has /usr/bin/worker too.
 file(GLOB CPACK_DEBIAN_PROGRAMS_PACKAGE_CONTROL_EXTRA debian/*)
+
+set(CPACK_COMPONENTS_ALL programs library)
+foreach(plugin arrow cuda)
+  if(TARGET flotilla_${plugin})
+    list(APPEND CPACK_COMPONENTS_ALL ${plugin})
+  endif()
+endforeach()
+
+set(CPACK_DEBIAN_LIBRARY_PACKAGE_NAME flotilla-client)
+set(CPACK_DEBIAN_LIBRARY_DESCRIPTION "The C++ library for programs that own their training loop.")
 
 set(CPACK_DEBIAN_ARROW_PACKAGE_NAME flotilla-arrow)
 set(CPACK_DEBIAN_ARROW_DESCRIPTION "The plug-in with which workers read Parquet, ORC and S3.")

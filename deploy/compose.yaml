@@ -1,6 +1,7 @@
 # deploy/make-secrets
 # docker compose -f deploy/compose.yaml up --scale worker=4
 # Add --profile monitoring for Prometheus and Grafana, or --profile gpu for workers on GPUs.
+# To score requests: MODEL=runs/HASH docker compose -f deploy/compose.yaml up serve
 
 x-daemon: &daemon
   image: flotilla
@@ -77,6 +78,14 @@ services:
       resources:
         reservations:
           devices: [{driver: nvidia, count: all, capabilities: [gpu]}]
+
+  serve:
+    <<: *daemon
+    profiles: [serve]
+    command: [worker, serve, "/var/lib/flotilla/${MODEL:-model}"]
+    environment: {MS_CLUSTER_TOKEN_FILE: /run/secrets/token, MS_HTTP_HOST: 0.0.0.0, MS_HTTP_PORT: "8000"}
+    volumes: ["state:/var/lib/flotilla:ro"]
+    ports: ["127.0.0.1:8000:8000"]
 
   prometheus:
     profiles: [monitoring]

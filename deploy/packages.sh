@@ -3,8 +3,9 @@
 
 build_packages=(
   g++ cmake ninja-build ccache pkg-config catch2 flatbuffers-compiler libboost-dev libcli11-dev
-  libdnnl-dev libfast-float-dev libflatbuffers-dev libhwy-dev libisal-dev librocksdb-dev
-  libsimdjson-dev libspdlog-dev libssl-dev libxxhash-dev libyaml-cpp-dev libzstd-dev nlohmann-json3-dev
+  libdnnl-dev libfast-float-dev libflatbuffers-dev libhwy-dev libisal-dev libonnx-dev libprotobuf-dev
+  librocksdb-dev libsimdjson-dev libspdlog-dev libssl-dev libxxhash-dev libyaml-cpp-dev libzstd-dev
+  nlohmann-json3-dev
   ocl-icd-opencl-dev # oneDNN's CMake package asks for it.
 )
 

@@ -9,10 +9,11 @@ set(flotilla_layers
     "ps collective watch"
     "train"
     "roles"
-    "convert draft launch")
+    "convert draft launch serve"
+    "client exports")
 
 function(flotilla_library folder)
-  cmake_parse_arguments(arg "" "" "USES;PUBLIC;PRIVATE" ${ARGN})
+  cmake_parse_arguments(arg "SHARED" "" "USES;PUBLIC;PRIVATE" ${ARGN})
   set(below "")
   foreach(layer IN LISTS flotilla_layers)
     separate_arguments(layer)
@@ -34,6 +35,11 @@ function(flotilla_library folder)
   endforeach()
 
   list(TRANSFORM arg_USES PREPEND flotilla_)
+  if(arg_SHARED)
+    add_library(flotilla_${folder} SHARED ${files})
+    target_link_libraries(flotilla_${folder} PRIVATE ${arg_USES} ${arg_PRIVATE})
+    return()
+  endif()
   add_library(flotilla_${folder} STATIC ${files})
   target_include_directories(flotilla_${folder} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(flotilla_${folder} PUBLIC ${arg_USES} ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
@@ -74,7 +80,25 @@ flotilla_library(roles USES train checkpoint vectors watch PRIVATE nlohmann_json
 flotilla_library(convert USES roles)
 flotilla_library(draft USES roles)
 flotilla_library(launch USES roles)
+flotilla_library(serve USES roles PRIVATE nlohmann_json::nlohmann_json simdjson::simdjson)
+flotilla_library(exports USES serve PRIVATE nlohmann_json::nlohmann_json onnx_proto)
+flotilla_library(client SHARED USES serve PRIVATE ${GOMP_LIBRARY})
 target_compile_definitions(flotilla_base PUBLIC FLOTILLA_VERSION="${PROJECT_VERSION}")
+
+# Users see the client library as <flotilla/client.h> and Flotilla::flotilla, and nothing below it.
+foreach(header client.h errors.h model.h)
+  configure_file(client/${header} ${PROJECT_BINARY_DIR}/include/flotilla/${header} COPYONLY)
+endforeach()
+target_include_directories(flotilla_client INTERFACE $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
+                           $<INSTALL_INTERFACE:include>)
+target_compile_features(flotilla_client PUBLIC cxx_std_20)
+target_compile_options(flotilla_client PRIVATE -ftree-vectorize)
+target_link_options(flotilla_client PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(flotilla_client PROPERTIES OUTPUT_NAME flotilla EXPORT_NAME flotilla SOVERSION 0
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+if(SKBUILD OR FLOTILLA_PYTHON)
+  add_subdirectory(python)
+endif()
 
 # The status page, as a string literal.
 foreach(part html css js)

@@ -23,6 +23,9 @@ foreach(ranks 1 3 4 7)
   add_test(NAME mesh_${ranks} COMMAND communicator_checks mesh ${ranks})
 endforeach()
 
+add_executable(ratings ../configs/examples/ratings.cc)
+target_link_libraries(ratings PRIVATE flotilla_client)
+
 if(NOT FLOTILLA_SANITIZE)
   file(GLOB sources CONFIGURE_DEPENDS bench/parts/*.cc)
   add_executable(bench_parts ${sources})

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -169,6 +170,18 @@ void print(std::string_view text) {
     return;
   }
   throw Error("cannot write to standard output: {}", system_message(errno));
+}
+
+Mapping::Mapping(const Path& path) {
+  const File file = File::open(path);
+  size_ = file.size();
+  start_ = ::mmap(nullptr, size_, PROT_READ, MAP_SHARED, file.descriptor(), 0);
+  if (start_ == MAP_FAILED) throw_file_error("map", path, errno);
+  ::madvise(start_, size_, MADV_RANDOM);
+}
+
+Mapping::~Mapping() {
+  ::munmap(start_, size_);
 }
 
 void make_folder(const Path& path) {

@@ -50,6 +50,20 @@ class File {
   int descriptor_ = -1;
 };
 
+// A whole file in memory, to be read. It outlasts the file's name, but not a change in place.
+class Mapping {
+ public:
+  explicit Mapping(const Path& path);
+  Mapping(const Mapping&) = delete;
+  ~Mapping();
+
+  std::span<const std::byte> bytes() const { return {static_cast<std::byte*>(start_), size_}; }
+
+ private:
+  void* start_ = nullptr;
+  size_t size_ = 0;
+};
+
 [[noreturn]] void throw_file_error(std::string_view action, const Path& path, int code);
 [[noreturn]] void throw_too_large(const Path& path, size_t max_bytes);
 

@@ -25,6 +25,7 @@ constexpr size_t kMostFileBytes = 4 << 20;
 constexpr size_t kOlderFiles = 2;
 
 std::atomic<bool> is_json{false};
+std::atomic<bool> is_hushed{false};
 
 struct State {
   State() {
@@ -53,7 +54,7 @@ void redraw(std::string_view text) {
 
 size_t terminal_width() {
   winsize size{};
-  if (is_json || ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return 0;
+  if (is_json || is_hushed || ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return 0;
   return size.ws_col > 0 ? size.ws_col : 80;
 }
 
@@ -73,6 +74,12 @@ void use_json() {
   const std::lock_guard lock(state().mutex);
   is_json = true;
   state().logger.set_pattern(kJsonPattern);
+}
+
+void hush() {
+  const std::lock_guard lock(state().mutex);
+  is_hushed = true;
+  state().logger.sinks()[0]->set_level(spdlog::level::off);
 }
 
 void copy_to(const std::filesystem::path& file) {

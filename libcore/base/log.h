@@ -18,6 +18,9 @@ void set_name(std::string name);
 // Makes every later line a JSON object, with no footer.
 void use_json();
 
+// Keeps later lines off standard error, for a job inside someone else's program.
+void hush();
+
 // Appends every later line to `file` as well, in place of any earlier one.
 void copy_to(const std::filesystem::path& file);
 

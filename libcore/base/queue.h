@@ -28,6 +28,16 @@ class Queue {
     return true;
   }
 
+  // Takes the item only if there is room.
+  bool offer(T& item) {
+    std::unique_lock lock(mutex_);
+    if (closed_ || items_.size() >= capacity_) return false;
+    items_.push_back(std::move(item));
+    lock.unlock();
+    has_items_.notify_one();
+    return true;
+  }
+
   // Waits for an item. Empty once the queue is closed and drained.
   std::optional<T> pop() {
     std::unique_lock lock(mutex_);

@@ -1,5 +1,6 @@
 #include "checkpoint/safetensors.h"
 
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -9,11 +10,13 @@ namespace flotilla::checkpoint {
 namespace {
 
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+constexpr std::array kTypeNames{"F32", "U64", "F16", "I8"};
+constexpr std::array<uint64_t, 4> kTypeBytes{4, 8, 2, 1};
 
 }  // namespace
 
 uint64_t TensorInfo::bytes() const {
-  uint64_t total = type == Type::kF32 ? sizeof(float) : sizeof(uint64_t);
+  uint64_t total = kTypeBytes.at(static_cast<size_t>(type));
   for (const size_t extent : shape) total *= extent;
   return total;
 }
@@ -24,7 +27,7 @@ TensorWriter::TensorWriter(const Path& path, const std::vector<TensorInfo>& tens
   nlohmann::json table = nlohmann::json::object();
   uint64_t offset = 0;
   for (const TensorInfo& tensor : tensors) {
-    table[tensor.name] = {{"dtype", tensor.type == Type::kF32 ? "F32" : "U64"},
+    table[tensor.name] = {{"dtype", kTypeNames.at(static_cast<size_t>(tensor.type))},
                           {"shape", tensor.shape},
                           {"data_offsets", {offset, offset + tensor.bytes()}}};
     offset += tensor.bytes();
@@ -82,6 +85,16 @@ TensorReader::TensorReader(const Path& path, const Storage& storage)
 const TensorInfo& TensorReader::info(const std::string& name) const {
   if (!has(name)) throw InputError("{} has no tensor {}", path_.string(), quote(name));
   return tensors_.at(name).info;
+}
+
+uint64_t TensorReader::locate(const TensorInfo& expected) const {
+  const TensorInfo& own = info(expected.name);
+  const uint64_t offset = tensors_.at(expected.name).offset;
+  if (own.type != expected.type || own.shape != expected.shape ||
+      offset % kTypeBytes.at(static_cast<size_t>(own.type)) != 0)
+    throw InputError("{}: the tensor {} has the wrong type, size or place", path_.string(),
+                     quote(own.name));
+  return offset;
 }
 
 void TensorReader::read(const std::string& name, Type type, uint64_t offset,

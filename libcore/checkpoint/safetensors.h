@@ -12,7 +12,7 @@
 
 namespace flotilla::checkpoint {
 
-enum class Type { kF32, kU64 };
+enum class Type { kF32, kU64, kF16, kI8 };  // The last two are only written.
 
 struct TensorInfo {
   uint64_t bytes() const;
@@ -50,6 +50,8 @@ class TensorReader {
 
   bool has(const std::string& name) const { return tensors_.contains(name); }
   const TensorInfo& info(const std::string& name) const;
+  // Where it starts in the file. It must be like `expected`, and aligned.
+  uint64_t locate(const TensorInfo& expected) const;
 
   // Reads elements [first, first + into.size()) of a tensor.
   void read(const std::string& name, uint64_t first, std::span<float> into) const;

@@ -73,6 +73,12 @@ ModelManifest ModelManifest::read(Path folder, const Storage& storage) {
   }
 }
 
+std::string ModelManifest::fingerprint() const {
+  std::string text = digest;
+  for (const auto& [name, sum] : files) text += sum.checksum;
+  return text;
+}
+
 void ModelManifest::verify(const Storage& storage, Pulse& pulse) const {
   for (const auto& [name, listed] : files) {
     const FileSum sum = sum_file(folder / name, storage, pulse);
@@ -84,7 +90,8 @@ void ModelManifest::verify(const Storage& storage, Pulse& pulse) const {
 }
 
 // A delta may be reached through a link, and its base lies beside where that leads.
-SavedModel::SavedModel(Path folder, Pulse& pulse, std::shared_ptr<const Storage> storage)
+SavedModel::SavedModel(Path folder, Pulse& pulse, std::shared_ptr<const Storage> storage,
+                       const SavedModel* earlier)
     : storage_(std::move(storage)), chain_{ModelManifest::read(std::move(folder), *storage_)} {
   while (!chain_.back().edition.base.empty()) {
     const Edition delta = chain_.back().edition;
@@ -100,7 +107,22 @@ SavedModel::SavedModel(Path folder, Pulse& pulse, std::shared_ptr<const Storage>
     if (chain_.back().digest != delta.base_digest || chain_.back().edition.depth >= delta.depth)
       refuse("now holds another model");
   }
-  for (const ModelManifest& each : chain_) each.verify(*storage_, pulse);
+  for (const ModelManifest& each : chain_) {
+    if (earlier == nullptr || &each == chain_.data() ||
+        std::ranges::count(earlier->chain_, each.fingerprint(), &ModelManifest::fingerprint) == 0)
+      each.verify(*storage_, pulse);
+  }
+}
+
+Buffer<float> SavedModel::read_dense(const Layout& layout) const {
+  check_parameters(layout);
+  const TensorReader file(manifest().folder / kModelDense, *storage_);
+  Buffer<float> weights;
+  weights.reset_to_zeros(layout.dense_size);
+  for (const Parameter& p : layout.parameters) {
+    if (!p.sparse) file.read(p.name, 0, weights.span().subspan(p.offset, p.size()));
+  }
+  return weights;
 }
 
 uint64_t SavedModel::bytes() const {

@@ -15,6 +15,10 @@ struct ModelManifest {
   static ModelManifest read(Path folder, const Storage& storage = *local_storage());
   void verify(const Storage& storage, Pulse& pulse) const;
   Path job_file() const { return folder / kModelJob; }
+  // It tells these files from any others.
+  std::string fingerprint() const;
+  // The pass after which it was published, or else its digest.
+  const std::string& version() const { return edition.pass.empty() ? digest : edition.pass; }
 
   Path folder;
   std::string digest;
@@ -27,9 +31,12 @@ struct ModelManifest {
 // A model whose files have been checked against their manifests.
 class SavedModel {
  public:
-  SavedModel(Path folder, Pulse& pulse, std::shared_ptr<const Storage> storage = local_storage());
+  // Of what it rests on, that which `earlier` has too is not checked again.
+  SavedModel(Path folder, Pulse& pulse, std::shared_ptr<const Storage> storage = local_storage(),
+             const SavedModel* earlier = nullptr);
 
   const ModelManifest& manifest() const { return chain_[0]; }
+  const std::vector<ModelManifest>& chain() const { return chain_; }
   Path job_file() const { return manifest().job_file(); }
   // Of its own files.
   uint64_t bytes() const;
@@ -39,6 +46,8 @@ class SavedModel {
   void read(const Layout& layout, Pulse& pulse,
             const std::function<void(const table::Piece&)>& visit,
             std::optional<size_t> only_table = std::nullopt) const;
+  // As the layout has them, with its gaps.
+  Buffer<float> read_dense(const Layout& layout) const;
   // Sets the weights of the store's shards.
   void load(table::Store& store, Pulse& pulse) const;
 

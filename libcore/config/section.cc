@@ -89,7 +89,8 @@ void Section::refuse_unknown(const std::string& name, const Value& value) const 
       }
     }
   }
-  value.fail("unknown key" + suggest(name, known));
+  const bool means_rate = name == "lr" && std::ranges::count(known, "learning_rate") > 0;
+  value.fail("unknown key" + suggest(means_rate ? "learning_rate" : name, known));
 }
 
 void Section::expand(Value& map) const {

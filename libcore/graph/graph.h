@@ -20,6 +20,9 @@ class Graph {
  public:
   // Throws InputError, pointing at the layer that is wrong.
   Graph(const config::Value& layers, Signature signature);
+  // Parameters alone, for a network that is computed elsewhere.
+  Graph(Layout layout, Signature signature)
+      : signature_(std::move(signature)), nodes_{{kDenseInput}}, layout_(std::move(layout)) {}
 
   const std::vector<Node>& nodes() const { return nodes_; }
   const Signature& signature() const { return signature_; }

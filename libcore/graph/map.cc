@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/onnx.h"
+
 namespace flotilla::graph {
 namespace {
 
@@ -40,6 +42,12 @@ class MapOp final : public Op {
     }
     for (size_t i = 0; i < map_.parameters; ++i) o.targets[map_.inputs + i] = {frame.d_weights[i]};
     frame.device.evaluate(backward_, o);
+  }
+
+  std::string to_onnx(const Translation& t) const override {
+    std::vector<Onnx::Name> sources = t.inputs;
+    sources.insert(sources.end(), t.weights.begin(), t.weights.end());
+    return t.onnx.evaluate(forward_[0], sources, map_.period, t.width);
   }
 
   Descent descent() const override { return {Descent::Kind::kSame}; }

@@ -136,6 +136,7 @@ struct Traits {
 };
 
 struct Map;
+struct Translation;
 
 // An op is immutable, so threads share it.
 class Op {
@@ -147,6 +148,11 @@ class Op {
   // Sets the gradients of its dense parameters, in its first phase. In its last it contributes to
   // those of its inputs, and adds to those of its rows.
   virtual void backward(const Frame& frame) const = 0;
+
+  // Writes its forward pass outside training, and returns the result's name. Empty if it cannot.
+  virtual std::string to_onnx(const Translation& /*t*/) const { return ""; }
+  // Of a lookup: its fields and their width.
+  virtual backend::Lookup looked_up() const { return {}; }
 
   virtual Descent descent() const { return {}; }
   // For fusion. Each is null where it does not apply.

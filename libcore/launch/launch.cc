@@ -1,12 +1,14 @@
 #include "launch/launch.h"
 
 #include "base/log.h"
+#include "base/resources.h"
 #include "base/text.h"
 #include "cluster/environment.h"
 #include "launch/ssh.h"
 #include "launch/supervisor.h"
 #include "net/mailbox.h"
 #include "net/network.h"
+#include "roles/plan.h"
 
 namespace flotilla::launch {
 namespace {
@@ -42,10 +44,12 @@ std::vector<std::string> scheduler_arguments(const roles::JobArguments& job, con
 class Lineup {
  public:
   Lineup(const roles::Job& job, const Options& options, const cluster::Variables& variables)
-      : variables_(variables),
+      : program_(options.program),
+        variables_(variables),
         security_(cluster::read_security(variables)),
         http_(cluster::Watching::read(variables).http_ports) {
-    const size_t servers = options.accelerators > 0U ? 1 : job.strategy.default_servers();
+    const size_t servers =
+        options.accelerators > 0U || !program_.empty() ? 1 : job.strategy.default_servers();
     hosts_ =
         options.hosts_file.empty()
             ? std::vector<Host>{{"", options.workers.value_or(1), options.servers.value_or(servers),
@@ -64,6 +68,7 @@ class Lineup {
     inherit(!options.hosts_file.empty());
     if (!options.hosts_file.empty()) reach_hosts(options);
     choose_port();
+    if (!program_.empty()) master_port_ = free_port(0);
   }
 
   bool has_certificates() const { return security_.certificates != nullptr; }
@@ -93,17 +98,41 @@ class Lineup {
         if (ssh_ && !watched.empty() && !net::is_wildcard(watched) && !is_loopback(watched))
           own["MS_HTTP_HOST"] = kLoopback;
         own.insert(common_.begin(), common_.end());
-        Child::Options options =
-            ssh_ ? ssh_->daemon(host.name, program, entries_of(own)) : local(program, own, {});
+        const std::string name = fmt::format("{}-{}{}", accelerates ? "accelerator" : program, rank,
+                                             ssh_ ? " on " + host.name : "");
+        if (count == &Host::workers && !program_.empty()) {
+          supervisor.add_program(name, own_program(host, rank, rank + host.workers - end, own));
+          continue;
+        }
+        Child::Options options = ssh_ ? ssh_->daemon(host.name, {program}, entries_of(own), {})
+                                      : local(program, own, {});
         options.captured = true;
-        supervisor.add_node(fmt::format("{}-{}{}", accelerates ? "accelerator" : program, rank,
-                                        ssh_ ? " on " + host.name : ""),
-                            std::move(options));
+        supervisor.add_node(name, std::move(options));
       }
     }
   }
 
  private:
+  // It gets the variables of torchrun too, so that it can form a process group.
+  Child::Options own_program(const Host& host, size_t rank, size_t local_rank, Map own) const {
+    const Host& first =
+        *std::ranges::find_if(hosts_, [](const Host& each) { return each.workers > 0; });
+    own.insert(
+        {{"RANK", std::to_string(rank)},
+         {"WORLD_SIZE", common_.at("MS_WORKER_NUM")},
+         {"LOCAL_RANK", std::to_string(local_rank)},
+         {"LOCAL_WORLD_SIZE", std::to_string(host.workers)},
+         {"MASTER_ADDR",
+          variables_.get("MASTER_ADDR").value_or(ssh_ ? split(first.name, '@').back() : kLoopback)},
+         {"MASTER_PORT", variables_.get("MASTER_PORT").value_or(master_port_)}});
+    if (ssh_)
+      return ssh_->daemon(host.name, program_, entries_of(own), std::filesystem::current_path());
+    own.insert(others_.begin(), others_.end());
+    const size_t cores = Cgroup().allowed_cores(usable_cores().size());
+    own.emplace("OMP_NUM_THREADS", std::to_string(roles::worker_threads(cores, host.workers)));
+    return {program_[0], {program_.begin() + 1, program_.end()}, entries_of(own)};
+  }
+
   // The daemons get none of the variables that place a process in another cluster.
   void inherit(bool is_remote) {
     for (const auto& [name, value] : variables_.all()) {
@@ -150,11 +179,14 @@ class Lineup {
 
   // MS_SCHED_PORT if it is set, so that `ms-sched status` finds the cluster, or else any free port.
   void choose_port() {
+    common_["MS_SCHED_PORT"] =
+        free_port(variables_.get("MS_SCHED_PORT") ? cluster::read_scheduler_port(variables_) : 0);
+  }
+
+  std::string free_port(uint16_t wanted) const {
     net::Mailbox unused(0, 0);
     net::Network network(security_);
-    const uint16_t wanted =
-        variables_.get("MS_SCHED_PORT") ? cluster::read_scheduler_port(variables_) : 0;
-    common_["MS_SCHED_PORT"] = std::to_string(
+    return std::to_string(
         network.listen({bind_host_, wanted}, unused, {.host_variable = "MS_SCHED_HOST"}).port);
   }
 
@@ -164,6 +196,7 @@ class Lineup {
     return {folder_ / program, std::move(arguments), entries_of(own)};
   }
 
+  const std::vector<std::string> program_;
   const cluster::Variables& variables_;
   const Path folder_ = std::filesystem::read_symlink("/proc/self/exe").parent_path();
   net::Security security_;
@@ -174,12 +207,14 @@ class Lineup {
   std::optional<Ssh> ssh_;
   std::map<std::string, std::string> callers_;
   std::string bind_host_ = kLoopback;
+  std::string master_port_;
 };
 
 }  // namespace
 
-roles::Verdict launch(const roles::JobArguments& arguments, const Options& options,
+roles::Verdict launch(roles::JobArguments arguments, const Options& options,
                       const cluster::Variables& variables) {
+  if (!options.program.empty()) arguments.assignments.emplace_back("trainer.own_loop=true");
   for (const std::string& file : arguments.files) {
     std::error_code ignored;
     if (std::filesystem::is_other(file, ignored)) {
@@ -188,6 +223,8 @@ roles::Verdict launch(const roles::JobArguments& arguments, const Options& optio
     }
   }
   const roles::Job job = roles::Job::load(arguments);
+  if (job.trainer.own_loop && options.program.empty())
+    throw InputError("trainer.own_loop needs a program; end the command with -- python train.py");
   const Lineup lineup(job, options, variables);
   if (lineup.has_certificates()) catch_hangups();
   const roles::OutputPaths output = roles::OutputPaths::choose(arguments.output, job);

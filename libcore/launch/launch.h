@@ -15,12 +15,13 @@ struct Options {
   std::string hosts_file;  // Empty: all on this host.
   std::string ssh_config;
   std::optional<size_t> accelerators;
+  std::vector<std::string> program;  // With its arguments. If there is one, it is the workers.
 };
 
 // Runs a job on a cluster of child processes, here or over ssh, and leaves none of them running.
 // The scheduler runs here, and shows its progress and results. The verdict has a message only if
 // the scheduler could not give one.
-roles::Verdict launch(const roles::JobArguments& arguments, const Options& options,
+roles::Verdict launch(roles::JobArguments arguments, const Options& options,
                       const cluster::Variables& variables);
 
 }  // namespace flotilla::launch

@@ -1,5 +1,6 @@
 #include "launch/ssh.h"
 
+#include <algorithm>
 #include <thread>
 
 #include "base/error.h"
@@ -66,9 +67,11 @@ std::map<std::string, std::string> Ssh::survey(const std::vector<Host>& hosts) c
   return callers;
 }
 
-Child::Options Ssh::daemon(const std::string& host, const char* program,
-                           const std::vector<std::string>& variables) const {
-  std::string commands;
+Child::Options Ssh::daemon(const std::string& host, const std::vector<std::string>& command,
+                           const std::vector<std::string>& variables, const Path& folder) const {
+  std::vector<std::string> words(command.size());
+  std::ranges::transform(command, words.begin(), shell_word);
+  std::string commands = folder.empty() ? "" : "cd " + shell_word(folder) + " || exit 2\n";
   for (const std::string& variable : variables) commands += "export " + shell_word(variable) + "\n";
   return shell(host, commands + fmt::format(R"(exec 3<&0
 {} 3<&- &
@@ -80,7 +83,7 @@ status=$?
 kill $watcher 2>/dev/null
 exit $status
 )",
-                                            program));
+                                            join(words, " ")));
 }
 
 }  // namespace flotilla::launch

@@ -22,8 +22,9 @@ class Ssh {
   std::map<std::string, std::string> survey(const std::vector<Host>& hosts) const;
 
   // The daemon is killed once the child's input closes, and gets SIGHUP for each line of it.
-  Child::Options daemon(const std::string& host, const char* program,
-                        const std::vector<std::string>& variables) const;
+  // It runs in `folder`, unless that is empty.
+  Child::Options daemon(const std::string& host, const std::vector<std::string>& command,
+                        const std::vector<std::string>& variables, const Path& folder) const;
 
  private:
   Child::Options shell(const std::string& host, const std::string& commands) const;

@@ -15,9 +15,11 @@ using roles::Summary;
 using roles::Verdict;
 
 constexpr double kNodeGraceSeconds = 1;  // To follow the scheduler's end.
+constexpr double kProgramGraceSeconds = 5;
 constexpr double kQuickSeconds = 1;
 constexpr double kRemotePauseSeconds = 2;
 constexpr int kMostQuickDeaths = 10;
+constexpr std::chrono::milliseconds kSupervisorTurn{10};
 
 std::filesystem::file_time_type written_at(const Path& file) {
   std::error_code ignored;
@@ -39,6 +41,11 @@ void Supervisor::add_node(std::string name, Child::Options options) {
   start(nodes_.emplace_back(Daemon{std::move(name), std::move(options)}));
 }
 
+void Supervisor::add_program(std::string name, Child::Options options) {
+  add_node(std::move(name), std::move(options));
+  nodes_.back().is_program = true;
+}
+
 void Supervisor::start(Daemon& daemon) {
   daemon.child = std::make_unique<Child>(daemon.options);
   daemon.started_at = monotonic_seconds();
@@ -58,8 +65,10 @@ void Supervisor::forward_signal() {
     scheduler_.child->send_signal(caught_signal());
   if (!take_hangup()) return;
   scheduler_.child->send_signal(SIGHUP);
-  for (Daemon& node : nodes_)
+  for (Daemon& node : nodes_) {
+    if (node.is_program) continue;
     node.options.script ? node.child->tell("\n") : node.child->send_signal(SIGHUP);
+  }
 }
 
 // Its host may be down for a while, so it is tried for as long as the scheduler waits.
@@ -88,11 +97,12 @@ bool Supervisor::tend(Daemon& daemon) {
   const bool is_scheduler = &daemon == &scheduler_;
   const int signal = child.fatal_signal();
   if (is_scheduler && (signal == 0 || signal == SIGINT || signal == SIGTERM)) return false;
-  if (caught_signal() != 0 || limits_.recovery_timeout == 0 ||
+  if (caught_signal() != 0 || limits_.recovery_timeout == 0 || !program_fault_.empty() ||
       daemon.quick_deaths > kMostQuickDeaths)
     return !is_scheduler;
   // A node that exits by itself may only be following a scheduler that is about to.
   const bool is_quick = monotonic_seconds() - daemon.started_at < kQuickSeconds;
+  if (daemon.is_program && has_verdict()) return true;
   if (!is_scheduler && signal == 0 && (child.exit_code() != 1 || is_quick || has_verdict()))
     return true;
 
@@ -106,18 +116,57 @@ bool Supervisor::tend(Daemon& daemon) {
   return true;
 }
 
+// It may only be following the scheduler, which gets a moment to say so. Over ssh, a status above
+// 128 stands for a signal or a broken link.
+bool Supervisor::tend_program(Daemon& program) {
+  Child& child = *program.child;
+  const std::optional<int> code = child.has_ended() ? child.exit_code() : std::nullopt;
+  if (!code || (program.options.script && *code > 128)) return false;
+  program.ended_at = program.ended_at.value_or(monotonic_seconds());
+  if (monotonic_seconds() - *program.ended_at < kNodeGraceSeconds / 2 || !program_fault_.empty() ||
+      caught_signal() != 0 || has_verdict())
+    return true;
+  std::fputs(child.last_words().c_str(), stderr);
+  const char* advice = "";
+  if (*code == Child::kNotFound) advice = ", as a command that is not on PATH does";
+  if (*code == 0)
+    advice =
+        " before the job's end; in Python, call flotilla.set_ps_context(enable_ps=True) first, "
+        "and in C++, close() the client last";
+  program_fault_ = fmt::format("{} {}{}", program.name, child.describe_end(), advice);
+  log::warning("{} {}, so the job is stopped", program.name, child.describe_end());
+  scheduler_.child->send_signal(SIGTERM);
+  return true;
+}
+
+// After a job that has just finished, a program may have more to do.
+void Supervisor::await_nodes() {
+  const double start = monotonic_seconds();
+  const bool has_finished = scheduler_.child->exit_code() == 0 && has_verdict();
+  for (Daemon& node : nodes_) {
+    const auto patience = [&] {
+      if (!node.is_program) return kNodeGraceSeconds;
+      return has_finished && caught_signal() == 0 ? limits_.progress_timeout : kProgramGraceSeconds;
+    };
+    while (!node.child->has_ended() && monotonic_seconds() - start < patience())
+      std::this_thread::sleep_for(kSupervisorTurn);
+    if (!node.is_program || !has_finished || node.child->exit_code() == 0) continue;
+    program_fault_ = fmt::format(
+        "the job is finished, but {} {}", node.name,
+        node.child->has_ended() ? node.child->describe_end() : "has not exited, and is killed");
+  }
+}
+
 // The daemons keep each other's deadlines, so the scheduler ends whatever happens to the others.
 Verdict Supervisor::wait() {
-  const auto pause = [] { std::this_thread::sleep_for(std::chrono::milliseconds(10)); };
-  for (; tend(scheduler_); pause()) {
+  for (; tend(scheduler_); std::this_thread::sleep_for(kSupervisorTurn)) {
     forward_signal();
-    for (Daemon& node : nodes_)
+    for (Daemon& node : nodes_) {
+      if (node.is_program && tend_program(node)) continue;
       node.options.script ? tend_remote(node) : static_cast<void>(tend(node));
+    }
   }
-  const double deadline = monotonic_seconds() + kNodeGraceSeconds;
-  for (Daemon& node : nodes_) {
-    while (!node.child->has_ended() && monotonic_seconds() < deadline) pause();
-  }
+  await_nodes();
   return verdict();
 }
 
@@ -130,6 +179,8 @@ Verdict Supervisor::verdict() {
   }
   const Child& scheduler = *scheduler_.child;
   const std::optional<int> code = scheduler.exit_code();
+  if (!program_fault_.empty())
+    return {code == 2 ? wire::Outcome::BadInput : wire::Outcome::Failed, program_fault_};
   if (code == 0) return {};
   if (has_refusal_) return {wire::Outcome::BadInput};
   if (code || caught_signal() != 0)

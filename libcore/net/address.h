@@ -28,6 +28,7 @@ struct Listening {
   uint16_t last_port = 0;  // It takes the first that is free, up to this one.
   const char* port_variable = "MS_SCHED_PORT";
   const char* host_variable = "MS_BIND_HOST";
+  const char* trust_setting = "cluster.trust_network: true";
 };
 
 }  // namespace flotilla::net

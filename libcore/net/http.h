@@ -1,7 +1,8 @@
-// HTTP/1.1, with one exchange on each connection.
+// HTTP/1.1.
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -15,15 +16,39 @@ struct HttpReply {
   std::string body;
   std::string type = "text/plain; charset=utf-8";
   std::string local_host;  // For a caller: its own address on the connection.
+  std::string fields;      // Further lines of the header, each with its end.
 };
 
-// Answers GET and HEAD on a thread of its own. A caller must show a certificate, or else the
-// token's password, as a bearer or in basic authentication. With neither set up it needs nothing.
+HttpReply json_reply(std::string body);
+// {"error": message}
+HttpReply error_reply(unsigned status, std::string_view message);
+
+struct HttpRequest {
+  // By its name in lower case. Empty if there is none.
+  std::string field(const std::string& name) const {
+    return fields.contains(name) ? fields.at(name) : "";
+  }
+
+  std::string path;
+  std::map<std::string, std::string> fields;
+  std::string body;
+  bool is_post = false;
+};
+
+// Any thread may call it, once, while the server lasts.
+using Respond = std::function<void(HttpReply)>;
+
+// Answers on a thread of its own. A caller must show a certificate, or else the token's password,
+// as a bearer or in basic authentication. With neither set up it needs nothing.
 class HttpServer {
  public:
-  using Handler = std::function<HttpReply(const std::string& path)>;
+  using Handler = std::function<void(HttpRequest, const Respond&)>;
 
-  HttpServer(const Address& address, const Listening& how, Security security, Handler handler);
+  // With no `max_body_bytes` it takes one GET or HEAD on each connection. With some it takes POST
+  // too, keeps connections open, and writes its errors in JSON.
+  HttpServer(const Address& address, const Listening& how, Security security, Handler handler,
+             uint64_t max_body_bytes = 0);
+  // Answers that are on their way get a second.
   ~HttpServer();
 
   const Address& address() const;

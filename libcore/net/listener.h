@@ -20,7 +20,7 @@ class Listener {
       : acceptor_(io), pause_(io) {
     ErrorCode error;
     for (Address tried = address; !acceptor_.is_open(); ++tried.port) {
-      for (const Endpoint& endpoint : permitted(io, tried, security)) {
+      for (const Endpoint& endpoint : permitted(io, tried, how, security)) {
         error = bind(endpoint);
         if (!error || error == asio::error::address_in_use) break;
       }
@@ -63,7 +63,7 @@ class Listener {
 
  private:
   static std::vector<Endpoint> permitted(asio::io_context& io, const Address& address,
-                                         const Security& security) {
+                                         const Listening& how, const Security& security) {
     std::vector<Endpoint> endpoints;
     try {
       endpoints = resolve(io, address);
@@ -76,9 +76,8 @@ class Listener {
         continue;
       throw InputError(
           "refusing to listen on {}, which other hosts can reach, with no protection; give "
-          "every daemon the same MS_CLUSTER_TOKEN or the MS_TLS_* files, or set "
-          "cluster.trust_network: true",
-          address.text());
+          "every daemon the same MS_CLUSTER_TOKEN or the MS_TLS_* files, or set {}",
+          address.text(), how.trust_setting);
     }
     return endpoints;
   }

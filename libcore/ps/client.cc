@@ -142,6 +142,16 @@ void Client::send_totals(Ticket& ticket, uint64_t step, optim::Stage stage,
   send_to_all(ticket, request);
 }
 
+void Client::assign(Ticket& ticket, const float* dense) {
+  wire::RequestT request{.verb = wire::Verb::Assign};
+  for (size_t server = 0; server < links_.size(); ++server) {
+    std::vector<net::Bytes> payload;
+    for (const Run run : links_[server].pushed[0])
+      payload.push_back(std::as_bytes(std::span(dense + run.offset, run.size)));
+    if (!payload.empty()) post(request, payload, {&ticket, server});
+  }
+}
+
 void Client::poll(Ticket& ticket) {
   wire::RequestT request{.verb = wire::Verb::Poll};
   send_to_all(ticket, request);

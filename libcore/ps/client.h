@@ -91,6 +91,8 @@ class Client final : net::Receiver {
   void push(Ticket& ticket, const KeyPlan& keys, const Push& push);
   // Tells the hosts of a pull that is to come, if any wants that. It copies the ids.
   void expect(const KeyPlan& keys);
+  // Sets all dense weights, before the first step.
+  void assign(Ticket& ticket, const float* dense);
   void send_totals(Ticket& ticket, uint64_t step, optim::Stage stage, const optim::Sums& totals);
   // Brings `progress` up to date.
   void poll(Ticket& ticket);

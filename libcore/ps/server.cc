@@ -120,11 +120,22 @@ void Server::serve(net::Letter letter, const wire::RequestT& request) {
   } else if (request.verb == wire::Verb::Expect) {
     row_floats(request.counts, false);
     store_.expect(keys(letter, request.counts, 0, false));
+  } else if (request.verb == wire::Verb::Assign) {
+    assign(letter, request);
   } else if (request.verb == wire::Verb::Poll) {
     answer({letter.from, request.number}, true);
   } else {
     throw net::BadMessage("a request is of no known kind");
   }
+}
+
+void Server::assign(const net::Letter& letter, const wire::RequestT& request) {
+  const std::span<float> weights = store_.dense().weights();
+  keys(letter, {}, store_.dense().size(), false);
+  if (ledger_.batches() > 0 || is_staged()) throw net::BadMessage("first values have come late");
+  if (letter.payload)
+    std::ranges::copy(letter.payload->span(), std::as_writable_bytes(weights).begin());
+  answer({letter.from, request.number}, true);
 }
 
 void Server::count(Counters& counters) const {

@@ -97,6 +97,7 @@ class Server {
   Pulled& pulled(const wire::RequestT& request);
   void await_quorum(net::Letter letter);
   void pull(const net::Letter& letter, const wire::RequestT& request);
+  void assign(const net::Letter& letter, const wire::RequestT& request);
   size_t whole_primary_floats() const;
   void copy_whole_primaries(float* to);
   wire::ReplyT reply_to(uint64_t number) const;

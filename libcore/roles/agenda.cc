@@ -89,6 +89,10 @@ Agenda::Agenda(const Job& job, const EarlierRun& earlier, cluster::Membership& m
     throw InputError(
         "data.local: the workers' files are not those with which the job started; restore them, or "
         "choose another --output");
+  if (job.trainer.own_loop && lanes_ != members.wanted().workers)
+    throw InputError(
+        "this run has {}; start as many, or choose another --output and load() its checkpoint",
+        counted(lanes_, "worker"));
   if (inventory_.disks() > lanes_) {
     throw InputError(
         "data.local: the workers have {} of files, but the job has {}; raise trainer.lanes",
@@ -111,6 +115,7 @@ void Agenda::when(Condition condition, Step step) {
 void Agenda::advance(double now) {
   now_ = now;
   checkpointer_.tick(now);
+  heed_meeting();
   if (phase_ == Phase::kHalting && !closing_) closing_ = outages_.overdue(missing_, now);
   while (!verdict_ && (this->*condition_)()) (this->*step_)();
 }
@@ -138,6 +143,9 @@ void Agenda::hear(Member& member, const cluster::Message& message, double now) {
     if (copied->formation == formation) caught_up_.insert(&member);
   } else if (const wire::SavedT* saved = message.AsSaved()) {
     checkpointer_.hear(*saved);
+  } else if (const wire::MeetT* meet = message.AsMeet()) {
+    if (meetings_.empty()) meeting_began_at_ = now;
+    if (meet->formation == formation) meetings_[&member] = *meet;
   }
 }
 
@@ -182,6 +190,7 @@ void Agenda::plot(bool is_last) {
 }
 
 void Agenda::chore_done(const std::string& error, double now) {
+  if (errand_) return end_errand(error);
   if (!committing_) return checkpointer_.chore_done(error, now);
   const Commit done = *std::exchange(committing_, std::nullopt);
   if (!error.empty()) throw Error("{}", error);
@@ -234,7 +243,7 @@ bool Agenda::wants_regrouping() const {
 
 // A synchronous job stops by itself at the steps that are due.
 bool Agenda::wants_pause() const {
-  return is_idle() || wants_regrouping() || results_.is_dry() ||
+  return is_idle() || wants_regrouping() || results_.is_dry() || full_meeting() != nullptr ||
          checkpointer_.is_due(job_.strategy.sync ? 0 : results_.step(), now_);
 }
 
@@ -258,7 +267,7 @@ void Agenda::level() {
   uint64_t until = 0;
   for (const auto& [worker, reach] : reaches_) until = std::max(until, reach);
   for (Member* worker : roster_->ranks())
-    assign(*worker, wire::TrainT{.until = until, .limit = std::max(until, limit_)});
+    assign(*worker, wire::TrainT{.until = until, .limit = std::max(until, limit_), .levels = true});
   when(&Agenda::is_idle, &Agenda::rest);
 }
 
@@ -274,6 +283,7 @@ void Agenda::end_pause() {
   if (is_salvaging_) return when(&Agenda::is_disk_idle, &Agenda::save_last_cut);
   if (!closing_ && (results_.step() == plan_->steps() || results_.is_dry()))
     return end_training(false);
+  if (!closing_ && full_meeting() != nullptr) return when(&Agenda::is_disk_idle, &Agenda::attend);
   if (!closing_ && has_reached(results_.trials().stop_step(job_.evaluation)))
     return end_training(true);
   if (!closing_ && has_reached(results_.trials().due_step(job_.evaluation))) return begin_trial();

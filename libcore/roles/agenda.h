@@ -23,6 +23,7 @@ namespace flotilla::roles {
 // cost the training.
 //
 // Each pass of dated data has formations of its own, and so has the wait between two (daily.cc).
+// Programs with their own loop meet through it (meetings.cc).
 class Agenda {
  public:
   // There must be an active worker. Throws InputError if the workers do not suit the job.
@@ -120,7 +121,7 @@ class Agenda {
   std::optional<data::Ledger> agreed_ledger(bool of_checkpoint) const;
   void cut(Step then);
   void end_cut();
-  bool is_disk_idle() const { return !checkpointer_.is_busy() && !committing_; }
+  bool is_disk_idle() const { return !checkpointer_.is_busy() && !committing_ && !errand_; }
   void save_last_cut();
   void end_last_cut();
   void start_saving(ModelKind kind, Step then);
@@ -157,6 +158,17 @@ class Agenda {
   void heed_sighting();
   void report_gaps();
   void begin_pass(const std::string& name);
+
+  // Meetings.
+  std::vector<std::string> absent_from_meeting() const;
+  const wire::MeetT* full_meeting() const;
+  void heed_meeting();
+  void end_meeting(const Verdict& verdict);
+  void attend();
+  void await_save();
+  void end_save();
+  void load(const std::string& folder);
+  void end_errand(const std::string& error);
 
   const Job& job_;
   cluster::Membership& members_;
@@ -208,6 +220,9 @@ class Agenda {
   double waiting_since_ = 0;
   double look_at_ = 0;
   double reminded_at_ = 0;
+  std::map<const cluster::Member*, wire::MeetT> meetings_;
+  double meeting_began_at_ = 0;
+  std::optional<wire::Purpose> errand_;  // The chore of a meeting.
   std::optional<Verdict> closing_;
   int faults_in_closing_ = 0;
   std::optional<Verdict> verdict_;

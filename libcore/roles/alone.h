@@ -1,13 +1,13 @@
 #pragma once
 
 #include "cluster/environment.h"
-#include "roles/job.h"
-#include "roles/verdict.h"
+#include "roles/node.h"
 
 namespace flotilla::roles {
 
 // The whole job in one process: a scheduler, a pserver and a worker on threads, which meet over
 // local sockets and run the code that a cluster runs.
-Verdict run_alone(const JobArguments& arguments, const cluster::Watching& watching);
+Verdict run_alone(const JobArguments& arguments, const cluster::Watching& watching,
+                  const std::shared_ptr<Guest>& guest = nullptr);
 
 }  // namespace flotilla::roles

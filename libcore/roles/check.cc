@@ -133,6 +133,24 @@ std::vector<std::string> describe_passes(const Job& job, size_t lanes) {
   return lines;
 }
 
+void print_with_plan(std::string text, const std::vector<std::string>& plan) {
+  for (const std::string& line : plan) text += fmt::format("# {}\n", printable(line));
+  print(text);
+}
+
+void check_own_loop(const Job& job, const CheckOptions& options) {
+  if (options.prints_dot || options.prints_job_info || options.table_rows)
+    throw InputError(
+        "trainer.own_loop: the network and the data are the program's; leave out --dot, --job-info "
+        "and --table-rows");
+  std::vector<std::string> plan =
+      describe_batches_and_promises(job, options.workers.value_or(1), false);
+  std::ranges::move(job.is_open() ? std::vector<std::string>{"the programs declare the parameters"}
+                                  : describe_parameters(job, "in shards"),
+                    std::back_inserter(plan));
+  print_with_plan(config::to_yaml(job.write()) + "\n", plan);
+}
+
 }  // namespace
 
 void check(const JobArguments& arguments, const CheckOptions& options) {
@@ -145,6 +163,7 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
   const size_t accelerators = options.accelerators.value_or(0);
   if (on_cluster) job.check_accelerators(accelerators);
   if (on_cluster) job.check_cluster(workers + accelerators, servers);
+  if (job.trainer.own_loop) return check_own_loop(job, options);
   const auto threads = static_cast<size_t>(job.trainer.thread_num.value_or(
       worker_threads(Cgroup().allowed_cores(usable_cores().size()), workers)));
   // Workers may have GPUs that this host lacks.
@@ -222,9 +241,7 @@ void check(const JobArguments& arguments, const CheckOptions& options) {
     text = fmt::format("# model.layers spells out the preset {}.\n",
                        job.write()["model"]["preset"].text);
   }
-  text += config::to_yaml(job.write_layers()) + "\n";
-  for (const std::string& line : plan) text += fmt::format("# {}\n", printable(line));
-  print(text);
+  print_with_plan(text + config::to_yaml(job.write_layers()) + "\n", plan);
 }
 
 }  // namespace flotilla::roles

@@ -75,6 +75,14 @@ void Checkpointer::seal(checkpoint::Manifest manifest, bool is_consistent, doubl
   commit_if_whole();
 }
 
+void Checkpointer::take_over(const Path& folder, checkpoint::Manifest manifest, double now) {
+  state_ = State::kCommitting;
+  skip(now);
+  pause_seconds_ = 0;
+  manifest_ = std::move(manifest);
+  effects_.import_checkpoint(folder, manifest_, damaged_);
+}
+
 void Checkpointer::interrupt() {
   if (state_ != State::kCutting) return;
   is_owed_ = true;

@@ -41,6 +41,8 @@ class Checkpointer {
                                      uint64_t step, double now);
   // The manifest needs no parts. It is dropped unless `is_consistent`.
   void seal(checkpoint::Manifest manifest, bool is_consistent, double pause_seconds);
+  // Makes a saved state the newest checkpoint, by a chore.
+  void take_over(const Path& folder, checkpoint::Manifest manifest, double now);
   // The tasks may never be done.
   void interrupt();
   void hear(const wire::SavedT& saved);

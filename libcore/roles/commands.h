@@ -56,19 +56,4 @@ void dump_table(const DumpArguments& arguments);
 
 void preview(const JobArguments& arguments, uint64_t rows);
 
-struct ScoringArguments {
-  std::string model;
-  std::vector<std::string> files;
-  std::vector<std::string> assignments;
-  std::vector<std::string> kept;     // Columns.
-  std::optional<std::string> layer;  // Whose output is printed in place of the scores.
-};
-
-// A line for each row of the files: the kept cells, and then each task's score or its classes'
-// probabilities.
-void predict(const ScoringArguments& arguments);
-
-// The figures of a summary's `eval`, as JSON.
-void evaluate(const ScoringArguments& arguments);
-
 }  // namespace flotilla::roles

@@ -95,6 +95,10 @@ void Coordinator::begin(double now) {
         "every worker is an accelerator; start some without MS_WORKER_KIND to read the data");
   if (options_.can_be_joined && options_.earlier.journal.formation == 0)
     job_.check_accelerators(members_.active(Role::Accelerator).size());
+  if (job_.trainer.own_loop && job_.is_open()) {
+    declared_ = members_.active(Role::Worker)[0]->ready.declared;
+    return;
+  }
   if (job_.strategy.is_auto) {
     if (options_.size.servers == 0 && !members_.active(Role::Accelerator).empty())
       throw InputError(
@@ -146,6 +150,12 @@ void Coordinator::admit(net::ConnectionId from, const wire::JoinT& join, double 
                   join.name);
     }
     if (join.role == Role::Accelerator) job_.check_accelerators(1);
+    if (join.role == Role::Worker && join.has_own_loop != job_.trainer.own_loop)
+      throw InputError(
+          "{}",
+          join.has_own_loop
+              ? "this job is for the `worker` daemon; for programs, set trainer.own_loop: true"
+              : "trainer.own_loop is set, so the workers are programs on the client library");
     if (Member* before = members_.find_predecessor(join, now)) {
       lose(*before, lost(*before, is_back ? "its connection broke" : "it was started again"), now);
     }
@@ -203,8 +213,8 @@ void Coordinator::take_beat(Member& member, const wire::BeatT& beat, double now)
 
 void Coordinator::take_ready(Member& member, const wire::ReadyT& ready, double now) {
   member.ready = ready;
-  if (ready.lacks_output && !job_.strategy.is_auto &&
-      (ready.serves || job_.strategy.has_dense_on_workers())) {
+  if (ready.lacks_output && !job_.is_open() &&
+      (ready.serves || (job_.strategy.has_dense_on_workers() && !job_.trainer.own_loop))) {
     effects_.note(fmt::format(
         "{} cannot write to the output folder, so its files will travel through the scheduler",
         member.name));

@@ -11,7 +11,8 @@ namespace flotilla::roles {
 
 // The scheduler's decisions, as a state machine with no sockets and no clock. It admits nodes,
 // runs the agenda once enough are there, watches their health, and reaches a verdict. For a job
-// with strategy.auto it has the cluster measured instead, and that is its end.
+// that is open it has the cluster measured instead, or takes a program's declarations, and that is
+// its end.
 class Coordinator {
  public:
   struct Options {
@@ -39,6 +40,8 @@ class Coordinator {
   const std::optional<Verdict>& verdict() const { return verdict_; }
   // Null until the cluster has been measured.
   const Measures* measures() const { return measures_; }
+  // Empty until a program has declared its parameters.
+  const std::string& declared() const { return declared_; }
   void restart_nodes() { tell_all(cluster::message(wire::RestartT())); }
   // How many nodes of the cluster are not there, and so have not heard the verdict.
   size_t absent() const;
@@ -73,6 +76,7 @@ class Coordinator {
   uint64_t tunings_ = 0;
   int broken_probes_ = 0;
   const Measures* measures_ = nullptr;
+  std::string declared_;
   std::optional<Verdict> verdict_;
   std::map<net::ConnectionId, Verdict> unready_;  // Why nodes could not get ready.
   std::optional<Verdict> stopping_;  // Until the job that was running has been taken back.

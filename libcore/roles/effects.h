@@ -49,6 +49,12 @@ class Effects {
   virtual void commit_checkpoint(const std::string& staging, checkpoint::Manifest manifest,
                                  std::set<std::string> damaged) = 0;
   virtual void remove_unfinished() = 0;
+  // For programs: a checkpoint to a folder of theirs, and from one with this new manifest.
+  virtual void export_checkpoint(const std::string& /*name*/, const Path& /*folder*/) {}
+  virtual void import_checkpoint(const Path& /*folder*/, const checkpoint::Manifest& /*manifest*/,
+                                 const std::set<std::string>& /*damaged*/) {}
+  // The manifest in such a folder. It is no chore. Throws unless it suits the job.
+  virtual checkpoint::Manifest read_exported(const Path& /*folder*/) const { return {}; }
 
   // Tells those who wait for a node to leave how it went.
   void answer_askers(const cluster::Member& member, const Verdict& verdict) {

@@ -75,7 +75,7 @@ void Agenda::end_trial() {
 }
 
 void Agenda::evaluate() {
-  if (closing_ || job_.has_passes()) return conclude();
+  if (closing_ || job_.has_passes() || job_.trainer.own_loop) return conclude();
   if (job_.averages() && roster_->outset().origin != wire::Origin::Model) return regroup();
   phase_ = Phase::kEvaluating;
   start_evaluation(false, &Agenda::finish);

@@ -7,6 +7,7 @@
 #include "data/fit.h"
 #include "roles/aliases.h"
 #include "roles/conflicts.h"
+#include "roles/own_loop.h"
 #include "roles/parameter_rules.h"
 #include "roles/signature.h"
 #include "roles/stages.h"
@@ -100,7 +101,12 @@ Value JobArguments::load() const {
 void JobOptions::declare(config::Section& section) {
   strategy.declare(section.section("strategy", "How the cluster works together."));
   data.declare(section.section("data", "The files, and what their columns mean."));
-  model.declare(section.section("model", "A preset with its settings, or your own layers."));
+  config::Section& network =
+      section.section("model", "A preset with its settings, or your own layers.");
+  model.declare(network);
+  network.add("declared", declared,
+              "With `trainer.own_loop`, its [parameters](#modeldeclared). Unset: as the programs "
+              "declare them.");
   optimizer.declare(section.section(
       "optimizer", "The default for all parameters. In a table only touched rows move.", "type"));
   section.add("parameters", parameters, "A list of [overrides](#parameters), applied in order.");
@@ -124,6 +130,9 @@ Value JobOptions::write(Scope scope) const {
   config::Section section;
   copy.declare(section);
   Value all = section.write(scope);
+  if (trainer.own_loop) return own_loop_keys(all);
+  all.entry("model").take("declared");
+  all.entry("trainer").take("own_loop");
   for (const auto& [name, usual] : {std::pair{"passes", config::written(data::PassOptions())},
                                     std::pair{"publish", config::written(PublishOptions())}}) {
     if (!has_passes() && !config::first_difference(all[name], usual)) all.take(name);
@@ -141,6 +150,11 @@ Job::Job(const Value& source) : sets_verbatim(!source["data"]["verbatim"].is_nul
   section.read(source);
   strategy.resolve(source);
   optimizer.resolve(source["optimizer"]);
+  if (trainer.own_loop) {
+    settle_own_loop(*this, source);
+    return;
+  }
+  if (!declared.is_null()) declared.fail("this is for trainer.own_loop; set that, or remove this");
   data.resolve(source["data"]);
   trainer.resolve(source["trainer"]);
   trainer.merged_batches = strategy.step.batches();
@@ -209,6 +223,9 @@ Value Job::load_source(const JobArguments& arguments) {
 
 void Job::check_cluster(size_t workers, size_t servers) const {
   strategy.check_cluster(servers);
+  if (trainer.own_loop && std::cmp_not_equal(trainer.lanes.value_or(workers), workers))
+    throw InputError("trainer.lanes: each program is one lane, and there are {}; remove it",
+                     workers);
   if (strategy.is_heter()) check_accelerators(workers - 1);
   if (std::cmp_less(workers, cluster.min_workers.value_or(1)) ||
       std::cmp_greater(workers, cluster.max_workers.value_or(INT64_MAX))) {
@@ -240,6 +257,13 @@ Value Job::write_layers(Scope scope) const {
 }
 
 std::string Job::scoring_yaml(const std::string& fit) const {
+  if (trainer.own_loop) {
+    Value shapes = declared;  // The rest may not stand without the job's other keys.
+    for (Value& entry : shapes.items) {
+      for (const char* key : {"optimizer", "initializer"}) entry.take(key);
+    }
+    return config::to_yaml(declaring(shapes));
+  }
   JobOptions copy = *this;
   copy.model.layers = without_stages(graph->layers());
   copy.data = data::with_fit(data, fit);
@@ -291,7 +315,7 @@ std::optional<config::Difference> Job::difference(const Job& other, Scope scope)
 
 Value load_stored_job(const std::string& file) {
   Value source = config::load_yaml(file);
-  if (source["data"]["verbatim"].is_null())
+  if (source["data"]["verbatim"].is_null() && source["trainer"]["own_loop"].is_null())
     source.entry("data").set("verbatim", config::encode(true));
   return source;
 }
@@ -309,9 +333,10 @@ std::string job_reference() {
       "its "
       "columns', a range or a glob.\n"
       "{}\n{}\n## Layers\n\nThe keys of one entry of `model.layers`.\n{}\n"
+      "## `model.declared`\n\nThe keys of one entry, which the [client](own-loop.md) writes.\n{}\n"
       "## Paddle's later spellings\n\n{}",
       section.reference(), rule_reference(), table_rule_reference(), data::entry_reference(),
-      graph::layer_reference(), alias_reference());
+      graph::layer_reference(), declaration_reference(), alias_reference());
 }
 
 }  // namespace flotilla::roles

@@ -37,10 +37,13 @@ struct JobOptions {
   config::Value write(config::Scope scope = config::Scope::kAll) const;
   // Whether the training data is dated.
   bool has_passes() const;
+  // Whether the cluster has yet to settle some of it: its strategy, or a program's parameters.
+  bool is_open() const { return strategy.is_auto || (trainer.own_loop && declared.is_null()); }
 
   Strategy strategy;
   data::DataOptions data;
   graph::ModelOptions model;
+  config::Value declared;
   optim::Optimizer optimizer;
   config::Value parameters;
   config::Value tables;

@@ -8,6 +8,7 @@ namespace flotilla::roles {
 JobFiles::JobFiles(const Job& job, Pulse& pulse, const std::string& pass)
     : patience{pulse, job.cluster.reading_limit()}, job_(job) {
   const data::DataOptions& options = job.data;
+  if (job.trainer.own_loop) throw InputError("trainer.own_loop: the program reads its own data");
   if (options.train.empty())
     throw InputError(
         "data.train is not set; name the data in the job, or add --set data.train=PATH");

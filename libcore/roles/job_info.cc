@@ -39,6 +39,7 @@ std::string write_job_info(const Job& job, const Cast& cast) {
       .set("strategy", job.write()["strategy"]);
   if (!cast.staging.empty())
     info.entry("strategy").set("pipeline_stages", config::encode(int64_t{cast.staging.back()} + 1));
+  if (job.trainer.own_loop) return config::to_yaml(info);
   return config::to_yaml(info) + as_block("origin_startup", startup_program(job)) +
          as_block("origin_main", forward_program(job)) +
          as_block("distributed_main", distributed_program(job, cast));

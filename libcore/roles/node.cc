@@ -37,14 +37,19 @@ struct Line {
 
 class Node {
  public:
-  Node(wire::Role role, const JobArguments& arguments, const cluster::Environment& environment)
-      : environment_(environment),
+  Node(wire::Role role, const JobArguments& arguments, const cluster::Environment& environment,
+       std::shared_ptr<Guest> guest)
+      : guest_(std::move(guest)),
+        environment_(environment),
         own_job_(arguments),
         own_output_(arguments.output),
         limits_(own_job_.limits()),
         line_(std::make_shared<Line>(environment.security)),
         vitals_(role, environment, limits_.trust_network),
-        join_{.role = role, .node_id = environment.node_id, .instance = random_hex(8)} {}
+        join_{.role = role,
+              .node_id = environment.node_id,
+              .instance = random_hex(8),
+              .has_own_loop = guest_ != nullptr} {}
 
   Verdict run() {
     std::optional<Verdict> verdict;
@@ -54,6 +59,7 @@ class Node {
       verdict = Verdict::of(error);
       line_->send(cluster::message(wire::LeaveT{.reason = verdict->message}));
     }
+    if (guest_) guest_->end(*verdict);
     if (assignment_) {
       assignment_->pulse.cancel();
       assignment_->output.cut();
@@ -120,6 +126,7 @@ class Node {
 
   void rest(double seconds) {
     for (const double until = monotonic_seconds() + seconds;;) {
+      if (guest_) guest_->check();
       if (speaks() && caught_signal() != 0) hand_over();
       const double now = monotonic_seconds();
       show_vitals(false, now);
@@ -162,6 +169,7 @@ class Node {
     for (double heard_at = monotonic_seconds(), woke_at = heard_at;;) {
       auto letter = line_->mailbox.letters().pop_within(kNodeTickSeconds);
       if (letter && letter->from != line_->connection) continue;
+      if (guest_) guest_->check();
       if (speaks() && caught_signal() != 0) hand_over();
       const double now = monotonic_seconds();
       if (letter || now - woke_at > limits_.suspension_limit()) heard_at = now;
@@ -233,6 +241,7 @@ class Node {
       if (speaks()) log::set_name(welcome->name);
       if (!assignment_) agree(*welcome);
       if (assignment_) take_up(*welcome);
+      if (guest_) guest_->welcome(*welcome);
       if (speaks()) log::info("joined the scheduler at {}", address_.text());
       if (welcome->spare)
         log::info("the cluster has all the nodes of this role that it needs; waiting as a spare");
@@ -261,6 +270,7 @@ class Node {
     const std::string host = line_->network.local_host(line_->connection);
     if (host.empty()) return;  // The scheduler has gone again, and the next one will be asked.
     assignment_ = std::make_shared<Assignment>(std::move(job), welcome.job_id, environment_, host);
+    assignment_->guest = guest_;
     assignment_->tell = [line = line_, tally = &assignment_->tally](cluster::Message message) {
       line->send(std::move(message), tally);
     };
@@ -281,6 +291,7 @@ class Node {
     work_ = std::make_unique<WorkThread>(join_.role, assignment_);
   }
 
+  const std::shared_ptr<Guest> guest_;
   cluster::Environment environment_;
   const NodeJob own_job_;
   const std::string own_output_;
@@ -303,8 +314,8 @@ class Node {
 }  // namespace
 
 Verdict run_node(wire::Role role, const JobArguments& arguments,
-                 const cluster::Environment& environment) {
-  return Node(role, arguments, environment).run();
+                 const cluster::Environment& environment, const std::shared_ptr<Guest>& guest) {
+  return Node(role, arguments, environment, guest).run();
 }
 
 }  // namespace flotilla::roles

@@ -18,7 +18,7 @@ Job NodeJob::agree_with(const std::string& scheduler_yaml, const std::string& ch
   const Job common(theirs);
   config::merge(theirs, source_);
   Job own = whole_ ? *whole_ : Job(theirs);
-  if (own.strategy.is_auto && !choice.empty())
+  if (own.is_open() && !choice.empty())
     own = Job(with_choice(whole_ ? source_ : theirs,
                           config::parse_yaml(choice, "the scheduler's choice")));
 

@@ -31,7 +31,10 @@ struct OutputPaths {
   Path summary() const { return folder / "summary.json"; }
   Path job() const { return folder / "resolved-job.yaml"; }
   Path job_info() const { return folder / "job_info.yaml"; }
-  Path choice() const { return folder / "auto-strategy.yaml"; }
+  // What the cluster has settled of an open job.
+  Path choice(const Job& job) const {
+    return folder / (job.trainer.own_loop ? "declared.yaml" : "auto-strategy.yaml");
+  }
   Path lock() const { return folder / ".lock"; }
   Path log(std::string node) const;
 

@@ -59,6 +59,12 @@ const char* kind_of(const Strategy& strategy) {
   return strategy.exchange.has_barrier ? "half-asynchronous" : "asynchronous";
 }
 
+std::string describe_deadlines(const Job& job) {
+  return fmt::format(
+      "promise: no hang: yes, a lost node is named within {} s and a stuck one after {} s",
+      job.cluster.node_timeout, job.cluster.progress_timeout);
+}
+
 }  // namespace
 
 Plan::Plan(const Job& job, size_t lanes, const DataLayout& data, size_t disk, uint64_t first_step)
@@ -108,6 +114,13 @@ std::string Plan::describe() const {
 
 std::vector<std::string> describe_batches_and_promises(const Job& job, size_t lanes, bool on_gpus) {
   const size_t batch = job.trainer.lane_batch(lanes);
+  if (job.trainer.own_loop)
+    return {
+        fmt::format("{} training by {}, each with its own loop", kind_of(job.strategy),
+                    counted(lanes, "program")),
+        "promise: the same model on any pservers, and after the loss of one that has a replica: " +
+            std::string(job.strategy.sync ? "yes" : "no, the job is asynchronous"),
+        describe_deadlines(job)};
   std::string same_model = "no, the job is asynchronous";
   if (job.strategy.sync) {
     same_model = job.trainer.lanes ? "yes" : fmt::format("once you set trainer.lanes: {}", lanes);
@@ -125,12 +138,11 @@ std::vector<std::string> describe_batches_and_promises(const Job& job, size_t la
           (!job.strategy.sync ? "no, but every row is trained once"
            : on_gpus || job.strategy.step.pipelines || job.strategy.is_heter() ? "up to rounding"
                                                                                : "yes"),
-      fmt::format("promise: no hang: yes, a lost node is named within {} s and a stuck one "
-                  "after {} s",
-                  job.cluster.node_timeout, job.cluster.progress_timeout)};
+      describe_deadlines(job)};
 }
 
 std::vector<std::string> describe_unused_strategies(const Job& job, size_t lanes) {
+  if (job.trainer.own_loop) return {};
   const train::StepOptions& step = job.strategy.step;
   std::vector<std::string> lines;
   const auto note = [&](bool applies, const std::string& field, const char* why) {
@@ -156,6 +168,7 @@ size_t worker_threads(size_t cores, size_t workers) {
 }
 
 size_t default_lanes(const Job& job, size_t computers, size_t workers) {
+  if (job.trainer.own_loop) return workers;
   return job.trainer.choose_lanes(
       std::max<size_t>(1, computers * job.cluster.max_workers.value_or(workers) / workers /
                               count_stages(job, workers)));

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/text.h"
 
@@ -32,7 +33,8 @@ std::string progress_line(const wire::StatusT& status) {
   std::string line = "step " + with_commas(status.step);
   if (status.steps > 0) line += "/" + with_commas(status.steps);
   if (status.examples_per_second == 0) return line;
-  line += fmt::format(", loss {:.4f}, {} examples/s", status.loss,
+  if (!std::isnan(status.loss)) line += fmt::format(", loss {:.4f}", status.loss);
+  line += fmt::format(", {} examples/s",
                       with_commas(static_cast<uint64_t>(status.examples_per_second)));
   return status.steps > 0 ? fmt::format("{}, {} left", line, duration_text(status.seconds_left))
                           : line;

@@ -77,6 +77,7 @@ void Agenda::regroup() {
   roster_.reset();
   is_salvaging_ = is_on_trial_ = false;
   caught_up_.clear();
+  meetings_.clear();
   checkpointer_.interrupt();
   ++journal_.formation;
   effects_.store_journal(journal_);
@@ -94,7 +95,7 @@ void Agenda::halt(Member& member) {
 }
 
 bool Agenda::has_halted() const {
-  return now_ >= decide_at_ && !members_.is_patient() && !committing_ &&
+  return now_ >= decide_at_ && !members_.is_patient() && !committing_ && !errand_ &&
          std::ranges::all_of(members_.all(), [](const Member& each) { return each.tasks == 0; });
 }
 
@@ -356,6 +357,7 @@ void Agenda::make_plan(const DataLayout& data) {
     throw InputError("the files of the pass {0} hold no rows; mend them, or set passes.skip: [{0}]",
                      pass.name);
   plan_ = std::make_unique<Plan>(job_, lanes_, data, 0, pass.first_step);
+  if (job_.trainer.own_loop) return;
   if (job_.has_passes()) results_.begin_pass(inventory_.training_data(), pass.bad_rows);
   if (!job_.has_passes() || pass.number == 0) effects_.note(plan_->describe());
   if (const uint64_t files = inventory_.training_data().files; job_.data.stream && files < lanes_)
@@ -374,7 +376,7 @@ void Agenda::make_plan(const DataLayout& data) {
 }
 
 void Agenda::start() {
-  const bool needs_plan = !plan_ && inventory_.training_data().files > 0;
+  const bool needs_plan = !plan_ && (inventory_.training_data().files > 0 || job_.trainer.own_loop);
   if (const auto data = needs_plan ? inventory_.layout() : std::nullopt) make_plan(*data);
   const cluster::Standing& standing = roster_->outset().standing;
   results_.rebase(journal_.formation, standing.ledger);

@@ -73,6 +73,7 @@ std::map<std::string, double> Results::take_figures(uint64_t steps, double now) 
       (steps > 0 && (seconds < kLeastSeconds || (taken < steps && seconds < most_seconds))))
     return {};
   std::map<std::string, double> figures{{"loss", (totals_.loss - plotted_.loss) / examples}};
+  if (job_.trainer.own_loop) figures.clear();
   if (seconds >= kLeastSeconds) figures["examples_per_second"] = examples / seconds;
   if (score_count_ >= kLeastScores) {
     if (const auto auc = std::exchange(scores_, train::ScoreCounts()).auc())
@@ -90,12 +91,14 @@ void Results::fill(wire::StatusT& status) const {
   status.examples = is_saved ? summary_.examples : totals_.examples;
   status.auc = auc_;
   meter_.fill(status);
+  if (job_.trainer.own_loop) status.loss = NAN;
 }
 
 void Results::end_training(double rate, double now) {
-  if (totals_.examples + totals_.bad_rows == 0)
-    throw InputError("data.train: its files hold no rows; name some that do");
-  if (totals_.examples == 0) throw InputError("every training row is bad; see `worker preview`");
+  if (totals_.examples == 0 && !job_.trainer.own_loop)
+    throw InputError("{}", totals_.bad_rows == 0
+                               ? "data.train: its files hold no rows; name some that do"
+                               : "every training row is bad; see `worker preview`");
   if (const std::optional<double> began = std::exchange(began_at_, std::nullopt)) {
     timed_examples_ += static_cast<double>(totals_.examples - first_examples_);
     timed_seconds_ += now - *began;

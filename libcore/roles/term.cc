@@ -2,6 +2,7 @@
 
 #include "base/host.h"
 #include "checkpoint/published.h"
+#include "roles/saved_state.h"
 #include "roles/stages.h"
 
 namespace flotilla::roles {
@@ -51,12 +52,14 @@ std::vector<Path> Term::own_unfinished(const Path& folder) const {
   return saves;
 }
 
-Coordinator* Term::to_the_end() {
+Coordinator* Term::to_the_end(const std::function<bool()>& is_forsaken) {
   for (double ticked_at = 0; !coordinator_.verdict() && leads();) {
-    if (coordinator_.measures() != nullptr) return &coordinator_;
+    if (coordinator_.measures() != nullptr || !coordinator_.declared().empty())
+      return &coordinator_;
     obey_signal();
     if (const double now = monotonic_seconds(); now - ticked_at >= kTickSeconds) {
       ticked_at = now;
+      if (is_forsaken()) coordinator_.conclude({wire::Outcome::Failed, "its program has left"});
       coordinator_.tick(now);
       chronicle_.tick([&] { return coordinator_.status(now); }, now);
     } else {
@@ -216,6 +219,26 @@ void Term::commit_checkpoint(const std::string& staging, checkpoint::Manifest ma
   start_chore("writing a manifest", folder.parent_path(), [=](Pulse& pulse) {
     checkpoint::commit_checkpoint(folder, manifest, keep, damaged, pulse);
   });
+}
+
+void Term::export_checkpoint(const std::string& name, const Path& folder) {
+  const Path own = output_.paths().checkpoints();
+  start_chore("copying a checkpoint", own,
+              [=, job = job_](Pulse& pulse) { save_state(own / name, job, folder, pulse); });
+}
+
+void Term::import_checkpoint(const Path& folder, const checkpoint::Manifest& manifest,
+                             const std::set<std::string>& damaged) {
+  const Path own = output_.paths().checkpoints();
+  start_chore("copying a checkpoint", own, [=, keep = job_.retention()](Pulse& pulse) {
+    const Path staging = own / checkpoint::unfinished_name(random_hex(8));
+    stage_state(folder, manifest, staging, pulse);
+    checkpoint::commit_checkpoint(staging, manifest, keep, damaged, pulse);
+  });
+}
+
+checkpoint::Manifest Term::read_exported(const Path& folder) const {
+  return read_state(folder, job_);
 }
 
 void Term::remove_unfinished() {

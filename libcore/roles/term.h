@@ -25,8 +25,8 @@ class Term final : Effects {
 
   Term(const Means& means, const cluster::Environment& environment);
 
-  // Until the job has ended, or the cluster has been measured. Null if it has lost the lead.
-  Coordinator* to_the_end();
+  // Until the job has ended, or an open one can be settled. Null if it has lost the lead.
+  Coordinator* to_the_end(const std::function<bool()>& is_forsaken);
 
  private:
   bool leads() const { return election_ == nullptr || election_->leads(); }
@@ -52,6 +52,10 @@ class Term final : Effects {
   void commit_checkpoint(const std::string& staging, checkpoint::Manifest manifest,
                          std::set<std::string> damaged) override;
   void remove_unfinished() override;
+  void export_checkpoint(const std::string& name, const Path& folder) override;
+  void import_checkpoint(const Path& folder, const checkpoint::Manifest& manifest,
+                         const std::set<std::string>& damaged) override;
+  checkpoint::Manifest read_exported(const Path& folder) const override;
 
   const Job& job_;
   const OutputFolder& output_;

@@ -8,15 +8,19 @@
 
 #include "base/counters.h"
 #include "base/pulse.h"
+#include "base/queue.h"
 #include "cluster/control.h"
 #include "cluster/environment.h"
 #include "cluster/peer.h"
 #include "roles/job.h"
 #include "roles/output_route.h"
+#include "roles/verdict.h"
 #include "train/gate.h"
 #include "train/tally.h"
 
 namespace flotilla::roles {
+
+class Guest;
 
 // What a node has learned by joining, and what its work shares with its heartbeats.
 struct Assignment {
@@ -46,10 +50,13 @@ struct Assignment {
   std::function<void(cluster::Message)> tell;  // The scheduler, if it is there. From any thread.
   std::atomic<uint64_t> formation{0};          // The one whose tasks are being performed.
   std::atomic<bool> hosts_shards{false};
+  std::atomic<bool> levels{false};  // As the last Train has it, which may extend an earlier one.
   Pulse pulse;
   train::Tally tally;
   train::Gate gate;
   std::map<std::string, net::Address> inner_addresses;  // By what others call them.
+  std::shared_ptr<Guest> guest;                         // Null in a daemon.
+  Queue<wire::MetT> answers{SIZE_MAX};                  // To its meetings.
 };
 
 // One thread makes it and calls it. After an exception it gets no task until the next Halt.
@@ -60,12 +67,23 @@ class Work {
   virtual wire::DoneT perform(const cluster::Message& task) = 0;
 };
 
+// A program within which a worker runs. The node's threads call it.
+class Guest {
+ public:
+  virtual ~Guest() = default;
+  virtual void welcome(const wire::WelcomeT& welcome) = 0;
+  virtual std::unique_ptr<Work> make_work(Assignment& assignment) = 0;
+  // Throws if the node is to leave.
+  virtual void check() const = 0;
+  virtual void end(const Verdict& verdict) = 0;
+};
+
 void report(const Counters& counters, wire::DoneT& done);
 
 std::unique_ptr<Work> make_server_work(Assignment& assignment);
 std::unique_ptr<Work> make_worker_work(Assignment& assignment);
 std::unique_ptr<Work> make_accelerator_work(Assignment& assignment);
-// For any node, until strategy.auto has chosen.
+// For any node, while the job is open.
 std::unique_ptr<Work> make_probe_work(Assignment& assignment, wire::Role role);
 
 }  // namespace flotilla::roles

@@ -8,7 +8,8 @@ namespace flotilla::roles {
 namespace {
 
 std::unique_ptr<Work> make_work(Assignment& own, wire::Role role) {
-  if (own.job.strategy.is_auto) return make_probe_work(own, role);
+  if (own.guest) return own.guest->make_work(own);
+  if (own.job.is_open()) return make_probe_work(own, role);
   if (role == wire::Role::Accelerator) return make_accelerator_work(own);
   return role == wire::Role::Worker ? make_worker_work(own) : make_server_work(own);
 }
@@ -100,12 +101,14 @@ void WorkThread::take(cluster::Message message) {
     return own.tell(
         cluster::message(wire::HeldT{.formation = formation_, .reach = own.gate.hold()}));
   }
+  if (const wire::MetT* met = message.AsMet()) return void(own.answers.push(*met));
   if (const wire::HaltT* halt = message.AsHalt()) {
     formation_ = halt->formation;
     own.pulse.interrupt();
     own.gate.reset();
   }
   if (const wire::TrainT* train = message.AsTrain()) {
+    own.levels = train->levels;
     own.gate.open(train->until);
     limit_ = train->limit;
   }

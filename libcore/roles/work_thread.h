@@ -17,7 +17,7 @@ class WorkThread {
 
   // Says, now or once the work has been prepared, whether it is ready.
   void announce();
-  // A task, or Hold.
+  // A task, Hold or Met.
   void take(cluster::Message message);
   bool has_task() const;
   // With no scheduler to pause it, a formation that is training goes on to the end.

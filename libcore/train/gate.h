@@ -27,6 +27,11 @@ class Gate {
     until_ = reach_ = 0;
   }
 
+  bool is_open_for(uint64_t step) {
+    const std::lock_guard lock(mutex_);
+    return step < until_;
+  }
+
   bool admits(uint64_t step) {
     const std::lock_guard lock(mutex_);
     if (step < until_) reach_ = std::max(reach_, step + 1);

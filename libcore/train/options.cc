@@ -70,6 +70,8 @@ void TrainerOptions::declare(config::Section& section) {
       .add("shrink_every", shrink_every,
            "The steps in a period, at whose end [rows expire](tables.md#expiry). Unset: an epoch.")
       .range(1, 1e15);
+  section.add("own_loop", own_loop,
+              "The workers are [programs of your own](own-loop.md). `launch` sets it for one.");
   watch.declare(section);
 }
 

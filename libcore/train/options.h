@@ -32,6 +32,7 @@ struct TrainerOptions {
   bool shuffle = true;
   int64_t shuffle_window = 8192;
   std::string device = "auto";
+  bool own_loop = false;
   bool tf32 = false;
   bool host_tables = false;
   config::Paths init_from;

@@ -20,7 +20,8 @@ constexpr double kStaleSeconds = 30;  // Longer than a look-up of a name may tak
 
 }  // namespace
 
-Monitor::Monitor(const cluster::Environment& environment, const char* role, bool trusts_network)
+Monitor::Monitor(const cluster::Environment& environment, const char* role, bool trusts_network,
+                 const Routes& routes)
     : options_(environment.watching),
       role_(role),
       started_at_(wall_seconds()),
@@ -31,9 +32,14 @@ Monitor::Monitor(const cluster::Environment& environment, const char* role, bool
   if (!options_.http_ports) return;
   server_ = std::make_unique<net::HttpServer>(
       net::Address{options_.http_host, options_.http_ports->first},
-      net::Listening{options_.http_ports->last, "MS_HTTP_PORT", "MS_HTTP_HOST"},
+      net::Listening{options_.http_ports->last, "MS_HTTP_PORT", "MS_HTTP_HOST",
+                     routes.handler ? "--trust-network" : net::Listening().trust_setting},
       options_.security.trusting(trusts_network),
-      [this](const std::string& path) { return answer(path); });
+      [this, others = routes.handler](net::HttpRequest request, const net::Respond& respond) {
+        const bool is_own = !others || request.path == "/healthz" || request.path == "/metrics";
+        is_own ? respond(answer(request.path)) : others(std::move(request), respond);
+      },
+      routes.max_body_bytes);
   log::info("watch this daemon at http{}://{}/", options_.security.certificates ? "s" : "",
             server_->address().text());
 }

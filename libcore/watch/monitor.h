@@ -24,7 +24,14 @@ struct View {
 // A daemon's face to its supervisors: the HTTP port, systemd's socket, and SIGHUP.
 class Monitor {
  public:
-  Monitor(const cluster::Environment& environment, const char* role, bool trusts_network);
+  // A server's own requests, which are all but those for /healthz and /metrics.
+  struct Routes {
+    uint64_t max_body_bytes;
+    net::HttpServer::Handler handler;
+  };
+
+  Monitor(const cluster::Environment& environment, const char* role, bool trusts_network,
+          const Routes& routes = {});
 
   // The main loop calls it on every turn, which is what shows that the daemon is alive. True if it
   // is time for a new view.

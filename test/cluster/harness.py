@@ -5,6 +5,8 @@ import os
 import random
 import socket
 import subprocess
+import sys
+import textwrap
 import time
 from pathlib import Path
 
@@ -129,6 +131,14 @@ class Host:
     def needs_arrow(self):
         if not (self.programs.parent / "lib/libflotilla_arrow.so").exists():
             pytest.skip("the Arrow plug-in is not built")
+
+    def python(self, source, name="program.py"):
+        """The command that runs this source, with the package that was built with the programs."""
+        package = self.programs.parent / "python"
+        if not list(package.glob("flotilla/_core*.so")):
+            pytest.skip("the Python package is built only with FLOTILLA_PYTHON")
+        self.everywhere |= {"PYTHONPATH": package, "PYTHONDONTWRITEBYTECODE": 1}
+        return [sys.executable, "-u", self.write(name, textwrap.dedent(source))]
 
     def write(self, name, contents):
         path = self.folder / name

@@ -171,3 +171,16 @@ def test_the_manual_has_every_variable():
     assert set(re.findall(r'variables_?\.\w+\("(MS_[A-Z_]+)"', read)) <= known
     for page in ("docs/man/flotilla.7", "docs/cluster.md"):
         assert not known - set(re.findall(r"MS_[A-Z_]+", (ROOT / page).read_text())), page
+
+
+def test_compose_serves_a_model(host, make_spaces):
+    text = re.sub(r"\$\{\w+:-(.*?)\}", r"\1", (DEPLOY / "compose.yaml").read_text())
+    service, site = yaml.safe_load(text)["services"]["serve"], Containers(host, make_spaces(1))
+    result = host.train(host.write_job())
+    result["model"].rename(site.state / "model")
+    server = site.start("serve", service["command"], service["environment"]).says("scoring on")
+
+    def health():
+        return site.run(server.space, service["healthcheck"]["test"][1:], server.variables).ends()
+
+    until(lambda: result["model_digest"] in health().out, "its version")

@@ -33,6 +33,7 @@ class Site:
         )
         self.output = folder / AWKWARD / "out"
         self.output.mkdir(parents=True)
+        (folder / AWKWARD / "python").symlink_to(host.programs.parent / "python")
         host.programs = shutil.copytree(host.programs, folder / AWKWARD / "bin")
         for space in self.others:
             self.serve(space)
@@ -54,9 +55,10 @@ class Site:
             variables={"LD_LIBRARY_PATH": next(sshd.parents[1].glob("lib/*-linux-gnu"))},
         ).says("Server listening")
 
-    def launch(self, hosts, *arguments, **variables):
+    def launch(self, hosts, *arguments, program=(), **variables):
         (self.host.folder / "hosts").write_text(hosts)
         arguments += "--hosts=hosts", "--ssh-config=ssh", "--output", self.output
+        arguments += ("--", *program) if program else ()
         options = {"within": self.head.within, "variables": variables, "start_new_session": True}
         return self.host.start("ms-sched", "launch", *arguments, **options)
 
@@ -90,6 +92,22 @@ def test_three_hosts_train_the_model_of_one_process(host, site):
     assert host.summary(site.output)["model_digest"] == host.train(*arguments)["model_digest"]
     assert not list(host.folder.rglob("gotcha"))
     until(lambda: not site.daemons(), "the nodes' end")
+
+
+def test_programs_run_on_the_hosts_in_the_same_folder(host, site):
+    source = """
+        import os, sys, flotilla
+        flotilla.set_ps_context(enable_ps=True)
+        with flotilla.Client() as client:
+            client.table("t", 1).push([client.rank], [[1.0]])
+            with open(f"rank-{client.rank}", "w") as file:
+                print(os.environ["MASTER_ADDR"], os.environ["LOCAL_RANK"], sys.argv[1], file=file)
+    """
+    program = host.python(source)
+    command = "env", f"PYTHONPATH={host.everywhere['PYTHONPATH']}", *program, AWKWARD
+    site.launch("10.77.0.2 servers=1\n10.77.0.3\n", program=command).ends()
+    assert (host.folder / "rank-1").read_text() == f"10.77.0.2 0 {AWKWARD}\n"
+    assert host.summary(site.output)["table_rows"] == 2
 
 
 def test_a_host_can_take_the_accelerator(host, site):

@@ -39,6 +39,11 @@ found summary "$(tr -d ' \n' <runs/*/summary.json)"
 worker /etc/flotilla/job.yaml --output /tmp/alone
 found alone "$(tr -d ' \n' </tmp/alone/summary.json)"
 
+ln -s runs/*/model model
+systemctl start flotilla-serve
+sleep 3
+found serving "$(MS_HTTP_PORT=8000 worker health)"
+
 sed -i 's/epochs: 8/epochs: 9999/; s/every_steps: 4/every_steps: 999999/' /etc/flotilla/job.yaml
 systemctl restart flotilla.target
 await logged "step [1-9][0-9]*/99,990"

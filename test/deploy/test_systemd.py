@@ -9,7 +9,7 @@ import pytest
 from harness import ROOT
 from roots import Root, output_of
 
-UNITS = ["ms-sched.service", "pserver@.service", "worker@.service"]
+UNITS = ["ms-sched.service", "pserver@.service", "worker@.service", "flotilla-serve.service"]
 
 
 @pytest.mark.parametrize("unit", UNITS)
@@ -61,6 +61,7 @@ def test_systemd_restarts_what_dies_or_freezes_and_nothing_else(tmp_path):
     assert (summary["status"], summary["recoveries"]) == ("finished", 2)
     assert summary["model_digest"] == alone["model_digest"]
     assert [found[name] for name in ("restarts", "watchdog", "user")] == ["2", "1", "flotilla"]
+    assert found["serving"] == "ok: serving " + summary["model_digest"]
     assert found["gpu"] == "CUDA_VISIBLE_DEVICES=1"
     (limited,) = (node for node in status["nodes"] if node["name"].endswith("worker-1"))
     assert (limited["cores"], limited["memory_limit"]) == (1, 500 << 20)

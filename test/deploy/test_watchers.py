@@ -168,3 +168,4 @@ def test_docker_compose_accepts_the_file_with_each_profile():
     assert services()["worker"]["environment"]["MS_ROLE"] == "MS_WORKER"
     assert "grafana" in services("--profile", "monitoring")
     assert services("--profile", "gpu")["gpu-worker"]["build"]["target"] == "cuda"
+    assert services("--profile", "serve")["serve"]["command"][:2] == ["worker", "serve"]

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backend/kernel.h"
+#include "graph/onnx.h"
 #include "graph/parts.h"
 
 namespace flotilla::graph {
@@ -27,6 +28,16 @@ class CompareOp final : public Op {
         {backend::CompareBackward{kernel(frame, frame.d_output), target(frame.d_inputs[0]),
                                   target(frame.d_inputs[1])},
          frame.output.rows, history_.dim()});
+  }
+
+  std::string to_onnx(const Translation& t) const override {
+    Onnx& o = t.onnx;
+    const Onnx::Sizes all = Onnx::sizes(history_.fields, history_.dim());
+    const auto q = o.add("Expand", {o.reshape(t.inputs[0], {1, all[1]}), o.integers(all)});
+    const auto k = o.reshape(t.inputs[1], all);
+    return o.flat(
+        o.add("Concat", {q, k, o.add("Sub", {q, k}), o.add("Mul", {q, k})}, {{"axis", 2}}),
+        t.width);
   }
 
  private:

@@ -1,3 +1,4 @@
+#include "graph/onnx.h"
 #include "graph/parts.h"
 
 namespace flotilla::graph {
@@ -75,6 +76,12 @@ class BatchNormOp final : public Op {
     o.columns = channels_;
     o.targets = {{{frame.d_weights[0], channels_}, {frame.d_weights[1], channels_}}};
     frame.device.evaluate(tracking_[frame.has_stale_weights ? 1 : 0], o);
+  }
+
+  std::string to_onnx(const Translation& t) const override {
+    std::vector<Onnx::Name> sources(kMean, t.inputs[0]);
+    sources.insert(sources.end(), t.weights.begin(), t.weights.end());
+    return t.onnx.evaluate(evaluating_, sources, channels_, t.width);
   }
 
   std::shared_ptr<const Op> followed_by(const Map& activation) const override {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/onnx.h"
 #include "graph/parts.h"
 
 namespace flotilla::graph {
@@ -41,6 +42,13 @@ class ConcatOp final : public Op {
     }
   }
 
+  std::string to_onnx(const Translation& t) const override {
+    std::vector<Onnx::Name> parts = t.inputs;
+    for (size_t i = 0; i < parts.size() && pixels_ > 1; ++i)
+      parts[i] = t.onnx.flat(parts[i], t.widths[i] / pixels_);
+    return t.onnx.flat(t.onnx.add("Concat", parts, {{"axis", 1}}), t.width);
+  }
+
  private:
   const size_t pixels_;
 };
@@ -63,6 +71,11 @@ class SliceOp final : public Op {
     const Matrix dy = fields_of(frame.d_output, pixels_);
     frame.device.add(
         dy, fields_of(frame.d_inputs[0]->sum(frame.device), pixels_).slice(first_, dy.columns));
+  }
+
+  std::string to_onnx(const Translation& t) const override {
+    const auto pixels = t.onnx.flat(t.inputs[0], t.widths[0] / pixels_);
+    return t.onnx.flat(t.onnx.slice(pixels, 1, first_, t.width / pixels_), t.width);
   }
 
  private:

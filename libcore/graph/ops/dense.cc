@@ -1,3 +1,4 @@
+#include "graph/onnx.h"
 #include "graph/parts.h"
 
 namespace flotilla::graph {
@@ -49,6 +50,14 @@ class DenseOp final : public Op {
                             .sparse_a = rectifies,
                             .precision = frame.precision});
     }
+  }
+
+  std::string to_onnx(const Translation& t) const override {
+    std::vector<Onnx::Name> terms = t.weights;
+    terms.insert(terms.begin(),
+                 fields_ > 1 ? t.onnx.flat(t.inputs[0], t.widths[0] / fields_) : t.inputs[0]);
+    const auto y = t.onnx.activate(activation_, t.onnx.add("Gemm", terms, {{"transB", 1}}));
+    return fields_ > 1 ? t.onnx.flat(y, t.width) : y;
   }
 
  private:

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/text.h"
+#include "graph/onnx.h"
 #include "graph/parts.h"
 
 namespace flotilla::graph {
@@ -26,6 +27,7 @@ class LookupOp final : public Op {
     return own;
   }
   Descent descent() const override { return summed_ ? Descent() : Descent{Descent::Kind::kFields}; }
+  backend::Lookup looked_up() const override { return {.fields = fields_, .dim = dim_}; }
 
   void forward(const Frame& frame) const override {
     frame.device.gather(lookup(frame), frame.feed.rows, frame.output);
@@ -33,6 +35,10 @@ class LookupOp final : public Op {
 
   void backward(const Frame& frame) const override {
     frame.device.scatter(lookup(frame), frame.d_output, frame.feed.d_rows);
+  }
+
+  std::string to_onnx(const Translation& t) const override {
+    return summed_ ? t.onnx.sum(t.inputs[0], 1, false) : t.onnx.flat(t.inputs[0], t.width);
   }
 
  private:

@@ -2,12 +2,27 @@
 #include <fmt/core.h>
 
 #include "backend/kernel.h"
+#include "graph/onnx.h"
 #include "graph/parts.h"
 
 namespace flotilla::graph {
 namespace {
 
 using backend::Convolution;
+
+// ONNX has an image's channels before its pixels.
+Onnx::Name slide(const Translation& t, const char* type, const backend::Window& window,
+                 std::vector<Onnx::Name> weights, Onnx::Settings settings) {
+  const auto& [down, across, channels] = window;
+  const auto images =
+      t.onnx.reshape(t.inputs[0], Onnx::sizes(down.length, across.length, channels));
+  weights.insert(weights.begin(), t.onnx.transpose(images, {0, 3, 1, 2}));
+  settings["kernel_shape"] = Onnx::sizes(down.size, across.size);
+  settings["strides"] = Onnx::sizes(down.stride, across.stride);
+  settings["pads"] = Onnx::sizes(down.padding, across.padding, down.padding, across.padding);
+  const auto slid = t.onnx.add(type, std::move(weights), std::move(settings));
+  return t.onnx.flat(t.onnx.transpose(slid, {0, 2, 3, 1}), t.width);
+}
 
 class ConvolutionOp final : public Op {
  public:
@@ -41,6 +56,13 @@ class ConvolutionOp final : public Op {
         compile({{gate(Expression::matrix(0), Expression::matrix(1))}});
     run(frame, Convolution::Pass::kImages, dy, frame.weights[0], frame.scratch);
     apply(frame, gating, {dx->matrix.data, dx->matrix.stride, dx->adds()});
+  }
+
+  std::string to_onnx(const Translation& t) const override {
+    std::vector<Onnx::Name> weights = t.weights;
+    weights[0] = t.onnx.transpose(weights[0], {0, 3, 1, 2});
+    return t.onnx.activate(activation_, slide(t, "Conv", shape_.window, weights,
+                                              {{"group", static_cast<int64_t>(shape_.groups)}}));
   }
 
   std::shared_ptr<const Op> after_relu() const override {
@@ -99,6 +121,10 @@ class PoolOp final : public Op {
     frame.device.run({backend::PoolBackward{window_, chosen, frame.d_output.data,
                                             frame.d_inputs[0]->sum(frame.device).data},
                       frame.output.rows * window_.pixels(), window_.channels});
+  }
+
+  std::string to_onnx(const Translation& t) const override {
+    return slide(t, takes_largest_ ? "MaxPool" : "AveragePool", window_, {}, {});
   }
 
  private:

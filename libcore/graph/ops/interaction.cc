@@ -1,6 +1,7 @@
 // The products of all pairs of an example's fields.
 #include "backend/kernel.h"
 #include "graph/layer.h"
+#include "graph/onnx.h"
 
 namespace flotilla::graph {
 namespace {
@@ -18,6 +19,15 @@ class PairSumOp final : public Op {
   void backward(const Frame& frame) const override {
     frame.device.pair_products_backward(frame.inputs[0], dim_, frame.d_output,
                                         frame.d_inputs[0]->sum(frame.device));
+  }
+
+  std::string to_onnx(const Translation& t) const override {
+    Onnx& o = t.onnx;
+    const auto x = o.reshape(t.inputs[0], Onnx::sizes(t.widths[0] / dim_, dim_));
+    const auto total = o.sum(x, 1, false);
+    const auto twice =
+        o.add("Sub", {o.add("Mul", {total, total}), o.sum(o.add("Mul", {x, x}), 1, false)});
+    return o.add("Mul", {t.width == 1 ? o.sum(twice, 1, true) : twice, o.number(0.5F)});
   }
 
  private:
@@ -48,6 +58,17 @@ class PairListOp final : public Op {
                            .out = {dx.matrix.data, fields_, dim_},
                            .accumulate = dx.adds()},
                           frame.output.rows);
+  }
+
+  std::string to_onnx(const Translation& t) const override {
+    Onnx& o = t.onnx;
+    Onnx::Sizes below;
+    for (size_t at = 0; at < fields_ * fields_; ++at) {
+      if (at % fields_ < at / fields_) below.push_back(static_cast<int64_t>(at));
+    }
+    const auto x = o.reshape(t.inputs[0], Onnx::sizes(fields_, dim_));
+    const auto square = o.flat(o.add("MatMul", {x, o.transpose(x, {0, 2, 1})}), fields_ * fields_);
+    return o.add("Gather", {square, o.integers(below)}, {{"axis", 1}});
   }
 
  private:

@@ -1,4 +1,5 @@
 #include "backend/kernel.h"
+#include "graph/onnx.h"
 #include "graph/parts.h"
 
 namespace flotilla::graph {
@@ -13,6 +14,17 @@ class NormalizeOp final : public Op {
   void forward(const Frame& frame) const override { run(frame, frame.output, nullptr); }
   void backward(const Frame& frame) const override {
     run(frame, frame.d_inputs[0]->sum(frame.device), frame.d_output.data);
+  }
+  std::string to_onnx(const Translation& t) const override {
+    Onnx& o = t.onnx;
+    const auto total = [&](const Onnx::Name& x) {
+      return kernel_.standardizes ? o.add("ReduceMean", {x}, {{"axes", Onnx::sizes(1)}})
+                                  : o.sum(x, 1, true);
+    };
+    auto x = o.flat(t.inputs[0], kernel_.size);
+    if (kernel_.standardizes) x = o.add("Sub", {x, total(x)});
+    const auto square = o.add("Add", {total(o.add("Mul", {x, x})), o.number(kernel_.epsilon)});
+    return o.flat(o.add("Div", {x, o.add("Sqrt", {square})}), t.width);
   }
 
  private:

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "graph/onnx.h"
 #include "graph/parts.h"
 
 namespace flotilla::graph {
@@ -33,6 +34,15 @@ class MatmulOp final : public Op {
           frame.d_inputs[0], a_);
     write(transpose_b_ ? Product{g, true, a, transpose_a_} : Product{a, !transpose_a_, g, false},
           frame.d_inputs[1], b_);
+  }
+
+  std::string to_onnx(const Translation& t) const override {
+    const auto side = [&](size_t input, Shape shape, bool is_transposed) {
+      const auto x = t.onnx.reshape(t.inputs[input], Onnx::sizes(shape.fields, shape.dim()));
+      return is_transposed ? t.onnx.transpose(x, {0, 2, 1}) : x;
+    };
+    return t.onnx.flat(t.onnx.add("MatMul", {side(0, a_, transpose_a_), side(1, b_, transpose_b_)}),
+                       t.width);
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include "backend/kernel.h"
 #include "base/text.h"
+#include "graph/onnx.h"
 #include "graph/parts.h"
 
 namespace flotilla::graph {
@@ -60,6 +61,14 @@ class RetrievalOp final : public Op {
     frame.device.evaluate(
         frame.feed.scale != nullptr ? scaled : once,
         {rows, 1, 1, {{{frame.feed.scale}}}, {{{counts.matrix.data, 1, counts.adds()}}}});
+  }
+
+  std::string to_onnx(const Translation& t) const override {
+    Onnx& o = t.onnx;
+    const auto product = o.sum(o.add("Mul", {t.inputs[0], t.inputs[1]}), 1, true);
+    return o.add("Concat",
+                 {o.add("Mul", {product, o.number(sharpness_)}), t.inputs[0], t.inputs[1]},
+                 {{"axis", 1}});
   }
 
  private:

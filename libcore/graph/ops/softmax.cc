@@ -1,4 +1,5 @@
 #include "backend/kernel.h"
+#include "graph/onnx.h"
 #include "graph/parts.h"
 
 namespace flotilla::graph {
@@ -29,6 +30,16 @@ class SoftmaxOp final : public Op {
       frame.device.run({backend::SoftmaxBackward{size_, frame.output.data, frame.d_output.data,
                                                  dx->sum(frame.device).data},
                         runs(frame)});
+  }
+
+  std::string to_onnx(const Translation& t) const override {
+    Onnx& o = t.onnx;
+    const auto x = o.flat(t.inputs[0], size_);
+    if (t.inputs.size() == 1) return o.flat(o.add("Softmax", {x}), t.width);
+    const auto mask = o.reshape(t.inputs[1], Onnx::sizes(size_, t.widths[1] / t.width));
+    const auto is_open = o.add("Greater", {o.sum(o.add("Abs", {mask}), 2, false), o.number(0)});
+    const auto shares = o.add("Softmax", {o.add("Where", {is_open, x, o.number(-1e38F)})});
+    return o.flat(o.add("Where", {is_open, shares, o.number(0)}), t.width);
   }
 
  private:

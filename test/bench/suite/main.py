@@ -15,9 +15,11 @@ import daily
 import formats
 import models
 import modes
+import own_loop
 import parts
 import recovery
 import scale
+import serving
 import sizing
 import strain
 import strategies
@@ -41,6 +43,8 @@ SECTIONS = [
     "tls",
     "tables",
     "daily",
+    "serving",
+    "own-loop",
 ]
 LEAST_ROWS = 50_000
 
@@ -104,6 +108,10 @@ def main() -> int:
             tables.measure(table, folder, arguments.rounds)
         if "daily" in arguments.only:
             daily.measure(table, folder)
+        if "serving" in arguments.only:
+            serving.measure(table, folder, arguments.rounds)
+        if "own-loop" in arguments.only:
+            own_loop.measure(table, folder, arguments.rows, arguments.rounds)
         if outcomes:
             sizing.measure(table, folder, outcomes)
         print(f"{hardware()}; {arguments.rows:,} rows; {arguments.rounds} turns each.\n")

@@ -1,4 +1,4 @@
-#include "roles/scorer.h"
+#include "serve/scorer.h"
 
 #include <cmath>
 #include <condition_variable>
@@ -9,22 +9,22 @@
 #include "base/team.h"
 #include "base/text.h"
 #include "config/yaml.h"
-#include "graph/executor.h"
-#include "ps/key_plan.h"
 #include "roles/first_model.h"
 #include "train/tally.h"
 
-namespace flotilla::roles {
+namespace flotilla::serve {
 namespace {
 
+using roles::Job;
+
 // Reading a model never runs a command.
-Job scoring_job(const checkpoint::SavedModel& model, const std::vector<std::string>& assignments) {
-  config::Value source = load_stored_job(model.job_file());
-  const config::Value command = source.entry("data").take("pipe_command");
-  for (const char* key : {"list_command", "max_bad_rows", "max_bad_fraction"})
-    source.entry("data").take(key);
-  const Job saved(source);
-  const config::Value changes = JobArguments{.assignments = assignments}.load();
+Job scoring_job(const Model& model, const std::vector<std::string>& assignments) {
+  model.graph();
+  config::Value source = roles::load_stored_job(model.manifest().job_file());
+  const config::Value command = source["data"]["pipe_command"];
+  source = without_commands(source);
+  const Job& saved = model.job();
+  const config::Value changes = roles::JobArguments{.assignments = assignments}.load();
   for (const std::string& section : changes.names) {
     if (section != "data" && section != "evaluation")
       changes[section].fail("only keys of data and evaluation apply to a saved model");
@@ -86,29 +86,10 @@ class Scorer::Run {
         files_(input::find_files(paths, "", job_.data, patience_)) {}
 
   void work() try {
-    const cluster::ShardMap shards = cluster::ShardMap::even(1);
-    ps::KeyPlan keys(job_.layout, shards);
-    graph::Executor executor(schedule_, backend::cpu_device());
-    Buffer<float> rows;
+    Forward forward(scorer_.model_, schedule_);
     Batch batch{data::Examples(recipe_)};
-    const data::Examples& examples = batch.examples;
     while (const std::optional<uint64_t> turn = read(batch)) {
-      keys.build(examples.size, examples.ids.data(), examples.present.data(), examples.all_items(),
-                 examples.item_ids.data());
-      rows.reset_to_zeros(keys.row_floats());
-      {
-        const std::lock_guard lock(store_mutex_);
-        scorer_.store_.read_rows(keys.keys(0), table::Store::Unknown::kZeros,
-                                 rows.data() + keys.rows_start(0));
-      }
-      executor.run({.examples = examples.size,
-                    .dense_input = examples.dense.data(),
-                    .cells = {.places = keys.places(),
-                              .items = examples.items.data(),
-                              .item_count = examples.item_count()},
-                    .weights = scorer_.weights_.data(),
-                    .rows = rows.data()});
-      batch.outputs = executor.output();
+      batch.outputs = forward.run(batch.examples);
       finish(*turn, visit_(batch));
     }
   } catch (...) {
@@ -174,7 +155,6 @@ class Scorer::Run {
   const data::Recipe recipe_;
   const data::Patience patience_;
   const std::vector<input::FileInfo> files_;
-  std::mutex store_mutex_;
 
   std::mutex reader_mutex_;
   std::unique_ptr<data::Reader> reader_;
@@ -190,15 +170,7 @@ class Scorer::Run {
 };
 
 Scorer::Scorer(const std::string& folder, const std::vector<std::string>& assignments)
-    : model_(folder, pulse_),
-      job_(scoring_job(model_, assignments)),
-      store_(job_.layout, {}, backend::cpu_device()) {
-  model_.load(store_, pulse_);
-  weights_.reset_to_zeros(job_.layout.dense_size);
-  for (size_t b = 0; b < store_.dense().blocks().size(); ++b)
-    std::ranges::copy(store_.dense().weights(b),
-                      weights_.data() + store_.dense().blocks()[b].start(job_.layout));
-}
+    : model_(folder, pulse_), job_(scoring_job(model_, assignments)) {}
 
 void Scorer::score(const std::vector<std::string>& paths, const data::Purpose& purpose,
                    const Visit& visit, std::optional<size_t> node) {
@@ -209,4 +181,4 @@ void Scorer::score(const std::vector<std::string>& paths, const data::Purpose& p
   run.rethrow();
 }
 
-}  // namespace flotilla::roles
+}  // namespace flotilla::serve

@@ -1,15 +1,15 @@
-// The commands that use a saved model.
+// The commands that score files.
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 
 #include "base/log.h"
 #include "base/text.h"
-#include "roles/commands.h"
 #include "roles/figures.h"
-#include "roles/scorer.h"
+#include "serve/commands.h"
+#include "serve/scorer.h"
 
-namespace flotilla::roles {
+namespace flotilla::serve {
 namespace {
 
 void log_skipped(const Scorer::Batch& batch, const char* what) {
@@ -58,7 +58,7 @@ void predict(const ScoringArguments& arguments) {
 
 void evaluate(const ScoringArguments& arguments) {
   Scorer scorer(arguments.model, arguments.assignments);
-  const Job& job = scorer.job();
+  const roles::Job& job = scorer.job();
   train::Metrics metrics(job.graph->signature(), job.evaluation);
   uint64_t bad_rows = 0;
   scorer.score(arguments.files, job.evaluation.purpose(data::Purpose::Rows::kAll, 0),
@@ -70,8 +70,8 @@ void evaluate(const ScoringArguments& arguments) {
                  };
                });
   nlohmann::ordered_json json{{"examples", 0}, {"bad_rows", bad_rows}};
-  write_evaluation(metrics.evaluation(), json);
+  roles::write_evaluation(metrics.evaluation(), json);
   print(json.dump(2) + "\n");
 }
 
-}  // namespace flotilla::roles
+}  // namespace flotilla::serve

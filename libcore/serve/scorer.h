@@ -4,13 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/saved_model.h"
 #include "data/reader.h"
-#include "roles/job.h"
+#include "serve/model.h"
 
-namespace flotilla::roles {
+namespace flotilla::serve {
 
-// A saved model, whole, in this process. It never changes.
+// Scores the rows of files with a saved model.
 class Scorer {
  public:
   struct Batch {
@@ -25,7 +24,7 @@ class Scorer {
   // `assignments` may say how files are read and what is measured, and nothing else.
   Scorer(const std::string& folder, const std::vector<std::string>& assignments);
 
-  const Job& job() const { return job_; }
+  const roles::Job& job() const { return job_; }
   // Scores the rows of some files on all cores. Those before a row that ends it are still visited.
   // They need only the features on which the node depends, by default the last.
   void score(const std::vector<std::string>& paths, const data::Purpose& purpose,
@@ -35,10 +34,8 @@ class Scorer {
   class Run;
 
   Pulse pulse_;
-  const checkpoint::SavedModel model_;
-  const Job job_;
-  table::Store store_;
-  Buffer<float> weights_;
+  const Model model_;
+  const roles::Job job_;
 };
 
-}  // namespace flotilla::roles
+}  // namespace flotilla::serve
