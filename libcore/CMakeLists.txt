@@ -8,7 +8,11 @@ set(flotilla_layers
     "cluster checkpoint vectors"
     "ps collective watch"
     "train"
-    "roles"
+    "roles/job"
+    "roles/run"
+    "roles/node"
+    "roles/scheduler"
+    "roles/commands"
     "convert draft launch serve"
     "client exports")
 
@@ -27,7 +31,7 @@ function(flotilla_library folder)
   list(FILTER files EXCLUDE REGEX "/(backend/cuda|input/arrow)/")  # Plug-ins have their own targets.
   foreach(file IN LISTS files)
     file(STRINGS ${file} includes REGEX "^#include \"[a-z]+/")
-    list(TRANSFORM includes REPLACE "^#include \"([a-z]+)/.*" "\\1")
+    list(TRANSFORM includes REPLACE "^#include \"(roles/[a-z]+|[a-z]+)/.*" "\\1")
     list(REMOVE_ITEM includes ${folder} schemas ${below})
     if(includes)
       message(FATAL_ERROR "${file} includes from ${includes}, which is not below ${folder}")
@@ -35,6 +39,7 @@ function(flotilla_library folder)
   endforeach()
 
   list(TRANSFORM arg_USES PREPEND flotilla_)
+  string(REPLACE "roles/" "" folder ${folder})
   if(arg_SHARED)
     add_library(flotilla_${folder} SHARED ${files})
     target_link_libraries(flotilla_${folder} PRIVATE ${arg_USES} ${arg_PRIVATE})
@@ -76,11 +81,15 @@ flotilla_library(ps USES cluster)
 flotilla_library(collective USES cluster)
 flotilla_library(watch USES cluster PRIVATE Boost::headers nlohmann_json::nlohmann_json)
 flotilla_library(train USES ps collective graph data)
-flotilla_library(roles USES train checkpoint vectors watch PRIVATE nlohmann_json::nlohmann_json)
-flotilla_library(convert USES roles)
-flotilla_library(draft USES roles)
-flotilla_library(launch USES roles)
-flotilla_library(serve USES roles PRIVATE nlohmann_json::nlohmann_json simdjson::simdjson)
+flotilla_library(roles/job USES train checkpoint vectors watch PRIVATE nlohmann_json::nlohmann_json)
+flotilla_library(roles/run USES job PRIVATE nlohmann_json::nlohmann_json)
+flotilla_library(roles/node USES run PRIVATE nlohmann_json::nlohmann_json)
+flotilla_library(roles/scheduler USES node PRIVATE nlohmann_json::nlohmann_json)
+flotilla_library(roles/commands USES scheduler PRIVATE nlohmann_json::nlohmann_json)
+flotilla_library(convert USES commands)
+flotilla_library(draft USES commands)
+flotilla_library(launch USES commands)
+flotilla_library(serve USES commands PRIVATE nlohmann_json::nlohmann_json simdjson::simdjson)
 flotilla_library(exports USES serve PRIVATE nlohmann_json::nlohmann_json onnx_proto)
 flotilla_library(client SHARED USES serve PRIVATE ${GOMP_LIBRARY})
 target_compile_definitions(flotilla_base PUBLIC FLOTILLA_VERSION="${PROJECT_VERSION}")

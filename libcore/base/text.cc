@@ -59,6 +59,12 @@ std::vector<std::string> split(std::string_view text, char separator) {
   return parts;
 }
 
+std::string join_some(const std::vector<std::string>& parts, size_t most) {
+  if (parts.size() <= most) return join(parts);
+  return fmt::format("{} and {} more", join({parts.data(), parts.data() + most}),
+                     parts.size() - most);
+}
+
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
   std::string result;
   for (size_t i = 0; i < parts.size(); ++i) {

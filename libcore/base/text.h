@@ -14,6 +14,8 @@ std::string lowercase(std::string_view text);
 bool equal_ignoring_case(std::string_view a, std::string_view b);
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");
+// "a, b and 3 more".
+std::string join_some(const std::vector<std::string>& parts, size_t most);
 bool is_utf8(std::string_view text);
 // The length of the UTF-8 character that starts `text`, or 0 if none does.
 size_t utf8_length(std::string_view text);

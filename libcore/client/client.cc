@@ -9,7 +9,7 @@
 #include "client/host.h"
 #include "client/translate.h"
 #include "config/yaml.h"
-#include "roles/own_loop.h"
+#include "roles/job/own_loop.h"
 
 namespace flotilla::client {
 namespace {

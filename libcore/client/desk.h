@@ -6,7 +6,7 @@
 #include <map>
 #include <mutex>
 
-#include "roles/work.h"
+#include "roles/node/work.h"
 
 namespace flotilla::client {
 

@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "roles/alone.h"
+#include "roles/commands/alone.h"
 
 namespace flotilla::client {
 namespace {

@@ -6,8 +6,8 @@
 #include "client/errors.h"
 #include "client/link.h"
 #include "config/yaml.h"
-#include "roles/own_loop.h"
-#include "roles/shard_host.h"
+#include "roles/job/own_loop.h"
+#include "roles/node/shard_host.h"
 
 namespace flotilla::client {
 namespace {
@@ -79,9 +79,11 @@ class LaneWork final : public roles::Work {
     const Desk::Held call = desk_.first_call(0);
     const std::optional<uint64_t> before = std::exchange(step_, position);
     if (!before) return;
-    if (call && call->kind == Kind::kMeet && call->meeting.purpose == wire::Purpose::Load) {
-      take_answer(*call, 0);
-    } else if (position < ended_at_.value_or(*before)) {
+    const bool loads =
+        call && call->kind == Kind::kMeet && call->meeting.purpose == wire::Purpose::Load;
+    if (loads && take_answer(*call, 0)) return;
+    if (position < ended_at_.value_or(*before)) {
+      while (own_.answers.pop_within(0)) continue;
       sent_.reset();
       ended_at_.reset();
       desk_.rewind(
@@ -96,8 +98,8 @@ class LaneWork final : public roles::Work {
 
   void train() {
     while (own_.gate.is_open_for(*step_)) {
-      // A program that thinks for long is stuck only if others need its step.
-      keeps_others_waiting() ? own_.pulse.check() : own_.pulse.beat();
+      // A program that thinks for long is stuck only if others may need its step, or its answer.
+      own_.environment.workers > 1 ? own_.pulse.check() : own_.pulse.beat();
       const Desk::Held call = desk_.first_call(kMomentSeconds);
       if (!call) continue;
       own_.pulse.beat();
@@ -150,6 +152,7 @@ class LaneWork final : public roles::Work {
     if (!std::exchange(has_announced_, true)) {
       wire::MeetT meeting = call.meeting;
       meeting.formation = own_.formation;
+      meeting.step = *step_;
       own_.tell(cluster::message(std::move(meeting)));
     } else if (own_.levels && own_.gate.admits(*step_)) {
       take_step(nullptr);

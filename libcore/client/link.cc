@@ -1,7 +1,7 @@
 #include "client/link.h"
 
-#include "roles/plan.h"
-#include "roles/ties.h"
+#include "roles/job/plan.h"
+#include "roles/node/ties.h"
 
 namespace flotilla::client {
 namespace {
@@ -57,11 +57,12 @@ void Link::settle_norms(uint64_t step) {
     sums_.reset(program_.slots());
     sums_.add(std::exchange(ticket_.norms, {}));
     client_->send_totals(ticket_, step, stage, sums_);
-    client_->wait(ticket_);
+    client_->wait(ticket_, true);
   }
 }
 
 // Each push is one example, so the shards divide a step's sum by the workers that gave to it.
+// Another program may pull for as long as it likes before it gives, and no pserver is at fault.
 void Link::push(const Desk::Held& call, size_t lane, uint64_t step) {
   const bool is_synchronous = job_.strategy.sync;
   call_ = call;
@@ -76,7 +77,7 @@ void Link::push(const Desk::Held& call, size_t lane, uint64_t step) {
                  .dense = call ? call->dense.data() : dense_.data(),
                  .dense_lanes = 1,
                  .wants_norms = is_synchronous && program_.slots() > 0});
-  if (!client_->wait(ticket_))
+  if (!client_->wait(ticket_, is_synchronous))
     throw InputError("the gradients of step {} add up to more than a float holds; scale the loss",
                      step);
   call_.reset();
@@ -84,7 +85,7 @@ void Link::push(const Desk::Held& call, size_t lane, uint64_t step) {
   settle_norms(step);
   plan(nullptr);
   client_->pull(ticket_, keys_, {step + 1, true, rows_.data(), nullptr, lane});
-  client_->wait(ticket_);
+  client_->wait(ticket_, true);
 }
 
 void Link::assign(const std::map<size_t, std::vector<float>>& first_values) {

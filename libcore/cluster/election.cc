@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/host.h"
+#include "base/log.h"
 
 namespace flotilla::cluster {
 namespace {
@@ -117,6 +118,8 @@ void Election::store(const std::vector<Etcd::Change>& changes) {
   const std::string next = new_mark(name_);
   std::vector<Etcd::Change> all = changes;
   all.push_back({kLeaderKey, next, lease_});
+  // An etcd that is full renews leases, and takes no write.
+  const double deadline = monotonic_seconds() + 2 * static_cast<double>(lease_seconds_);
   for (; leads(); std::this_thread::sleep_for(kStorePause)) {
     try {
       if (!etcd_->change_if(kLeaderKey, mark_, all, kCallSeconds) &&
@@ -125,7 +128,10 @@ void Election::store(const std::vector<Etcd::Change>& changes) {
       }
       mark_ = next;
       return;
-    } catch (const Error&) {  // It is tried again.
+    } catch (const Error& error) {
+      if (monotonic_seconds() < deadline) continue;
+      log::warning("giving up the lead, as nothing can be stored: {}", error.what());
+      is_over_ = true;
     }
   }
 }

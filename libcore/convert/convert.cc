@@ -8,7 +8,7 @@
 #include "config/prototext.h"
 #include "config/yaml.h"
 #include "convert/conversion.h"
-#include "roles/strategy.h"
+#include "roles/job/strategy.h"
 
 namespace flotilla::convert {
 namespace {

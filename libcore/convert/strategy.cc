@@ -1,12 +1,12 @@
 // Fleet's DistributedStrategy, in the spellings of 2020 or of today.
-#include "roles/strategy.h"
+#include "roles/job/strategy.h"
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "convert/conversion.h"
-#include "roles/aliases.h"
+#include "roles/job/aliases.h"
 
 namespace flotilla::convert {
 namespace {

@@ -6,7 +6,7 @@
 #include "config/yaml.h"
 #include "draft/guess.h"
 #include "input/outline.h"
-#include "roles/job.h"
+#include "roles/job/job.h"
 
 namespace flotilla::draft {
 namespace {

@@ -79,7 +79,9 @@ Json lookup_keys(const Network::Lookup& lookup, const Layout& layout) {
 
 std::string describe_features(const roles::Job& job, const Network& network) {
   const data::DataOptions& data = job.data;
-  Json all{{"verbatim", data.verbatim}, {"time_format", or_null(data.time_format)}};
+  Json all{{"verbatim", data.verbatim},
+           {"decimal", word_for(data.decimal, {"auto", "point", "comma"})},
+           {"time_format", or_null(data.time_format)}};
   for (const char* key : {"dense", "sparse", "lookups", "scores"}) all[key] = Json::array();
   for (const std::string& name : data.dense)
     all["dense"].push_back(dense_keys(data.feature(name), data));

@@ -129,11 +129,8 @@ void KeyedTable::survey() {
   }
   if (absent.empty()) return;
   const std::string advice = suggest(absent[0], names_);
-  const size_t count = absent.size();
-  absent.resize(std::min(count, kMostNamed));
-  const std::string doubt =
-      fmt::format("{}: its first {} have no {}{}", file.path, counted(all, "row"), join(absent),
-                  count > kMostNamed ? fmt::format(" and {} more", count - kMostNamed) : "");
+  const std::string doubt = fmt::format("{}: its first {} have no {}", file.path,
+                                        counted(all, "row"), join_some(absent, kMostNamed));
   if (!has_features && !names_.empty()) throw InputError("{}{}", doubt, advice);
   log::warning("{}, which will count as missing{}", doubt, advice);
 }

@@ -8,7 +8,7 @@
 #include "launch/supervisor.h"
 #include "net/mailbox.h"
 #include "net/network.h"
-#include "roles/plan.h"
+#include "roles/job/plan.h"
 
 namespace flotilla::launch {
 namespace {

@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "cluster/variables.h"
-#include "roles/job.h"
-#include "roles/verdict.h"
+#include "roles/job/job.h"
+#include "roles/run/verdict.h"
 
 namespace flotilla::launch {
 

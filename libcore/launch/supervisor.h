@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "launch/child.h"
-#include "roles/output_folder.h"
+#include "roles/run/output_folder.h"
 
 namespace flotilla::launch {
 

@@ -98,6 +98,8 @@ HttpReply http_call(const HttpCall& call) try {
           .local_host = socket.local_host()};
 } catch (const Refusal& refusal) {
   throw InputError("it {}", refusal.what());
+} catch (const boost::system::system_error& error) {  // As when descriptors have run out.
+  throw Error("{}", error.what());
 }
 
 }  // namespace flotilla::net

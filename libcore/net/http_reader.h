@@ -40,9 +40,9 @@ class HttpReader {
   }
 
   bool has_header() const { return parser_->is_header_done(); }
-  // At most, once it has the header.
+  // As the header says, or else so far.
   uint64_t body_bytes() const {
-    return parser_->content_length().value_or(parser_->chunked() ? max_body_bytes_ : 0);
+    return parser_->content_length().value_or(parser_->get().body().size());
   }
   bool is_done() const { return parser_->is_done(); }
   auto& message() { return parser_->get(); }

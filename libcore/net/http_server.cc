@@ -211,6 +211,8 @@ class HttpServer::Engine {
       if (visit->reader.has_header() && !visit->reserved) {
         if (const std::optional<HttpReply> refusal = screen(visit)) return answer(visit, *refusal);
       }
+      if (visit->reserved && !reserve(*visit))
+        return answer(visit, failure(503, "the server is overloaded; try again later"));
       if (visit->reader.is_done()) return dispatch(visit);
     } catch (const BodyTooLarge& error) {
       return answer(visit,
@@ -248,15 +250,18 @@ class HttpServer::Engine {
     if (!reads && !takes_posts()) return failure(405, "only GET is served", "Allow: GET, HEAD\r\n");
     if (!reads && request.method() != http::verb::post)
       return failure(405, "only GET and POST are served", "Allow: GET, HEAD, POST\r\n");
-    const uint64_t bytes = visit->reader.body_bytes();
-    if (reserved_ + bytes > std::max(kLeastHeldBytes, kHeldBodies * max_body_bytes_))
-      return failure(503, "the server is overloaded; try again later");
-    reserved_ += *(visit->reserved = bytes);
+    visit->reserved = 0;
     if (takes_posts()) allow(visit, kCallerSeconds);
     if (!visit->reader.is_done() &&
         equal_ignoring_case(field_of(request, http::field::expect), "100-continue"))
       visit->output = "HTTP/1.1 100 Continue\r\n\r\n";
     return std::nullopt;
+  }
+
+  bool reserve(Visit& visit) {
+    const uint64_t bytes = visit.reader.body_bytes();
+    reserved_ += bytes - std::exchange(*visit.reserved, bytes);
+    return reserved_ <= std::max(kLeastHeldBytes, kHeldBodies * max_body_bytes_);
   }
 
   void dispatch(const Held& visit) {

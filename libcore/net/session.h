@@ -69,7 +69,8 @@ class Session : public std::enable_shared_from_this<Session> {
   void end_after(double seconds, const std::string& reason) {
     timer_.expires_after(as_duration(seconds));
     timer_.async_wait([self = shared_from_this(), reason](ErrorCode error) {
-      if (!error) self->end(reason);
+      if (!error && self->timer_.expiry() <= asio::steady_timer::clock_type::now())
+        self->end(reason);
     });
   }
 
@@ -121,6 +122,9 @@ class Session : public std::enable_shared_from_this<Session> {
   static constexpr size_t kStrangerRawBytes = 4 << 10;
   static constexpr const char* kTlsFix =
       "give every daemon MS_TLS_CA_FILE, MS_TLS_CERT_FILE and MS_TLS_KEY_FILE, or none";
+
+  // To cancel would not stop a handler that is queued already.
+  void lift_deadline() { timer_.expires_at(asio::steady_timer::time_point::max()); }
 
   void send(Bytes header) {
     if (outbox_->add({header})) write();
@@ -251,14 +255,14 @@ class Session : public std::enable_shared_from_this<Session> {
     if (auto answer = handshake_.receive(header_.span())) send(*answer);
     if (!handshake_.refusal().empty()) throw Refusal("{}", handshake_.refusal());
     if (is_open()) {
-      if (caller_ && !closing_) timer_.cancel();
+      if (caller_ && !closing_) lift_deadline();
       hooks_.opened();
     }
     read_prefix();
   }
 
   void read_payload() {
-    if (!std::exchange(has_spoken_, true) && !closing_) timer_.cancel();
+    if (!std::exchange(has_spoken_, true) && !closing_) lift_deadline();
     places_.clear();
     receiver_.place(id_, header_.span(), prefix_.payload_bytes, places_);
     if (prefix_.payload_bytes == 0) return deliver();

@@ -118,13 +118,10 @@ void Program::settle(Stage stage, const Sums& totals) {
 }
 
 std::string Program::names(const Block& block) const {
-  constexpr size_t kMost = 4;
   std::vector<std::string> listed;
-  for (const size_t p : block.parameters) {
-    if (listed.size() < kMost) listed.push_back(layout_.parameters[p].name);
-  }
-  const size_t rest = block.parameters.size() - listed.size();
-  return join(listed) + (rest > 0 ? fmt::format(" and {} more", rest) : "");
+  listed.reserve(block.parameters.size());
+  for (const size_t p : block.parameters) listed.push_back(layout_.parameters[p].name);
+  return join_some(listed, 4);
 }
 
 std::vector<std::string> Program::describe() const {

@@ -238,10 +238,10 @@ void Client::count(Counters& counters) {
   counters["reply_bytes"] += reply_bytes_;
 }
 
-bool Client::wait(Ticket& ticket) {
+bool Client::wait(Ticket& ticket, bool is_patient) {
   std::unique_lock lock(mutex_);
   while (true) {
-    pulse_.check();
+    is_patient ? pulse_.beat() : pulse_.check();
     if (failure_) std::rethrow_exception(failure_);
     if (ticket.pending_ == 0) return std::exchange(ticket.finite_, true);
     const Pulse::Wait wait(pulse_, options_.servers[pending_.begin()->second.server].number);

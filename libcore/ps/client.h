@@ -99,8 +99,10 @@ class Client final : net::Receiver {
   Progress progress();
 
   // Returns whether every pushed gradient was finite. It throws once a pserver is lost or the pulse
-  // is cancelled; the scheduler's deadlines see to one or the other if a reply never comes.
-  bool wait(Ticket& ticket);
+  // is cancelled; the scheduler's deadlines see to one or the other if a reply never comes. A wait
+  // that `is_patient` counts as progress, so it lasts while the links hold and no other node
+  // sticks.
+  bool wait(Ticket& ticket, bool is_patient = false);
 
   // Closes all connections, and makes every wait throw the first `cause` that was given.
   void abort(const std::exception_ptr& cause);

@@ -8,6 +8,10 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+
 namespace flotilla::client {
 namespace {
 
@@ -33,9 +37,25 @@ std::vector<Entry> entries_of(const Entries<Float>& given) {
   return all;
 }
 
+std::atomic<bool> has_python_ended = false;
+
 void check_signals() {
+  if (has_python_ended) return;
   const nb::gil_scoped_acquire gil;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+// Python does not tell its own exit handlers the status, and a failure must not finish the job.
+void end_by_status(int status, void* own) {
+  has_python_ended = true;
+  auto* client = static_cast<Client*>(own);
+  try {
+    status == 0 ? client->close() : client->abandon();
+  } catch (const std::exception& error) {
+    std::fputs((std::string("flotilla: ") + error.what() + "\n").c_str(), stderr);
+    client->abandon();
+    std::_Exit(1);
+  }
 }
 
 // A time is a tuple of its seconds and whether it is a date, and an fp32 one of its value alone.
@@ -120,6 +140,11 @@ void bind_client(nb::module_& module) {
       .def("save", &Client::save, Released())
       .def("load", &Client::load, Released())
       .def("close", &Client::close, Released())
+      .def("end_at_exit",
+           [](nb::pointer_and_handle<Client> client) {
+             client.h.inc_ref();
+             ::on_exit(end_by_status, client.p);
+           })
       .def("abandon", &Client::abandon, Released());
 }
 

@@ -24,6 +24,7 @@ void Batcher::note_inputs(const data::Recipe::Source& source, bool is_sparse) {
   const data::Feature& feature = *source.feature;
   Input& own = inputs_[source.column];
   own.width = std::max(own.width, static_cast<size_t>(feature.width));
+  if (source.weights && feature.separator) inputs_[*source.weights].weighs_list = true;
   own.is_time |= feature.time != data::TimePart::kNone;
   own.is_category |= is_sparse && feature.time == data::TimePart::kNone && !feature.buckets_ids();
 }
@@ -58,12 +59,28 @@ size_t Batcher::match(std::span<const Column> columns) {
   return leader != nullptr ? leader->cells.size() : 1;
 }
 
+// Or a small request could take any memory and time.
+void Batcher::check_repeats(size_t rows) const {
+  size_t bytes = 0;
+  for (const Column* column : matched_) {
+    if (column->cells.size() != 1 || rows == 1) continue;
+    std::string room;
+    const bool is_list = column->cells[0].kind == input::Cell::Kind::kList;
+    for (const input::Cell& each : is_list ? column->items : column->cells)
+      bytes += rows * (input::text_of(each, room).size() + 1);
+    if (bytes > kMostRepeatedBytes)
+      throw InputError("the feature {} is too long to stand for all of {}; send fewer at a time",
+                       quote(column->name), counted(rows, "row"));
+  }
+}
+
 Run Batcher::add(std::span<const Column> columns, size_t most_rows) {
   if (std::exchange(is_finished_, false)) scores_.clear();
   const size_t rows = match(columns);
   if (rows > most_rows)
     throw InputError("there are {}; send at most {} at a time", counted(rows, "row"),
                      with_commas(most_rows));
+  if (most_rows != SIZE_MAX) check_repeats(rows);
   const Run place{scores_.size() + examples_.size * scores_per_row(), rows * scores_per_row()};
   const input::Row row{.cells = row_.data(),
                        .decimal = input::beside_points(recipe_.options.decimal)};

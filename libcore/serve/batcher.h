@@ -21,12 +21,15 @@ struct Input {
   size_t width = 1;
   bool is_category = false;
   bool is_time = false;
+  bool weighs_list = false;
 };
 
 // Gathers the rows of any number of requests into batches. Each thread needs its own.
 class Batcher {
  public:
   static constexpr size_t kBatchRows = 512;
+  // Of the values that stand for all rows of a request, times those rows.
+  static constexpr size_t kMostRepeatedBytes = 1 << 25;
 
   explicit Batcher(std::shared_ptr<const Model> model);
 
@@ -39,7 +42,6 @@ class Batcher {
   // Returns where its scores will be. Columns that the model does not read are passed over. Throws
   // an InputError that names the column, and then the others' rows are not harmed.
   Run add(std::span<const Column> columns, size_t most_rows = SIZE_MAX);
-  size_t waiting_rows() const { return examples_.size; }
   // The scores of all that has been added since the last call. They last until the next `add`.
   std::span<const float> finish();
   uint64_t take_batches() { return std::exchange(batches_, 0); }
@@ -47,6 +49,7 @@ class Batcher {
  private:
   void note_inputs(const data::Recipe::Source& source, bool is_sparse);
   size_t match(std::span<const Column> columns);
+  void check_repeats(size_t rows) const;
   void score_waiting();
 
   const std::shared_ptr<const Model> model_;

@@ -125,6 +125,7 @@ class RequestReader::Parser {
                        counted(size, "byte"));
     request.body.append(simdjson::SIMDJSON_PADDING, ' ');
     binary_ = std::string_view(request.body).substr(0, size).substr(static_cast<size_t>(length));
+    if (std::exchange(last_size_, size) > kUsualBytes || count_ > kUsualInputs) columns_.clear();
     count_ = 0;
     try {
       json::document document =
@@ -147,6 +148,8 @@ class RequestReader::Parser {
  private:
   static constexpr size_t kMostDepth = 8;
   static constexpr size_t kMostInputs = 1 << 16;
+  static constexpr size_t kUsualInputs = 1 << 10;
+  static constexpr size_t kUsualBytes = 1 << 18;
 
   template <class Take>
   static void take_parameter(json::value parameters, std::string_view key, const Take& take) {
@@ -164,7 +167,9 @@ class RequestReader::Parser {
       json::value value = field.value();
       if (value.is_null()) continue;
       if (key == "id") {
-        wishes.id = value.get_string().value();
+        const std::string_view token = trim(value.raw_json_token());
+        value.get_string().value();
+        wishes.id = token;
       } else if (key == "parameters") {
         take_parameter(value, "binary_data_output",
                        [&](json::value wish) { wishes.is_binary = wish.get_bool(); });
@@ -248,7 +253,10 @@ class RequestReader::Parser {
     const std::string_view bytes = binary_.substr(0, entry_.binary_bytes.value_or(0));
     binary_.remove_prefix(bytes.size());
     const std::optional<size_t> number = batcher.find_input(entry_.name);
-    if (!number) return;
+    if (!number) {
+      column = {};
+      return;
+    }
     const auto* type = std::ranges::find(kDatatypes, entry_.datatype, &Datatype::name);
     if (type == kDatatypes.end())
       entry_.refuse(
@@ -269,7 +277,8 @@ class RequestReader::Parser {
   }
 
   json::parser parser_;
-  std::vector<Column> columns_;  // They keep their memory.
+  std::vector<Column> columns_;  // They keep their memory, unless the request was unusual.
+  size_t last_size_ = 0;
   size_t count_ = 0;
   Entry entry_;
   std::string_view binary_;  // What is left of it.
@@ -290,8 +299,7 @@ net::HttpReply scores_reply(const std::string& name, const Batcher& batcher, con
       R"({{"model_name":{},"model_version":{},{}"outputs":[{{"name":"{}","datatype":"FP32",)"
       R"("shape":[{},{}],)",
       double_quoted(name), double_quoted(batcher.model().manifest().version()),
-      wishes.id ? "\"id\":" + double_quoted(*wishes.id) + "," : "", kOutput, scores.size() / width,
-      width));
+      wishes.id ? "\"id\":" + *wishes.id + "," : "", kOutput, scores.size() / width, width));
   std::string& body = reply.body;
   if (wishes.is_binary) {
     body += fmt::format(R"("parameters":{{"binary_data_size":{}}}}}]}})", scores.size_bytes());
@@ -314,10 +322,10 @@ std::string describe_model(const Batcher& batcher) {
   std::vector<std::string> inputs;
   inputs.reserve(batcher.inputs().size());
   for (const Input& each : batcher.inputs()) {
-    inputs.push_back(fmt::format(R"({{"name":{},"datatype":"{}","shape":[-1{}]}})",
-                                 double_quoted(each.name),
-                                 each.is_category || each.is_time ? "BYTES" : "FP64",
-                                 each.width > 1 ? fmt::format(",{}", each.width) : ""));
+    inputs.push_back(
+        fmt::format(R"({{"name":{},"datatype":"{}","shape":[-1{}]}})", double_quoted(each.name),
+                    each.is_category || each.is_time || each.weighs_list ? "BYTES" : "FP64",
+                    each.width > 1 ? fmt::format(",{}", each.width) : ""));
   }
   return fmt::format(R"("versions":[{}],"platform":"flotilla","inputs":[{}],)"
                      R"("outputs":[{{"name":"{}","datatype":"FP32","shape":[-1,{}]}}])",

@@ -10,7 +10,7 @@ namespace flotilla::serve {
 
 // What a request asks of its reply.
 struct Wishes {
-  std::optional<std::string> id;
+  std::optional<std::string> id;  // As JSON.
   bool is_binary = false;
 };
 

@@ -3,10 +3,10 @@
 namespace flotilla::serve {
 namespace {
 
-// A link such as `latest` may move while the model is being read.
+// A link such as `latest`, anywhere in the path, may move while the model is being read.
 Path settled(const Path& folder) {
   std::error_code error;
-  const Path target = is_symlink(folder, error) ? canonical(folder, error) : folder;
+  const Path target = canonical(folder, error);
   return error ? folder : target;
 }
 

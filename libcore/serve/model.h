@@ -6,7 +6,7 @@
 #include "data/examples.h"
 #include "graph/executor.h"
 #include "ps/key_plan.h"
-#include "roles/job.h"
+#include "roles/job/job.h"
 
 namespace flotilla::serve {
 

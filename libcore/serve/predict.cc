@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "roles/figures.h"
+#include "roles/run/figures.h"
 #include "serve/commands.h"
 #include "serve/scorer.h"
 

@@ -9,7 +9,7 @@
 #include "base/team.h"
 #include "base/text.h"
 #include "config/yaml.h"
-#include "roles/first_model.h"
+#include "roles/run/first_model.h"
 #include "train/tally.h"
 
 namespace flotilla::serve {

@@ -1,4 +1,7 @@
 // `worker serve`: the shelf, the service and the daemons' HTTP port, until a signal.
+#include <sys/resource.h>
+
+#include <algorithm>
 #include <csignal>
 #include <future>
 
@@ -17,6 +20,19 @@ constexpr uint16_t kUsualPort = 8000;
 constexpr std::chrono::milliseconds kTurn{50};
 constexpr int kTurnsBetweenLooks = 4;
 
+bool is_fit_for_path(char letter) {
+  return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '.' || letter == '_' ||
+         letter == '-';
+}
+
+// The usual soft limit is below the number of callers.
+void allow_all_descriptors() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 cluster::Environment environment_of(const ServingArguments& arguments,
                                     const cluster::Variables& variables) {
   cluster::Variables::Map all = variables.all();
@@ -33,6 +49,9 @@ cluster::Environment environment_of(const ServingArguments& arguments,
 
 void serve(const ServingArguments& arguments, const cluster::Variables& variables) {
   const cluster::Environment environment = environment_of(arguments, variables);
+  if (!std::ranges::all_of(arguments.name, is_fit_for_path))
+    throw InputError("--name is {}; use only letters, digits and . _ -", quote(arguments.name));
+  allow_all_descriptors();
   Pulse pulse;
   Shelf shelf(arguments.model, pulse);
   catch_stop_signals();
@@ -43,6 +62,9 @@ void serve(const ServingArguments& arguments, const cluster::Variables& variable
   watch::Monitor monitor(
       environment, "scoring server", arguments.trusts_network,
       {arguments.max_request_bytes, std::bind_front(&Service::handle, &service)});
+  // It answers through the monitor, so on any way out it stops first.
+  const std::unique_ptr<Service, void (*)(Service*)> running(&service,
+                                                             [](Service* own) { own->stop(); });
   log::info("scoring on {} at /v2/models/{}/infer", counted(threads, "thread"),
             arguments.name.empty() ? "model" : arguments.name);
 
@@ -59,7 +81,6 @@ void serve(const ServingArguments& arguments, const cluster::Variables& variable
     turn = 0;
   }
   pulse.cancel();
-  service.stop();
 }
 
 }  // namespace flotilla::serve

@@ -117,10 +117,11 @@ void Service::work() {
       if (const auto model = shelf_.stock()->model; !batcher || &batcher->model() != model.get())
         batcher = std::make_unique<Batcher>(model);
       for (size_t scores = 0; order;) {
-        if (admit(*order, reader, *batcher))
-          scores += batch.emplace_back(std::move(*order)).scores.size;
+        // A stream of bad requests must not hold up those that have been let in.
+        const bool is_in = admit(*order, reader, *batcher);
+        if (is_in) scores += batch.emplace_back(std::move(*order)).scores.size;
         const bool has_enough =
-            std::max(scores / batcher->scores_per_row(), batch.size()) >= kEnoughRows;
+            !is_in || std::max(scores / batcher->scores_per_row(), batch.size()) >= kEnoughRows;
         order = has_enough ? std::nullopt : queue_.pop_within(0);
       }
       const std::span<const float> all = batcher->finish();

@@ -5,13 +5,15 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "checkpoint/published.h"
-#include "roles/output_folder.h"
+#include "roles/run/output_folder.h"
 #include "serve/inference.h"
 
 namespace flotilla::serve {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr double kRetrySeconds = 2;
 
 std::string state_of(const std::vector<Path>& folders) {
   std::string text;
@@ -53,7 +55,13 @@ std::vector<Path> Shelf::list() const {
 void Shelf::refresh() {
   std::erase_if(retired_, [](const auto& model) { return model.use_count() == 1; });
   const std::vector<Path> folders = list();
-  if (std::string now = state_of(folders); std::exchange(seen_, now) != now) take_newest(folders);
+  const std::string now = state_of(folders);
+  const bool has_changed = std::exchange(seen_, now) != now;
+  // A refusal may have been for want of memory or of descriptors.
+  if (!has_changed && (complaints_.empty() || monotonic_seconds() < retry_at_)) return;
+  const double began_at = monotonic_seconds();
+  take_newest(folders);
+  retry_at_ = monotonic_seconds() + std::max(kRetrySeconds, 20 * (monotonic_seconds() - began_at));
 }
 
 std::string Shelf::take_newest(const std::vector<Path>& folders) {
@@ -65,7 +73,9 @@ std::string Shelf::take_newest(const std::vector<Path>& folders) {
       if (current && checkpoint::ModelManifest::read(folder).fingerprint() ==
                          current->manifest().fingerprint())
         break;
+      const std::string before = state_of({folder});
       const auto model = std::make_shared<const Model>(folder, pulse_, current.get());
+      if (current && state_of({folder}) != before) return "";  // It may be of two versions.
       next.description = describe_model(Batcher(model));
       next.model = model;
       ++next.loads;

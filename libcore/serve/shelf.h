@@ -37,6 +37,7 @@ class Shelf {
   Pulse& pulse_;
   std::string seen_;  // The sizes and times of the files at the last look.
   std::map<Path, std::string> complaints_;
+  double retry_at_ = 0;
   std::vector<std::shared_ptr<const Model>> retired_;  // So that no request pays for their end.
   mutable std::mutex mutex_;
   std::shared_ptr<const Stock> stock_ = std::make_shared<Stock>();

@@ -190,12 +190,15 @@ class RocksDatabase final : public SpillDatabase {
     let_merges_catch_up();
     rocks::SstFileWriter file(rocks::EnvOptions(options_), options_, nullptr, false);
     rocks::Status status = file.Open(incoming_);
+    // A file that overlaps no other would go to the last level, where none is ever merged with it.
+    if (status.ok()) status = file.Delete(std::string(1, '\0'));
     for (size_t i = 0; i < changes.size() && status.ok(); ++i) {
       const auto [key, value] = changes[i];
       const rocks::Slice bytes(reinterpret_cast<const char*>(value.data()), value.size_bytes());
       status = value.empty() ? file.Delete(KeyBytes(key).slice())
                              : file.Put(KeyBytes(key).slice(), bytes);
     }
+    if (status.ok()) status = file.Delete(std::string(sizeof(KeyBytes) + 1, '\xFF'));
     if (status.ok()) status = file.Finish();
     rocks::IngestExternalFileOptions how;
     how.move_files = true;

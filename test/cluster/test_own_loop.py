@@ -194,6 +194,43 @@ def test_a_lost_cluster_or_a_lone_barrier_raises(host):
     daemons["worker-0"].ends(), daemons["worker-1"].ends()
 
 
+def test_a_failing_exit_leaves_the_job_unfinished(host):
+    source = """
+        client.table("t", 1).push([1], [[1.0]])
+        with raises(flotilla.Error, match="default_client"):
+            flotilla.Client()
+        sys.exit(int(sys.argv[1]))
+    """
+    launch(host, source, "--output=out", workers=1, arguments=["3"]).ends(1, "with status 3")
+    assert not (host.folder / "out/model").exists()
+    launch(host, source, "--output=out", workers=1, arguments=["0"]).ends()
+    assert (host.folder / "out/model").exists()
+
+
+def test_no_pserver_is_blamed_while_a_program_only_pulls(host):
+    source = """
+        table, began = client.table("t", 1), time.monotonic()
+        while client.rank == 0 and time.monotonic() - began < 4:
+            table.pull([1], create=False)
+        table.push([1], [[1.0]])
+        client.barrier()
+    """
+    launch(host, source, "--output=out", "--set=cluster.progress_timeout=1.5").ends()
+    assert host.summary()["recoveries"] == 0
+
+
+def test_after_a_load_no_worker_has_gone_back(host):
+    source = """
+        table = client.table("t", 1)
+        client.save("saved")
+        for _ in range(20 * client.rank):
+            table.push([1], [[1.0]])
+        client.load("saved")
+        assert client.step == 21
+    """
+    launch(host, source, "--set=strategy.mode=ps").ends()
+
+
 def test_a_signal_saves_and_reaches_the_programs(host):
     endless, port = LOOP.replace("< 150", "< 1e9"), host.variables["MS_SCHED_PORT"]
     process = launch(host, endless, arguments=["sync"], MS_SCHED_PORT=port)

@@ -74,7 +74,7 @@ def test_tritonclient_gets_the_scores_of_predict(host, is_binary):
     for each in metadata["inputs"]:
         name, datatype = (
             each["name"],
-            "BYTES" if each["name"] in ("price", "counts") else each["datatype"],
+            "BYTES" if each["name"] == "price" else each["datatype"],
         )
         values = np.array([row[name] for row in rows], object)
         if datatype == "FP64":
@@ -151,6 +151,16 @@ def test_a_bad_request_gets_its_cause_and_harms_no_other(host):
             },
             "at most 65,536",
         ),
+        (
+            {
+                "inputs": [
+                    tensor("price", "INT8", [1] * 9000),
+                    tensor("user", "BYTES", ["u" * 9000]),
+                    tensor("item", "INT8", [1]),
+                ]
+            },
+            "'user' is too long to stand for all of 9,000 rows",
+        ),
         (good | {"outputs": [{"name": "y"}]}, "there is no output 'y'"),
         ("", "the request is not JSON"),
         (json.dumps(good)[:-9], "is not JSON"),
@@ -200,6 +210,13 @@ def test_requests_may_be_pipelined_or_ask_before_their_body(host):
         assert link.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
         link.sendall(body + head + b"\r\n" + body + head + b"Connection: close\r\n\r\n" + body)
         assert link.makefile("rb").read().count(b"200 OK") == 3
+    idle = [socket.create_connection(("127.0.0.1", server.port), 60) for _ in range(40)]
+    chunked = head.partition(b"Content-Length")[0] + b"Transfer-Encoding: chunked\r\n"
+    for link in idle:
+        link.sendall(chunked + b"Expect: 100-continue\r\n\r\n")
+        assert link.recv(100).startswith(b"HTTP/1.1 100")
+    status, reply = server.post(request_of(clicks(1)) | {"id": 'a"\x85\u202e'})
+    assert (status, reply["id"]) == (200, 'a"\x85\u202e')
 
 
 def flood(server, bodies):
@@ -216,7 +233,10 @@ def test_waiting_requests_share_a_batch_and_too_many_get_503(host):
     job = host.write_job(model={"hidden": [1024] * 3}, trainer={"epochs": 1, "batch_size": 512})
     model, rows = host.train(job)["model"], clicks(40)
     server = Server(host, model, "--threads=1", "--max-queue=20")
-    bodies = [json.dumps(request_of(each)) for each in [clicks(10_000), *([row] for row in rows)]]
+    # Much work in few bytes, so that the others cannot overtake it.
+    slow = request_of(clicks(1))
+    slow["inputs"][0] = tensor("price", "INT8", [1] * 10_000)
+    bodies = [json.dumps(each) for each in [slow, *(request_of([row]) for row in rows)]]
     replies = flood(server, bodies)[1:]
     statuses = [status for status, _ in replies]
     assert set(statuses) == {200, 503} and 19 <= statuses.count(200) <= 25
@@ -350,6 +370,7 @@ def test_it_does_not_start_on_bad_input(host, make_spaces):
     model = host.train(host.write_job())["model"]
     host.start("worker", "serve", "nowhere").ends(2, "holds no model")
     host.start("worker", "serve", model, "--max-queue=0").ends(2, "--max-queue")
+    host.start("worker", "serve", model, "--name=a/b").ends(2, "--name is 'a/b'")
     within = make_spaces(1)[0].within
     host.start("worker", "serve", model, "--host=0.0.0.0", within=within).ends(2, "--trust-network")
     trusting = host.start(

@@ -152,6 +152,17 @@ def test_etcd_over_tls_checks_both_ends(host):
         host.daemon("worker", MS_ETCD_CA_FILE=foreign).ends(2, "has a certificate that is refused")
 
 
+def test_a_leader_gives_up_on_an_etcd_that_takes_no_journal(host):
+    small = Etcd(host.folder)
+    small.command.append("--max-request-bytes=350")
+    with small:
+        host.variables = {"MS_ETCD_ENDPOINTS": small.url}
+        host.size(1, 1)
+        leader = host.daemon("ms-sched", host.write_job(), "--set=cluster.node_timeout=6")
+        host.daemon("pserver"), host.daemon("worker")
+        leader.says("nothing can be stored")
+
+
 def test_no_wait_for_etcd_is_endless(host):
     host.variables |= {"MS_ETCD_ENDPOINTS": f"127.0.0.1:{free_port()}", "MS_TOPO_TIMEOUT": 0.5}
     for daemon in (host.daemon("ms-sched", host.write_job()), host.daemon("worker")):

@@ -131,6 +131,32 @@ def test_bags_padding_and_accumulation_are_as_in_pytorch(host):
     host.run(*host.python(PRELUDE + source))
 
 
+def test_a_failed_or_nested_backward_pass_is_no_step(host):
+    source = """
+    from pytest import raises
+    from torch.utils.checkpoint import checkpoint
+    client, ids = flotilla.default_client(), torch.tensor([1])
+    rows = flotilla.torch.Embedding("e", 1, {"type": "sgd", "learning_rate": 1}, "zeros")
+    model = flotilla.torch.Shared(nn.Linear(1, 1))
+    early = torch.ones(1, requires_grad=True) * 2
+    early.register_hook(lambda gradient: 1 / 0)
+    with raises(ZeroDivisionError):
+        (early + rows(ids)).sum().backward()
+    rows(ids).sum().backward()
+    assert (client.step, rows(ids).item()) == (1, -1)
+    def nested():
+        x = torch.ones(1, requires_grad=True)
+        checkpoint(lambda x: x * rows(ids), x, use_reentrant=True).sum().backward()
+    with raises(flotilla.Error, match="use_reentrant=False"):
+        nested()
+    with flotilla.torch.accumulate():
+        nested()
+    assert (client.step, rows(ids).item()) == (2, -2)
+    model.eval()(model(rows(ids))).sum().backward()
+    """
+    host.run(*host.python(PRELUDE + source))
+
+
 def test_the_example_trains(host):
     program = host.python((ROOT / "configs/examples/deepfm.py").read_text())
     text = host.run("ms-sched", "launch", "--workers=2", "--servers=2", "--", *program)

@@ -1,5 +1,5 @@
 // The scheduler's admission and deadlines, with scripted nodes. simulator_test.cc has whole jobs.
-#include "roles/coordinator.h"
+#include "roles/scheduler/coordinator.h"
 
 #include <deque>
 #include <map>

@@ -1,7 +1,7 @@
 #include "base/text.h"
 #include "data/dataset.h"
 #include "input/records.h"
-#include "roles/job.h"
+#include "roles/job/job.h"
 #include "testing.h"
 
 namespace flotilla::testing {

@@ -1,7 +1,7 @@
-#include "roles/job.h"
+#include "roles/job/job.h"
 
 #include "config/yaml.h"
-#include "roles/node_job.h"
+#include "roles/node/node_job.h"
 #include "testing.h"
 
 namespace flotilla::testing {

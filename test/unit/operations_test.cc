@@ -2,7 +2,7 @@
 #include <cstdlib>
 
 #include "net/tunnel.h"
-#include "roles/file_service.h"
+#include "roles/run/file_service.h"
 #include "testing.h"
 #include "watch/history.h"
 

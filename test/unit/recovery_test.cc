@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "checkpoint/part_writer.h"
-#include "roles/outages.h"
+#include "roles/scheduler/outages.h"
 #include "testing.h"
 
 namespace flotilla::testing {

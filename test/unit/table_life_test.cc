@@ -3,6 +3,7 @@
 #include <set>
 
 #include "small_model.h"
+#include "table/spill_database.h"
 #include "table/sweep.h"
 #include "testing.h"
 
@@ -98,6 +99,17 @@ table::Policy some_policy() {
 }
 
 }  // namespace
+
+TEST_CASE("spilled files are merged even if no two overlap") {
+  const Scratch scratch;
+  const auto database = table::SpillDatabase::open(scratch / "rows", 1 << 20);
+  const std::vector<float> value{1};
+  for (uint64_t hash = 0; hash < 300; ++hash) {
+    const table::SpillDatabase::Change change{{0, hash}, value};
+    REQUIRE(database->write({&change, 1}).empty());
+  }
+  CHECK(std::distance(std::filesystem::directory_iterator(scratch / "rows"), {}) < 150);
+}
 
 TEST_CASE("an index finds what is left, whatever has been erased") {
   table::Arena arena;

@@ -2,7 +2,7 @@
 #include "base/text.h"
 #include "config/yaml.h"
 #include "optim/sums.h"
-#include "roles/job.h"
+#include "roles/job/job.h"
 #include "testing.h"
 
 namespace flotilla::testing {

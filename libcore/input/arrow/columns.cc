@@ -122,9 +122,11 @@ class ArrowFile : public ColumnFile {
       array = batch_->GetColumnByName(fields[column][0]);
       for (size_t depth = 1; array && depth < fields[column].size(); ++depth) {
         const auto& outer = static_cast<const arrow::StructArray&>(*array);
-        array = call([&] {
-          return outer.GetFlattenedField(outer.struct_type()->GetFieldIndex(fields[column][depth]));
-        });
+        const int index = outer.struct_type()->GetFieldIndex(fields[column][depth]);
+        if (index < 0)
+          throw InputError("{}: two fields have the name {}; rename one", path,
+                           quote(names_[column]));
+        array = call([&] { return outer.GetFlattenedField(index); });
       }
     }
     if (array && fill_cells(*array, target)) return;

@@ -76,6 +76,13 @@ void start_sdk() {
   if (!status.ok()) throw Error("cannot start the S3 client: {}", status.message());
 }
 
+// After each try to make a client, so that it runs before the statics that this has made are gone.
+struct FinalizeAtExit {
+  ~FinalizeAtExit() {
+    std::atexit([] { static_cast<void>(afs::EnsureS3Finalized()); });
+  }
+};
+
 // One client serves all threads that read a bucket.
 std::shared_ptr<afs::FileSystem> connect(const std::string& url, const S3Options& options,
                                          const Patience& patience) {
@@ -88,6 +95,7 @@ std::shared_ptr<afs::FileSystem> connect(const std::string& url, const S3Options
   std::call_once(started, start_sdk);
   std::shared_ptr<afs::FileSystem>& client = (*clients)[bucket];
   if (client) return client;
+  const FinalizeAtExit afterwards;
 
   afs::S3Options settings =
       options.anonymous ? afs::S3Options::Anonymous() : afs::S3Options::Defaults();
@@ -109,8 +117,6 @@ std::shared_ptr<afs::FileSystem> connect(const std::string& url, const S3Options
   settings.request_timeout = std::clamp(patience.seconds / 4, 1.0, 30.0);
   settings.retry_strategy = std::make_shared<NoRetries>();
   client = persist(url, options, patience, [&] { return afs::S3FileSystem::Make(settings); });
-  // Only now, so that it runs before the statics that the first client has made are destroyed.
-  std::atexit([] { static_cast<void>(afs::EnsureS3Finalized()); });
   return client;
 }
 

@@ -77,7 +77,7 @@ class Client:
     JOB..., --set and --output; in a cluster the job is the scheduler's, and they can be left out.
 
     Every wait releases the GIL and heeds Ctrl-C. The end of a `with` block, or of the program,
-    calls `close`, or after an exception `abandon`.
+    calls `close`, or after an exception or a failing exit `abandon`.
     """
 
     def __init__(
@@ -90,10 +90,13 @@ class Client:
                 "to join the cluster, call flotilla.set_ps_context(enable_ps=True) first",
                 stacklevel=2,
             )
+        self._is_worker: bool = is_role_worker()
+        if self._is_worker and any(c._is_worker and c._pid == os.getpid() for c in _open_clients):
+            raise _core.Error("this process is a worker already; use flotilla.default_client()")
         assignments = [f"{key}={_json_of(v) or 'null'}" for key, v in (settings or {}).items()]
         files = [os.fspath(each) for each in job]
         self._core = _core.Client(is_enabled, files, assignments, os.fspath(output))
-        self._pid = os.getpid()
+        self._pid: int = os.getpid()
         _open_clients.append(self)
 
     @property
@@ -223,8 +226,6 @@ def ps_rank_id() -> int:
     """This node's rank: MS_NODE_ID or RANK, or else what the scheduler gives it."""
     if not get_ps_context("enable_ps"):
         raise _core.Error("there is no rank before set_ps_context(enable_ps=True)")
-    if get_ps_context("ms_role") is None:
-        return 0
     given = _core.variable("MS_NODE_ID") or _core.variable("RANK") or ""
     if given.isdecimal():
         return int(given)
@@ -234,5 +235,8 @@ def ps_rank_id() -> int:
 @atexit.register
 def _end_clients() -> None:
     error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-    while _open_clients:
-        _open_clients[-1].__exit__(None, error, None)
+    for client in list(_open_clients):
+        if error is None and client._pid == os.getpid():
+            client._core.end_at_exit()
+        else:
+            client.abandon()

@@ -4,13 +4,32 @@ import contextlib
 import threading
 from collections.abc import Iterator
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 
+from ._core import Error
 from .client import Client, Dense, Rule, Table, default_client
 
 __all__ = ["Embedding", "EmbeddingBag", "Shared", "accumulate"]
+
+
+class _Pass:
+    """The gradients of one backward pass. Only the engine holds it, so a failure drops them."""
+
+    def __init__(self) -> None:
+        self.gradients: list[tuple[Table | Dense, Any]] = []
+
+    def end(self) -> None:
+        if _step.holds == 0 and torch._C._current_autograd_node() is not None:
+            raise Error(
+                "a backward pass within another would be a step of its own; give checkpoint() "
+                "use_reentrant=False, or call backward() within flotilla.torch.accumulate()"
+            )
+        with _step.lock:
+            _step.gradients += self.gradients
+        _step.push()
 
 
 class _Step:
@@ -18,15 +37,19 @@ class _Step:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
+        self.passes: WeakValueDictionary[int, _Pass] = WeakValueDictionary()
         self.gradients: list[tuple[Table | Dense, Any]] = []
         self.holds = 0
 
     def add(self, parameter: Table | Dense, gradient: Any) -> None:
+        number = torch._C._current_graph_task_id()
         with self.lock:
-            self.gradients.append((parameter, gradient))
-        # As DDP does, it has the engine call back once the whole pass is over.
-        engine: Any = torch.autograd.Variable._execution_engine
-        engine.queue_callback(self.push)
+            if (own := self.passes.get(number)) is None:
+                own = self.passes[number] = _Pass()
+                # As DDP does, it has the engine call back once the whole pass is over.
+                engine: Any = torch.autograd.Variable._execution_engine
+                engine.queue_callback(own.end)
+            own.gradients.append((parameter, gradient))
 
     def push(self) -> None:
         with self.lock:
@@ -176,12 +199,13 @@ class Shared(torch.nn.Module):
 
     def pull(self) -> None:
         """Brings the module's own tensors up to date, as before state_dict()."""
-        self._step = self.client.step
+        step = self.client.step
         with torch.no_grad():
             for dense, values in self.client.pull(dict.fromkeys(self._weights)).items():
                 self._weights[dense].copy_(torch.from_numpy(values))
+        self._step = step
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
-        if self._step != self.client.step or not self.training:
+        if self._step != self.client.step or not (self.training or torch.is_grad_enabled()):
             self.pull()
         return self.module(*arguments, **keywords)

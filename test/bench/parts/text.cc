@@ -1,7 +1,7 @@
 // From a file of text to shuffled batches of numbers and hashed ids, on one thread.
 #include "data/lane_stream.h"
 #include "parts.h"
-#include "roles/job_files.h"
+#include "roles/run/job_files.h"
 #include "timing.h"
 
 namespace flotilla::bench {

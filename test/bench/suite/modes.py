@@ -8,7 +8,7 @@ from pathlib import Path
 from cluster import SMALL_LAYERS, Cluster, Job, train
 from commands import generated_log
 from relay import relay
-from table import Table
+from table import Row, Table
 
 FAR = "127.0.0.2"
 UNSET = "strategy={mode: null, async: null}"
@@ -78,14 +78,21 @@ def measure_auto(table: Table, name: str, job: Job, delay: float, rounds: int) -
     """The delay is on the way to the workers, which only the workers take."""
     group = f"`auto`: {name}"
     nodes = [("pserver", [], 0.0), *[("worker", list[str](), delay)] * job.workers]
-    strategies = BY_HAND | {"`auto`": "{auto: true}"}
-    rows = {title: table.row(group, title, "examples/s") for title in strategies}
-    for title, fields in [*strategies.items()] * rounds:
-        with rows[title].measuring():
-            changes = [UNSET, *job.changes, f"strategy={fields}"]
-            rows[title].values.append(rate_behind(replace(job, changes=changes), nodes))
-    best = max((rows[title] for title in BY_HAND), key=lambda row: row.median)
-    rows["`auto`"].at_least(0.9, best, "the best")
+
+    def race(strategies: dict[str, str], turns: int) -> dict[str, Row]:
+        rows = {title: table.row(group, title, "examples/s") for title in strategies}
+        for title, fields in [*strategies.items()] * turns:
+            with rows[title].measuring():
+                changes = [UNSET, *job.changes, f"strategy={fields}"]
+                rows[title].values.append(rate_behind(replace(job, changes=changes), nodes))
+        return rows
+
+    # The highest of several medians is partly luck, so the winner runs again.
+    heat = race(BY_HAND, rounds)
+    best = max(heat, key=lambda title: heat[title].median)
+    final = {f"The best again: {best}": BY_HAND[best], "`auto`": "{auto: true}"}
+    again, auto = race(final, 2 * rounds + 1).values()
+    auto.at_least(0.9, again, "the best")
 
 
 def measure(table: Table, folder: Path, rounds: int) -> None:

@@ -1,4 +1,4 @@
-// A pserver: the real keeper, driven as roles/shard_host.cc drives it.
+// A pserver: the real keeper, driven as roles/node/shard_host.cc drives it.
 #include "../testing.h"
 #include "world.h"
 

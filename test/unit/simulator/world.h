@@ -7,7 +7,7 @@
 
 #include "network.h"
 #include "ps/keeper.h"
-#include "roles/coordinator.h"
+#include "roles/scheduler/coordinator.h"
 
 namespace flotilla::simulator {
 
