@@ -136,7 +136,9 @@ def test_a_failed_or_nested_backward_pass_is_no_step(host):
     from pytest import raises
     from torch.utils.checkpoint import checkpoint
     client, ids = flotilla.default_client(), torch.tensor([1])
-    rows = flotilla.torch.Embedding("e", 1, {"type": "sgd", "learning_rate": 1}, "zeros")
+    rows = flotilla.torch.Embedding("e", 1, {"type": "sgd", "learning_rate": 1},
+                                    {"type": "constant", "scale": 0})
+    client.table("named", 1, "adam", "normal")
     model = flotilla.torch.Shared(nn.Linear(1, 1))
     early = torch.ones(1, requires_grad=True) * 2
     early.register_hook(lambda gradient: 1 / 0)

@@ -62,6 +62,10 @@ def _json_of(value: Any) -> str:
     return "" if value is None else json.dumps(value, default=plain, ensure_ascii=False)
 
 
+def _rules_of(*rules: Rule) -> list[str]:
+    return [_json_of({"type": each} if isinstance(each, str) else each) for each in rules]
+
+
 def _sizes_of(shape: int | Iterable[int], name: str) -> tuple[int, ...]:
     sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
     if any(size < 1 for size in sizes):
@@ -115,7 +119,7 @@ class Client:
     def table(self, name: str, dim: int, optimizer: Rule = None, initializer: Rule = None) -> Table:
         """All workers declare the same, in the same order, before they pull or push."""
         (dim,) = _sizes_of(operator.index(dim), name)
-        number = self._core.table(name, dim, _json_of(optimizer), _json_of(initializer))
+        number = self._core.table(name, dim, *_rules_of(optimizer, initializer))
         return Table(name, dim, self, number)
 
     def dense(
@@ -133,8 +137,8 @@ class Client:
         first = np.zeros(0, np.float32)
         if values is not None:
             first = as_floats(values, sizes, f"the first value of {name!r}")
-        rules = _json_of(optimizer), _json_of(initializer)
-        return Dense(name, sizes, self, self._core.dense(name, list(sizes), *rules, first))
+        rule, start = _rules_of(optimizer, initializer)
+        return Dense(name, sizes, self, self._core.dense(name, list(sizes), rule, start, first))
 
     def pull(self, wanted: Mapping[Any, Any], create: bool = True) -> dict[Any, Any]:
         """The values of {table: ids, dense: None}, in one round trip.

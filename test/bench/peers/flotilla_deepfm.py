@@ -8,7 +8,7 @@ from typing import Any
 import clicks
 import torch
 import torch.nn.functional as F
-from clicks import BATCH, DENSE, DIM, FIELDS, INPUTS, PADDING, WARM_UP
+from clicks import BATCH, DENSE, DIM, FIELDS, INPUTS, PADDING, WARM_UP, WIDTH
 from torch import Tensor, nn
 from torch_model import Batch, product
 
@@ -35,8 +35,7 @@ class DeepFM(nn.Module):
     def __init__(self, hidden: list[int], uses_onednn: bool) -> None:
         super().__init__()
         adagrad = {"type": "adagrad", "learning_rate": clicks.ADAGRAD_RATE}
-        self.vectors = flotilla.torch.Embedding("vectors", DIM, adagrad)
-        self.linear = flotilla.torch.Embedding("linear", 1, adagrad)
+        self.rows = flotilla.torch.Embedding("rows", WIDTH, adagrad)  # As the peer's table.
         self.layers = nn.ModuleList(
             nn.Linear(*each) for each in itertools.pairwise([INPUTS, *hidden])
         )
@@ -44,9 +43,9 @@ class DeepFM(nn.Module):
         self.uses_onednn = uses_onednn
 
     def forward(self, batch: Batch) -> Tensor:
-        ids = batch.ids.view(-1, FIELDS)
-        vectors, linear = self.vectors(ids), self.linear(ids)
-        flat, total = vectors.flatten(1), vectors.sum(1)
+        vectors, linear = self.rows(batch.ids.view(-1, FIELDS)).split([DIM, 1], 2)
+        flat = vectors.flatten(1)
+        total = flat.view(-1, FIELDS, DIM).sum(1)
         pairs = (total * total).sum(1) - (flat * flat).sum(1)
         x = torch.cat([flat, F.pad(batch.dense, (0, PADDING))], 1)
         for layer in self.layers:

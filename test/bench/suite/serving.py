@@ -21,6 +21,7 @@ function init(words)
     local file = io.open(words[1] .. number, "rb")
     local headers = {["Inference-Header-Content-Length"] = file:read("*l")}
     all[number] = wrk.format("POST", nil, headers, file:read("*a"))
+    file:close()
   end
 end
 function request() turn = turn % #all + 1; return all[turn] end
