@@ -41,6 +41,8 @@ ModelManifest ModelManifest::read(Path folder, const Storage& storage) {
     folder /= "model";
   const Path path = folder / kModelManifest;
   if (!storage.exists(path)) {
+    if (storage.exists(folder / "export.json"))
+      throw InputError("{} is an export; give the model from which it was made", folder.string());
     throw InputError(
         "{} holds no model, as it has no {}; give the `model` folder of a finished run, or one in "
         "`published`",
@@ -50,7 +52,10 @@ ModelManifest ModelManifest::read(Path folder, const Storage& storage) {
     const Json json = Json::parse(storage.read(path, kMaxManifestBytes));
     const bool is_delta = json.at("format") == kDeltaFormat;
     if (json.at("format") != kModelFormat && !is_delta)
-      throw InputError("{} is not that of a model of Flotilla's", path.string());
+      throw InputError(
+          "{} is not that of a model of Flotilla's; give the `model` folder of a finished run, and "
+          "no checkpoint or save",
+          path.string());
     if (json.at("version") != kModelVersion) {
       throw InputError("{} has format version {}, and this release reads {}; upgrade Flotilla",
                        path.string(), json.at("version").dump(), kModelVersion);

@@ -26,7 +26,7 @@ bool are_finite(std::span<const float> values) {
 
 class Client::State {
  public:
-  explicit State(Options options) : on_wait(options.on_wait), host(options) {}
+  explicit State(const Options& options) : on_wait(options.on_wait), host(options) {}
 
   bool is_forked() const { return ::getpid() != pid_; }
   void check() const {
@@ -162,8 +162,8 @@ class Client::State {
   bool is_sealed_ = false;
 };
 
-Client::Client(Options options)
-    : state_(translated([&] { return std::make_unique<State>(std::move(options)); })) {}
+Client::Client(const Options& options)
+    : state_(translated([&] { return std::make_unique<State>(options); })) {}
 
 // A forked child has none of the threads, and their locks may be held for good.
 Client::~Client() {

@@ -54,7 +54,7 @@ struct Gradient {
 class Client {
  public:
   // It joins in the background.
-  explicit Client(Options options = {});
+  explicit Client(const Options& options = {});
   Client(const Client&) = delete;
   Client& operator=(const Client&) = delete;
   // Without `close` it leaves as a worker that has died.

@@ -122,6 +122,9 @@ void Section::read(const Value& map) const {
     if (map[option.name_].is_null() || !option.applies_ || option.applies_()) continue;
     const Option& first = options_.front();
     const bool has_type = first.name_ == "type" && option.condition_.starts_with("type");
+    if (option.condition_.starts_with("no "))
+      map[option.name_].fail(
+          fmt::format("this has an effect only with {}; remove one of the two", option.condition_));
     map[option.name_].fail(
         fmt::format("this has an effect only with {}{}; remove it, or set that", option.condition_,
                     has_type ? ", and the type here is " + first.encode_().text : ""));

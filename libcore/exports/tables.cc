@@ -37,12 +37,12 @@ Tables::Tables(const serve::Model& model, const serve::Model* before, Precision 
       precision_(precision),
       is_delta_(before != nullptr),
       removed_(layout_.tables.size()) {
-  if (is_delta_ && !has_same_tables(layout_, before->job().layout))
+  if (before != nullptr && !has_same_tables(layout_, before->job().layout))
     throw InputError("--since: {} has other tables; leave the flag out, and export all",
                      before->manifest().folder.string());
   for (size_t t = 0; t < layout_.tables.size(); ++t) {
     rows_.push_back(source_.all_rows(t));
-    if (is_delta_) keep_changes(t, *before);
+    if (before != nullptr) keep_changes(t, *before);
   }
 }
 

@@ -217,6 +217,9 @@ roles::Verdict launch(roles::JobArguments arguments, const Options& options,
   if (!options.program.empty()) arguments.assignments.emplace_back("trainer.own_loop=true");
   for (const std::string& file : arguments.files) {
     std::error_code ignored;
+    if (options.program.empty() && (file.ends_with(".py") || file == "python" || file == "python3"))
+      throw InputError("{} is no job file; put -- before a program, as in -- python train.py",
+                       file);
     if (std::filesystem::is_other(file, ignored)) {
       throw InputError("{} is not a regular file; launch reads the job twice, so save it to one",
                        file);

@@ -139,6 +139,9 @@ class RequestReader::Parser {
           R"({} is not JSON of the form {{"inputs": [{{"name", "shape", "datatype", "data"}}]}}: {})",
           name.empty() ? "the request" : "the feature " + quote(name), error.what());
     }
+    if (count_ == 0)
+      throw InputError(
+          R"(the request has no inputs; send {{"inputs": [{{"name", "shape", "datatype", "data"}}]}})");
     if (!binary_.empty())
       throw InputError("the body ends in {} that no binary_data_size accounts for",
                        counted(binary_.size(), "byte"));
@@ -182,12 +185,20 @@ class RequestReader::Parser {
     wishes.is_binary = is_binary.value_or(wishes.is_binary);
   }
 
+  static void take_wishes(json::value parameters, std::optional<bool>& is_binary) {
+    if (parameters.is_null()) return;
+    for (json::field field : parameters.get_object()) {
+      const std::string_view key = field.unescaped_key();
+      if (key == "binary_data") is_binary = field.value().get_bool().value();
+      if (key == "classification" || key == "shared_memory_region")
+        throw InputError("an output's parameter {} is not supported; leave it out", quote(key));
+    }
+  }
+
   static void take_output(json::object output, std::optional<bool>& is_binary) {
     for (json::field field : output) {
       const std::string_view key = field.unescaped_key();
-      if (key == "parameters")
-        take_parameter(field.value(), "binary_data",
-                       [&](json::value wish) { is_binary = wish.get_bool().value(); });
+      if (key == "parameters") take_wishes(field.value(), is_binary);
       if (key != "name") continue;
       if (const std::string_view name = field.value().get_string(); name != kOutput)
         throw InputError("there is no output {}; ask for '{}'", quote(name), kOutput);
@@ -210,7 +221,10 @@ class RequestReader::Parser {
         entry_.datatype = value.get_string();
       } else if (key == "shape") {
         has_shape = true;
-        for (const uint64_t size : value.get_array()) entry_.shape.push_back(size);
+        for (auto size : value.get_array()) {
+          if (size.get(entry_.shape.emplace_back()) != simdjson::SUCCESS)
+            entry_.refuse("its shape must be whole numbers, with the count of rows first");
+        }
       } else if (key == "parameters") {
         take_parameter(value, "binary_data_size",
                        [&](json::value size) { entry_.binary_bytes = size.get_uint64().value(); });

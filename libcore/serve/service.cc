@@ -39,7 +39,7 @@ void Service::stop() {
 void Service::handle(net::HttpRequest request, const net::Respond& respond) {
   constexpr std::string_view kModels = "/v2/models/";
   const std::string path = request.path;
-  if (path == "/v2" || path == "/v2/") return respond(server_reply());
+  if (path == "/" || path == "/v2" || path == "/v2/") return respond(server_reply());
   if (path == "/v2/health/live") return respond(net::json_reply(R"({"live":true})"));
   if (path == "/v2/health/ready")
     return respond(is_stopping_ ? net::error_reply(503, "the server is stopping")

@@ -190,6 +190,7 @@ def test_a_lost_cluster_or_a_lone_barrier_raises(host):
     """
     daemons, _ = by_hand(host, source, "cluster={recovery_timeout: 0, progress_timeout: 1.5}")
     until(lambda: daemons["worker-0"].out or daemons["worker-0"].popen.poll(), "the barrier")
+    daemons["scheduler"].says("worker-0 is in barrier() after 0 steps, and waits for worker-1")
     daemons["scheduler"].popen.kill()
     daemons["worker-0"].ends(), daemons["worker-1"].ends()
 
@@ -246,6 +247,7 @@ def test_what_does_not_fit_together_is_named(host):
     )
     host.start("ms-sched", "launch", "--", "true").ends(1, "call flotilla.set_ps_context")
     host.start("ms-sched", "launch", "--", "no-such-program").ends(1, "not on PATH")
+    host.start("ms-sched", "launch", "python", "train.py").ends(2, "put -- before")
     job = host.write_job()
     host.start("ms-sched", "launch", job, "--", "true").ends(2, "data.dense: this does not apply")
     host.start("ms-sched", "launch", "--set=trainer.own_loop=true").ends(2, "needs a program")

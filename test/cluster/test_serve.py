@@ -126,7 +126,9 @@ def test_a_bad_request_gets_its_cause_and_harms_no_other(host):
 
     for body, saying in [
         ({"inputs": others}, "a feature is missing: 'price'"),
-        ({}, "features are missing: 'price', 'user', 'item'"),
+        ({"inputs": [price]}, "features are missing: 'user', 'item'"),
+        ({"price": 3}, "the request has no inputs"),
+        (good | {"outputs": [{"parameters": {"classification": 1}}]}, "is not supported"),
         ({"inputs": [price, price, *others]}, "'price' is given twice"),
         (with_price(data=["a", "b"]), "'price': its datatype is FP32, but its data holds text"),
         (with_price(datatype="BYTES", data=["1", "b"]), "'price', at index 1: 'b' is not a finite"),
@@ -135,7 +137,7 @@ def test_a_bad_request_gets_its_cause_and_harms_no_other(host):
         (with_price(data=[1, float("inf")]), "'price', at index 1"),
         (with_price(data=[1, {}]), "the feature 'price' is not JSON"),
         (with_price(shape=[3]), "'price': its shape is [3], but it has 2 values"),
-        (with_price(shape=[-2]), "the feature 'price' is not JSON"),
+        (with_price(shape=[-1]), "'price': its shape must be whole numbers"),
         (with_price(shape=[2**40, 0], data=[]), "its rows have no value"),
         (with_price(shape=[3], data=[1, 2, 3]), "'user' has 2 rows, and 'price' has 3"),
         (with_price(shape=[1, 2]), "'price', at index 0: it holds 2 values"),

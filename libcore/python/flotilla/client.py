@@ -63,6 +63,9 @@ def _json_of(value: Any) -> str:
 
 
 def _rules_of(*rules: Rule) -> list[str]:
+    for each in rules:
+        if not isinstance(each, str | Mapping | None):
+            raise TypeError(f"{each!r} is no rule; give a type's name, such as 'adam', or a dict")
     return [_json_of({"type": each} if isinstance(each, str) else each) for each in rules]
 
 

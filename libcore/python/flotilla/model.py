@@ -117,6 +117,8 @@ class Model:
         else:
             kind = type(frame).__name__
             raise TypeError(f"a {kind} is no frame; give a DataFrame, an Arrow table or a dict")
+        if any(isinstance(each, Mapping) for _, each in every):
+            raise TypeError("a column is a dict; give lists, as to_dict('list') makes them")
         wanted = {name.lower() for name in self.columns}
         return [
             (str(name), [c] if isinstance(c, str | bytes) or not hasattr(c, "__len__") else c)

@@ -144,7 +144,7 @@ void Agenda::hear(Member& member, const cluster::Message& message, double now) {
   } else if (const wire::SavedT* saved = message.AsSaved()) {
     checkpointer_.hear(*saved);
   } else if (const wire::MeetT* meet = message.AsMeet()) {
-    if (meetings_.empty()) meeting_began_at_ = now;
+    if (meetings_.empty()) meeting_began_at_ = meeting_noted_at_ = now;
     if (meet->formation == formation) meetings_[&member] = *meet;
   }
 }

@@ -222,6 +222,7 @@ class Agenda {
   double reminded_at_ = 0;
   std::map<const cluster::Member*, wire::MeetT> meetings_;
   double meeting_began_at_ = 0;
+  double meeting_noted_at_ = 0;
   std::optional<wire::Purpose> errand_;  // The chore of a meeting.
   std::optional<Verdict> closing_;
   int faults_in_closing_ = 0;

@@ -8,6 +8,8 @@ using cluster::Member;
 
 namespace {
 
+constexpr double kNoteSeconds = 15;
+
 std::string call_of(const wire::MeetT& meeting) {
   return lowercase(wire::EnumNamePurpose(meeting.purpose)) + "()";
 }
@@ -36,6 +38,12 @@ void Agenda::heed_meeting() {
   if (meetings_.empty() || !is_training() || errand_) return;
   const wire::MeetT* meeting = full_meeting();
   if (meeting == nullptr) {
+    if (now_ - meeting_noted_at_ > std::min(kNoteSeconds, job_.cluster.reading_limit() / 2)) {
+      meeting_noted_at_ = now_;
+      const auto& [first, own] = *meetings_.begin();
+      effects_.warn(fmt::format("{} is in {} after {}, and waits for {}", first->name, call_of(own),
+                                counted(own.step, "step"), join(absent_from_meeting())));
+    }
     if (now_ - meeting_began_at_ < job_.cluster.reading_limit()) return;
     return end_meeting(
         {wire::Outcome::Failed,
