@@ -222,6 +222,7 @@ def test_a_wait_heeds_ctrl_c_frees_the_gil_and_has_a_deadline(host):
         host,
         """
         import signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         flotilla.set_ps_context(enable_ps=True)
         client = flotilla.Client(settings={"cluster.join_timeout": 1.5})
         table = client.table("t", 1)

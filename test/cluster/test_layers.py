@@ -23,8 +23,8 @@ def layers(*own):
 
 @pytest.fixture
 def job(host):
-    """Four dense columns, with a mean of 3 and a variance of 4."""
-    values = np.random.default_rng(0).normal(3, 2, (20_000, 4)).round(3).tolist()
+    """Four dense columns, with a mean of 3 and a variance of 4. No batch of 12 lanes is short."""
+    values = np.random.default_rng(0).normal(3, 2, (12 * 32 * 52, 4)).round(3).tolist()
     rows = [[n % 2, n % 7, n % 5, *row] for n, row in enumerate(values)]
     host.write_rows("train.csv", rows, ["label", "user", "item", *"abcd"])
     return host.write_yaml(
