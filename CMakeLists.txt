@@ -38,6 +38,11 @@ if(FLOTILLA_SANITIZE)
        -fno-omit-frame-pointer -g1 -Og -DXXH_NO_INLINE_HINTS=1)
   add_link_options(-fsanitize=${FLOTILLA_SANITIZE})
 endif()
+if(FLOTILLA_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # GCC would fence each of UBSan's own records, which every process then spends its start on.
+  list(APPEND options --param=asan-globals=0)
+  set(fenced_globals --param=asan-globals=1)
+endif()
 # Compiling a target's files together halves the time. Their private names must differ for that.
 option(CMAKE_UNITY_BUILD "Compile a target's files together" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)

@@ -7,6 +7,9 @@ foreach(program ms-sched pserver worker)
   add_executable(${program} ${source}.cc)
   target_link_libraries(${program} PRIVATE flotilla_command_lines)
   set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  if(FLOTILLA_SANITIZE)
+    target_link_options(${program} PRIVATE -no-pie)  # It saves relocating the sanitizers' records.
+  endif()
 endforeach()
 
 add_custom_target(programs DEPENDS ms-sched pserver worker flotilla_client)

@@ -63,6 +63,10 @@ target_compile_options(flotilla_backend PRIVATE -fopenmp-simd -fno-trapping-math
 target_compile_definitions(flotilla_backend PRIVATE FLOTILLA_VECTORIZES)
 if(FLOTILLA_SANITIZE)
   target_compile_options(flotilla_backend PRIVATE -O1)
+  target_compile_definitions(flotilla_backend PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
+endif()
+if(FLOTILLA_SANITIZE MATCHES fuzzer)
+  target_compile_definitions(flotilla_backend PRIVATE HWY_COMPILE_ONLY_STATIC)
 endif()
 # Highway's files include themselves.
 set_target_properties(flotilla_backend PROPERTIES UNITY_BUILD OFF)

@@ -5,7 +5,8 @@ add_library(flotilla_stand_in SHARED ${sources})
 set(toolkit_folders ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
 target_include_directories(flotilla_stand_in PUBLIC include PRIVATE .)
 target_include_directories(flotilla_stand_in SYSTEM PUBLIC ${toolkit_folders})
-target_compile_options(flotilla_stand_in INTERFACE -Wno-unknown-pragmas)
+# A kernel's shared memory is a global here.
+target_compile_options(flotilla_stand_in INTERFACE -Wno-unknown-pragmas ${fenced_globals})
 target_link_libraries(flotilla_stand_in
                       PRIVATE DNNL::dnnl fmt::fmt ${GOMP_LIBRARY} Threads::Threads)
 target_link_options(flotilla_stand_in PRIVATE LINKER:-z,nodelete LINKER:--no-undefined)
