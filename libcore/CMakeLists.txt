@@ -94,7 +94,7 @@ flotilla_library(convert USES commands)
 flotilla_library(draft USES commands)
 flotilla_library(launch USES commands)
 flotilla_library(serve USES commands PRIVATE nlohmann_json::nlohmann_json simdjson::simdjson)
-flotilla_library(exports USES serve PRIVATE nlohmann_json::nlohmann_json onnx_proto)
+flotilla_library(exports USES serve PRIVATE nlohmann_json::nlohmann_json ONNX::onnx_proto)
 flotilla_library(client SHARED USES serve PRIVATE ${GOMP_LIBRARY})
 target_compile_definitions(flotilla_base PUBLIC FLOTILLA_VERSION="${PROJECT_VERSION}")
 

@@ -54,12 +54,17 @@ def test_the_last_commit_builds_installs_and_passes_its_unit_tests_on_debian_13(
     with Root("trixie", tmp_path / "root") as root:
         output_of("git", "clone", "--bare", "--no-hardlinks", ROOT, root.folder / "flotilla.git")
         root.run("""
-            apt-get update -qq && apt-get install -y --no-install-recommends git openssl
-            git clone file:///flotilla.git /checkout && cd /checkout
-            source deploy/packages.sh && install_build_packages
+            apt-get update -qq
+            apt-get install -y --no-install-recommends git openssl
+            git clone file:///flotilla.git /checkout
+            cd /checkout
+            source deploy/packages.sh
+            install_build_packages
             configure build -DFLOTILLA_WERROR=ON
-            deploy/build && cmake --install build
-            cmake --build build --target unit_tests && build/test/unit_tests
+            deploy/build
+            cmake --install build
+            cmake --build build --target unit_tests
+            build/test/unit_tests
             rm -r /checkout
         """)
         assert_trained(root.run(EXAMPLE.format(prefix="/usr/local")))

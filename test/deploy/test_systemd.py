@@ -29,7 +29,8 @@ def test_systemd_restarts_what_dies_or_freezes_and_nothing_else(tmp_path):
             apt-get install -y --no-install-recommends systemd systemd-sysv dbus
             systemd-analyze verify --recursive-errors=no --man=no flotilla.target {units}
             kernel=$(apt-cache depends linux-image-cloud-amd64 | grep -o 'linux-image-[0-9].*')
-            cd /tmp && apt-get download $kernel
+            cd /tmp
+            apt-get download $kernel
             dpkg-deb --fsys-tarfile *.deb | tar -xO --wildcards './boot/vmlinuz-*' >kernel
             rm *.deb
             systemctl mask serial-getty@ttyS0
