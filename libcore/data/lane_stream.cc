@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/prefetch.h"
+
 namespace flotilla::data {
 namespace {
 
@@ -59,6 +61,10 @@ Account DealtLane::read(uint64_t step, const OnBadRow& on_bad_row, Examples& bat
   const uint64_t end = std::min<uint64_t>((in_window + 1) * order_.batch_size(), sequence_.size());
   Account account;
   for (uint64_t i = in_window * order_.batch_size(); i < end; ++i) {
+    if (i + 2 * kAhead < end) {
+      prefetch(&places_[sequence_[i + 2 * kAhead]]);
+      prefetch(&rows_[sequence_[i + 2 * kAhead]]);
+    }
     if (i + kAhead < end && places_[sequence_[i + kAhead]] != kBad)
       window_.fetch(places_[sequence_[i + kAhead]]);
     account.add_row(epoch, rows_[sequence_[i]]);

@@ -215,7 +215,8 @@ template <class Formula, class C, class V>
 FLOTILLA_PORTABLE V updated(const C& c, const optim::Update& u, optim::Factors factors, V sum,
                             V w) {
   const V next = Formula::step(c, u, factors.trust, prepared(c, u, factors.gradient, sum, w), w);
-  if (u.averages) record_change(c, u, next - w);
+  // A copy, or that call would keep the cell out of the registers for every job.
+  if (u.averages) record_change(C(c), u, next - w);
   return next;
 }
 
