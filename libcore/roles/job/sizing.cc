@@ -15,7 +15,7 @@ namespace flotilla::roles {
 namespace {
 
 // Measured: a daemon's code, libraries and stacks, and what products add once and for each thread.
-constexpr double kProgramBytes = 16e6;
+constexpr double kProgramBytes = 28e6;
 constexpr double kProductBytes = 5e6;
 constexpr double kThreadBytes = 3e6;
 constexpr double kStoreThreadBytes = 2.3e6;  // The unused ends of its tables and its huge page.
