@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "client/host.h"
+#include "client/stock.h"
 #include "client/translate.h"
 #include "config/yaml.h"
 #include "roles/job/own_loop.h"
@@ -20,6 +21,31 @@ bool are_finite(std::span<const float> values) {
   uint32_t carries = 0;
   for (const float each : values) carries |= (std::bit_cast<uint32_t>(each) & kExponent) + 0x800000;
   return carries >> 31 == 0;
+}
+
+void check_values(const Parameter& own, std::span<const uint64_t> ids, size_t floats) {
+  if (const size_t needed = own.size() * (own.sparse ? ids.size() : 1); needed != floats)
+    throw InputError("{} needs {}{}, and has {}", quote(own.name), counted(needed, "value"),
+                     own.sparse ? " for " + counted(ids.size(), "id") : "", with_commas(floats));
+}
+
+// Adds a read's or a gradient's ids to the call.
+void add(const Parameter& own, std::span<const uint64_t> ids, Call& call) {
+  if (!own.sparse && !ids.empty())
+    throw InputError("{} is dense, and takes no ids", quote(own.name));
+  if (call.ids.size() + ids.size() > roles::kMostIdsInCall)
+    throw InputError("a call takes at most {} ids; split it", with_commas(roles::kMostIdsInCall));
+  call.ids.insert(call.ids.end(), ids.begin(), ids.end());
+  call.items.resize(call.ids.size(), {.column = static_cast<uint32_t>(own.table)});
+  call.wants_dense |= !own.sparse;
+}
+
+void copy_out(const Parameter& own, const Source& source, const Read& read) {
+  const Call& call = *source.call;
+  const size_t size = own.size();
+  if (!own.sparse) std::copy_n(call.dense.data() + own.offset, size, read.values.data());
+  for (size_t i = 0; i < read.ids.size(); ++i)
+    std::copy_n(call.rows.data() + call.places[source.first_id + i], size, &read.values[i * size]);
 }
 
 }  // namespace
@@ -110,23 +136,36 @@ class Client::State {
             }};
   }
 
-  // Checks a read or a gradient, and adds its ids to the call.
-  const Parameter& add(Handle handle, std::span<const uint64_t> ids, size_t floats,
-                       Call& call) const {
+  const Parameter& parameter(Handle handle) const {
     if (static_cast<size_t>(handle) >= layout_.parameters.size())
       throw InputError("a handle is not of this client");
-    const Parameter& own = layout_.parameters[static_cast<size_t>(handle)];
-    check_values(own, ids, floats);
-    if (call.ids.size() + ids.size() > roles::kMostIdsInCall)
-      throw InputError("a call takes at most {} ids; split it", with_commas(roles::kMostIdsInCall));
-    call.ids.insert(call.ids.end(), ids.begin(), ids.end());
-    call.items.resize(call.ids.size(), {.column = static_cast<uint32_t>(own.table)});
-    return own;
+    return layout_.parameters[static_cast<size_t>(handle)];
   }
 
   void perform(const Desk::Held& call) const {
     host.desk().post(call, on_wait);
     host.desk().await(*call, on_wait);
+  }
+
+  void pull(const std::vector<Read>& reads, bool creates, bool prefetched) {
+    const Desk::Held call = make_call(Call::Kind::kPull);
+    call->creates = creates;
+    std::vector<Source> sources(reads.size());
+    bool asks = !prefetched;
+    for (size_t i = 0; i < reads.size(); ++i) {
+      const Parameter& own = parameter(reads[i].parameter);
+      check_values(own, reads[i].ids, reads[i].values.size());
+      if (prefetched) sources[i] = stock.take(reads[i], creates);
+      if (sources[i].call && host.desk().is_recent(*sources[i].call)) continue;
+      sources[i] = {call, call->ids.size()};
+      add(own, reads[i].ids, *call);
+      asks = true;
+    }
+    if (asks) perform(call);
+    for (size_t i = 0; i < reads.size(); ++i) {
+      host.desk().await(*sources[i].call, on_wait);
+      copy_out(parameter(reads[i].parameter), sources[i], reads[i]);
+    }
   }
 
   void meet(wire::Purpose purpose, const std::string& folder) {
@@ -138,6 +177,7 @@ class Client::State {
 
   const Desk::OnWait on_wait;
   Host host;
+  Stock stock;
   std::atomic<bool> is_closed = false;
 
  private:
@@ -145,14 +185,6 @@ class Client::State {
     std::mutex mutex;
     std::vector<std::unique_ptr<Call>> calls;
   };
-
-  static void check_values(const Parameter& own, std::span<const uint64_t> ids, size_t floats) {
-    if (!own.sparse && !ids.empty())
-      throw InputError("{} is dense, and takes no ids", quote(own.name));
-    if (const size_t needed = own.size() * (own.sparse ? ids.size() : 1); needed != floats)
-      throw InputError("{} needs {}{}, and has {}", quote(own.name), counted(needed, "value"),
-                       own.sparse ? " for " + counted(ids.size(), "id") : "", with_commas(floats));
-  }
 
   const pid_t pid_ = ::getpid();
   const std::shared_ptr<Spares> spares_ = std::make_shared<Spares>();
@@ -191,20 +223,20 @@ Handle Client::dense(const std::string& name, const std::vector<size_t>& shape, 
 }
 
 void Client::pull(const std::vector<Read>& reads, bool creates) {
+  translated([&] { state_->pull(reads, creates, false); });
+}
+
+void Client::pull_prefetched(const std::vector<Read>& reads, bool creates) {
+  translated([&] { state_->pull(reads, creates, true); });
+}
+
+void Client::prefetch(const std::vector<Want>& wants, bool creates) {
   translated([&] {
-    const Desk::Held call = state_->make_call(Call::Kind::kPull);
+    const Desk::Held call = state_->make_call(Call::Kind::kPrefetch);
     call->creates = creates;
-    for (const Read& each : reads)
-      call->wants_dense |= !state_->add(each.parameter, each.ids, each.values.size(), *call).sparse;
-    state_->perform(call);
-    const uint32_t* place = call->places.data();
-    for (const Read& each : reads) {
-      const Parameter& own = state_->layout().parameters[static_cast<size_t>(each.parameter)];
-      const size_t size = own.size();
-      if (!own.sparse) std::copy_n(call->dense.data() + own.offset, size, each.values.data());
-      for (size_t i = 0; i < each.ids.size(); ++i)
-        std::copy_n(call->rows.data() + *place++, size, &each.values[i * size]);
-    }
+    for (const Want& each : wants) add(state_->parameter(each.parameter), each.ids, *call);
+    state_->host.desk().post(call, state_->on_wait);
+    state_->stock.replace(call, wants);
   });
 }
 
@@ -217,7 +249,9 @@ void Client::push(const std::vector<Gradient>& gradients) {
     call->dense.reset_to_zeros(call->dense.size());
     float* next = call->rows.data();
     for (const Gradient& each : gradients) {
-      const Parameter& own = state_->add(each.parameter, each.ids, each.values.size(), *call);
+      const Parameter& own = state_->parameter(each.parameter);
+      add(own, each.ids, *call);
+      check_values(own, each.ids, each.values.size());
       if (!are_finite(each.values))
         throw InputError("the gradient of {} is not finite, so the step is not taken",
                          quote(own.name));

@@ -43,6 +43,12 @@ struct Read {
   std::span<float> values;
 };
 
+// A read that is yet to come.
+struct Want {
+  Handle parameter;
+  std::span<const uint64_t> ids;
+};
+
 struct Gradient {
   Handle parameter;
   std::span<const uint64_t> ids;
@@ -71,6 +77,11 @@ class Client {
 
   // It sees all that this worker has pushed. Unless it `creates` their rows, unknown ids are zeros.
   void pull(const std::vector<Read>& reads, bool creates = true);
+  // Starts a pull, and waits only for the prefetch before, which it replaces.
+  void prefetch(const std::vector<Want>& wants, bool creates = true);
+  // A pull in which a read that the last prefetch asked for gets what that found, once. Those
+  // values lack at most one push of this worker's, and are never from before a barrier or a load.
+  void pull_prefetched(const std::vector<Read>& reads, bool creates = true);
   // One step. It copies the gradients, and waits only for the step before. A synchronous job
   // applies the mean over the workers. A dense parameter that is left out has a gradient of zeros.
   void push(const std::vector<Gradient>& gradients);

@@ -31,8 +31,8 @@ void Desk::seal(Declarations declarations) {
   for_work_.notify_all();
 }
 
-size_t Desk::waiting_pushes() const {
-  return static_cast<size_t>(std::ranges::count(calls_, Call::Kind::kPush, &Call::kind));
+size_t Desk::waiting(Call::Kind kind) const {
+  return static_cast<size_t>(std::ranges::count(calls_, kind, &Call::kind));
 }
 
 void Desk::raise_rewind() {
@@ -43,15 +43,18 @@ uint64_t Desk::await_step(const OnWait& on_wait) {
   Lock lock(mutex_);
   wait(lock, on_wait, [&] { return step_.has_value(); });
   raise_rewind();
-  return *step_ + waiting_pushes();
+  return program_step();
 }
 
 void Desk::post(const Held& call, const OnWait& on_wait) {
+  const bool runs_behind = call->kind == Call::Kind::kPush || call->kind == Call::Kind::kPrefetch;
   Lock lock(mutex_);
-  wait(lock, on_wait, [&] {
-    return !verdict_ && step_ && (call->kind != Call::Kind::kPush || waiting_pushes() == 0);
-  });
+  wait(lock, on_wait,
+       [&] { return !verdict_ && step_ && (!runs_behind || waiting(call->kind) == 0); });
   raise_rewind();
+  if (call->kind == Call::Kind::kMeet) ++era_;
+  call->step = program_step();
+  call->era = era_;
   call->is_done = false;
   call->error = nullptr;
   calls_.push_back(call);
@@ -64,6 +67,11 @@ void Desk::await(const Call& call, const OnWait& on_wait) {
   wait(lock, on_wait, [&] { return call.is_done; });
   if (call.error == rewind_) rewind_ = nullptr;
   if (call.error) std::rethrow_exception(call.error);
+}
+
+bool Desk::is_recent(const Call& call) const {
+  const Lock lock(mutex_);
+  return !verdict_ && call.era == era_ && program_step() <= call.step + 1;
 }
 
 // A worker's name ends in its rank.
@@ -125,6 +133,7 @@ void Desk::complete(const Call* call, uint64_t step, std::exception_ptr error) {
 void Desk::rewind(uint64_t step, const std::string& why) {
   const Lock lock(mutex_);
   step_ = step;
+  ++era_;
   rewind_ = std::make_exception_ptr(Rewound(why));
   for (const Held& call : std::exchange(calls_, {})) {
     call->is_done = true;

@@ -12,7 +12,7 @@ namespace flotilla::client {
 
 // It owns its arguments and results, so the program may stop waiting at any time.
 struct Call {
-  enum class Kind { kPull, kPush, kMeet, kEnd };
+  enum class Kind { kPull, kPrefetch, kPush, kMeet, kEnd };
 
   Kind kind = Kind::kPull;
   std::vector<Item> items;  // For each id. The column is its table.
@@ -25,7 +25,9 @@ struct Call {
   bool creates = false;
   wire::MeetT meeting;
 
-  // The desk's mutex guards these two.
+  // The desk's mutex guards the rest.
+  uint64_t step = 0;  // The program's, when it was posted.
+  uint64_t era = 0;
   bool is_done = false;
   std::exception_ptr error;
 };
@@ -46,9 +48,11 @@ class Desk final : public roles::Guest {
   std::pair<size_t, size_t> await_place(const OnWait& on_wait);
   void seal(Declarations declarations);
   uint64_t await_step(const OnWait& on_wait);
-  // A push waits for the one before, and no longer.
+  // A push or a prefetch waits for the one before, and no longer.
   void post(const Held& call, const OnWait& on_wait);
   void await(const Call& call, const OnWait& on_wait);
+  // Whether at most one push, and no meeting or rewind, has followed the call.
+  bool is_recent(const Call& call) const;
   void leave() { is_leaving_ = true; }
 
   // For the node.
@@ -69,7 +73,8 @@ class Desk final : public roles::Guest {
   using Lock = std::unique_lock<std::mutex>;
   template <class Condition>
   void wait(Lock& lock, const OnWait& on_wait, const Condition& condition);
-  size_t waiting_pushes() const;
+  size_t waiting(Call::Kind kind) const;
+  uint64_t program_step() const { return *step_ + waiting(Call::Kind::kPush); }
   void raise_rewind();
 
   std::atomic<bool> is_leaving_ = false;
@@ -80,6 +85,7 @@ class Desk final : public roles::Guest {
   std::optional<Declarations> declarations_;
   std::deque<Held> calls_;
   std::optional<uint64_t> step_;
+  uint64_t era_ = 0;  // Counts meetings and rewinds.
   std::exception_ptr rewind_;
   std::optional<roles::Verdict> verdict_;
 };

@@ -103,7 +103,7 @@ class LaneWork final : public roles::Work {
       const Desk::Held call = desk_.first_call(kMomentSeconds);
       if (!call) continue;
       own_.pulse.beat();
-      if (call->kind == Kind::kPull) {
+      if (call->kind == Kind::kPull || call->kind == Kind::kPrefetch) {
         link_->pull(call, lane_, *step_);
         desk_.complete(call.get(), *step_);
       } else if (call->kind == Kind::kPush) {

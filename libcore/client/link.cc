@@ -30,6 +30,8 @@ void Link::pull(const Desk::Held& call, size_t lane, uint64_t step) {
   call_ = call;
   plan(call.get());
   call->rows.reset(keys_.row_floats());
+  // A host keeps what it finds for the push of that step. A synchronous one would refuse it.
+  if (call->kind == Call::Kind::kPrefetch && !job_.strategy.sync) ++step;
   client_->pull(ticket_, keys_,
                 {step, call->creates, call->rows.data(),
                  call->wants_dense ? call->dense.data() : nullptr, lane});

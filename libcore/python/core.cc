@@ -21,6 +21,7 @@ template <class T>
 using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
 template <class Float>
 using Entries = std::vector<std::tuple<size_t, Array<const uint64_t>, Array<Float>>>;
+using Wants = std::vector<std::tuple<size_t, Array<const uint64_t>>>;
 using Released = nb::call_guard<nb::gil_scoped_release>;
 
 template <class T>
@@ -126,9 +127,19 @@ void bind_client(nb::module_& module) {
                  client.dense(name, shape, {optimizer, initializer}, span_of(values)));
            })
       .def("pull",
-           [](Client& client, const Entries<float>& reads, bool creates) {
+           [](Client& client, const Entries<float>& reads, bool creates, bool prefetched) {
              const nb::gil_scoped_release released;
-             client.pull(entries_of<Read>(reads), creates);
+             const auto pull = prefetched ? &Client::pull_prefetched : &Client::pull;
+             (client.*pull)(entries_of<Read>(reads), creates);
+           })
+      .def("prefetch",
+           [](Client& client, const Wants& given, bool creates) {
+             const nb::gil_scoped_release released;
+             std::vector<Want> wants;
+             wants.reserve(given.size());
+             for (const auto& [number, ids] : given)
+               wants.push_back({Handle{number}, span_of(ids)});
+             client.prefetch(wants, creates);
            })
       .def("push",
            [](Client& client, const Entries<const float>& gradients) {

@@ -1,6 +1,7 @@
 """The Python package in one process: its calls, its errors, the context, and scoring frames."""
 
 import json
+import subprocess
 
 import numpy as np
 import pytest
@@ -45,6 +46,59 @@ def test_alone_it_follows_the_formulas_and_prints_nothing(host):
     assert process.out == process.log == "" and not list(host.folder.glob("flotilla-*"))
 
 
+@pytest.mark.unsanitized
+def test_the_library_keeps_the_symbols_that_programs_are_linked_to(host):
+    library = host.programs.parent / "lib/libflotilla.so.0"
+    listing = subprocess.check_output(["nm", "--dynamic", "--defined-only", library], text=True)
+    released = (ROOT / "test/golden/client_symbols-0.txt").read_text().split()
+    assert released and not set(released) - set(listing.split())
+
+
+def test_a_prefetch_serves_one_pull_and_lacks_at_most_one_step(host):
+    run(
+        host,
+        """
+        client = flotilla.Client(settings={"optimizer": {"type": "sgd", "learning_rate": 1}})
+        zeros = {"type": "constant", "scale": 0}
+        table, other = client.table("t", 1, None, zeros), client.table("u", 1, None, zeros)
+        dense = client.dense("d", 1)
+        wanted = {other: [7], table: [2, 1], dense: None}
+
+        def step():
+            both = [2, 1], [[-2.0], [-1]]
+            client.push({other: ([7], [[-7.0]]), table: both, dense: [-1.0]})
+
+        def lags(wanted=wanted, **keys):
+            got = client.pull(wanted, **{"prefetched": True} | keys)
+            steps = [got[key].ravel() / (wanted[key] or 1) for key in wanted]
+            return (client.step - np.concatenate(steps)).tolist()
+
+        def after(*actions):
+            client.prefetch(wanted)
+            for action in actions:
+                action()
+
+        after(step)
+        assert lags(prefetched=False) == [0] * 4 and lags() == [1] * 4 and lags() == [0] * 4
+        after(step)
+        assert lags({table: [1, 2], dense: None}) == [0, 0, 1]
+        assert lags(create=False) == [0] * 4 and lags() == [1, 1, 1, 0]
+        for action in step, client.barrier, lambda: client.prefetch({}):
+            after(step, action)
+            assert lags() == [0] * 4
+        client.prefetch([(table, [1]), (table, [2])])
+        step()
+        assert lags({table: [2]}) == lags({table: [1]}) == [1]
+
+        client.save("saved")
+        saved = dense.pull()
+        step()
+        after(lambda: client.load("saved"))
+        assert client.pull(wanted, prefetched=True)[dense] == saved
+        """,
+    )
+
+
 def test_bad_input_raises_and_harms_nothing(host):
     run(
         host,
@@ -69,6 +123,7 @@ def test_bad_input_raises_and_harms_nothing(host):
             (ValueError, "needs .2, 3.", lambda: dense.push(np.ones((3, 2)))),
             (TypeError, "tuple", lambda: client.push({table: np.ones((1, 2))})),
             (TypeError, "is not a table", lambda: client.pull({"t": [1]})),
+            (TypeError, "takes None", lambda: client.prefetch({dense: [1]})),
             (ValueError, "'t' is not finite", lambda: table.push([1], [[np.nan, 0]])),
             (ValueError, "declared too late", lambda: client.table("u", 2)),
             (ValueError, "nothing to load", lambda: client.load("nowhere")),
@@ -78,6 +133,9 @@ def test_bad_input_raises_and_harms_nothing(host):
             with raises(kind, match=saying):
                 call()
         assert client.step == 0
+        client.prefetch({table: [3]}, create=False)
+        client.prefetch({table: [4]})
+        assert table.pull([3, 4], create=False).any(1).tolist() == [False, True]
         if os.fork() == 0:
             with raises(flotilla.Error, match="after fork"):
                 table.pull([1])

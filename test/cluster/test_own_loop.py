@@ -154,6 +154,60 @@ def test_a_program_is_told_when_steps_are_lost(host):
     assert host.summary()["model_digest"] == calm_digest(host)
 
 
+@pytest.mark.parametrize(("copies", "sync"), [(1, True), (2, True), (2, False)])
+def test_a_prefetch_outlasts_a_failover_but_not_a_rewind(host, copies, sync):
+    source = f"""
+        table = client.table("t", 1, dict(type="sgd", learning_rate={1 + sync}),
+                             dict(type="constant", scale=0))
+        ids, lag = np.arange(50) + 50 * client.rank, 0
+        while True:
+            try:
+                while (step := client.step) < 150:
+                    assert (client.pull({{table: ids}}, prefetched=True)[table] == step - lag).all()
+                    if step == 100:
+                        table.pull(ids)
+                        print("ready")
+                        while not os.path.exists("frozen"):
+                            time.sleep(0.005)
+                    client.prefetch({{table: ids}})
+                    print("asked", step)
+                    table.push(ids, -np.ones((50, 1)))
+                    lag = 1
+                break
+            except flotilla.Rewound:
+                print("rewound")
+                lag = 0
+    """
+    changes = f"cluster.replication_factor={copies}", "strategy.mode=ps", f"strategy.sync={sync}"
+    daemons, starters = by_hand(host, source, *changes)
+    workers = daemons["worker-0"], daemons["worker-1"]
+    until(lambda: all("ready" in worker.out for worker in workers), "step 100")
+    daemons["pserver-0"].popen.send_signal(signal.SIGSTOP)
+    host.write("frozen", "")
+    until(lambda: all("asked 100" in worker.out for worker in workers), "the prefetches")
+    daemons["pserver-0"].popen.kill()
+    starters["pserver-0"]()
+    for worker in workers:
+        assert worker.ends().out.count("rewound") == 2 - copies
+
+
+def test_pushes_find_prefetched_rows_while_a_table_shrinks(host):
+    source = """
+        table = client.table("t", 1, {"type": "sgd", "learning_rate": 1},
+                             {"type": "constant", "scale": 0})
+        batches = np.random.default_rng(client.rank).integers(1000, 2000, size=(201, 40))
+        for ids, following in zip(batches, batches[1:]):
+            rows = client.pull({table: ids}, prefetched=True)[table]
+            assert not (rows[:, 0] % ids).any()
+            client.prefetch({table: following})
+            table.push(ids, -1.0 * ids[:, None])
+        client.barrier()
+        assert 0 < np.count_nonzero(table.pull(np.arange(1000, 2000), create=False)) < 900
+    """
+    changes = "strategy.mode=ps", "trainer.shrink_every=10", "tables.t.max_age=1"
+    launch(host, source, *sets(*changes)).ends()
+
+
 def test_asynchronous_pushes_count_once_through_a_failover(host):
     changes = "strategy.mode=ps", "cluster.replication_factor=2", "checkpoint.every_seconds=0.2"
     daemons, _ = by_hand(host, LOOP, *changes, servers=3, arguments=["async"], HOLD=1)

@@ -131,6 +131,34 @@ def test_bags_padding_and_accumulation_are_as_in_pytorch(host):
     host.run(*host.python(PRELUDE + source))
 
 
+def test_prefetching_is_training_on_the_weights_of_the_step_before(host):
+    source = """
+    from pytest import raises
+    sgd = {"type": "sgd", "learning_rate": 0.1}
+    rows = flotilla.torch.Embedding("e", 3, sgd, padding_idx=0)
+    theirs = nn.Sequential(nn.Embedding(9, 3, 0), nn.Linear(3, 1))
+    ours = flotilla.torch.Shared(nn.Sequential(rows, copy.deepcopy(theirs[1])), sgd)
+    theirs[0].weight.data[1:] = rows.table.pull(torch.arange(1, 9))
+    batches, old = torch.randint(9, (21, 4, 2)), copy.deepcopy(theirs)
+    for ids, following in zip(batches, batches[1:]):
+        loss = ours(ids).cos().sum()
+        flotilla.torch.prefetch({ours: None, rows: following})
+        loss.backward()
+        assert_close(loss, expected := old(ids).cos().sum())
+        gradients = torch.autograd.grad(expected, list(old.parameters()))
+        old = copy.deepcopy(theirs)
+        for weight, gradient in zip(theirs.parameters(), gradients):
+            weight.data -= 0.1 * gradient
+    assert_close(ours(following), old(following))
+    assert_close(ours.eval()(following), theirs(following))
+    flotilla.torch.prefetch({rows: torch.tensor([99])})
+    assert not rows(torch.tensor([99])).any()
+    with raises(TypeError, match="a Linear is no Embedding"):
+        flotilla.torch.prefetch({theirs[1]: None})
+    """
+    host.run(*host.python(PRELUDE + source))
+
+
 def test_a_failed_or_nested_backward_pass_is_no_step(host):
     source = """
     from pytest import raises

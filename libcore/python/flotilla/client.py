@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import _core
 from ._arrays import NO_IDS, as_array, as_floats, as_ids, like
@@ -18,6 +19,7 @@ from .context import get_ps_context, is_role_worker
 
 Folder = str | os.PathLike[str]
 Rule = str | Mapping[str, Any] | None  # A type, or the keys that a job file would have.
+Pairs = Mapping[Any, Any] | Iterable[tuple[Any, Any]]
 
 _open_clients: list["Client"] = []
 
@@ -53,6 +55,10 @@ class Dense:
     def push(self, gradient: Any) -> None:
         """A step with this gradient alone."""
         self.client.push({self: gradient})
+
+
+def pairs_of(given: Pairs) -> Iterable[tuple[Any, Any]]:
+    return given.items() if isinstance(given, Mapping) else given
 
 
 def _json_of(value: Any) -> str:
@@ -143,33 +149,38 @@ class Client:
         rule, start = _rules_of(optimizer, initializer)
         return Dense(name, sizes, self, self._core.dense(name, list(sizes), rule, start, first))
 
-    def pull(self, wanted: Mapping[Any, Any], create: bool = True) -> dict[Any, Any]:
+    def pull(
+        self, wanted: Mapping[Any, Any], create: bool = True, prefetched: bool = False
+    ) -> dict[Any, Any]:
         """The values of {table: ids, dense: None}, in one round trip.
 
-        Without `create`, unknown ids give zeros and get no row.
+        Without `create`, unknown ids give zeros and get no row. With `prefetched`, whatever the
+        last `prefetch` asked for is what that found, once.
         """
         reads = []
         for parameter, given in wanted.items():
-            self._check(parameter)
-            if isinstance(parameter, Table):
-                ids = as_ids(given, parameter.name)
-                shape = (*ids.shape, parameter.dim)
-            elif given is None:
-                ids, shape = NO_IDS, parameter.shape
-            else:
-                raise TypeError(f"{parameter.name!r} is dense, and takes None in place of ids")
+            ids = self._ids_of(parameter, given)
+            shape = (*ids.shape, parameter.dim) if isinstance(parameter, Table) else parameter.shape
             reads.append((parameter.number, ids, np.empty(shape, np.float32)))
-        self._core.pull(reads, create)
+        self._core.pull(reads, create, prefetched)
         pairs = zip(wanted.items(), reads, strict=True)
         return {parameter: like(read[2], given) for (parameter, given), read in pairs}
 
-    def push(self, gradients: Mapping[Any, Any] | Iterable[tuple[Any, Any]]) -> None:
+    def prefetch(self, wanted: Pairs, create: bool = True) -> None:
+        """Starts a pull in the background, in place of the prefetch before.
+
+        Its values are dropped by a second push, and by a barrier, a save or a load.
+        """
+        wants = [(self._ids_of(*pair), pair[0].number) for pair in pairs_of(wanted)]
+        self._core.prefetch([(number, ids) for ids, number in wants], create)
+
+    def push(self, gradients: Pairs) -> None:
         """One step, with {table: (ids, gradient), dense: gradient} or a list of such pairs.
 
         Repeats add up. A synchronous job applies the mean over the workers.
         """
         entries = []
-        for parameter, given in gradients.items() if isinstance(gradients, Mapping) else gradients:
+        for parameter, given in pairs_of(gradients):
             self._check(parameter)
             what = f"the gradient of {parameter.name!r}"
             if isinstance(parameter, Dense):
@@ -222,6 +233,14 @@ class Client:
     def _check(self, parameter: object) -> None:
         if not isinstance(parameter, Table | Dense) or parameter.client is not self:
             raise TypeError(f"{parameter!r} is not a table or a dense parameter of this client")
+
+    def _ids_of(self, parameter: Table | Dense, given: Any) -> NDArray[np.uint64]:
+        self._check(parameter)
+        if isinstance(parameter, Table):
+            return as_ids(given, parameter.name)
+        if given is not None:
+            raise TypeError(f"{parameter.name!r} is dense, and takes None in place of ids")
+        return NO_IDS
 
 
 def default_client() -> Client:

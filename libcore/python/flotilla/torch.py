@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from ._core import Error
-from .client import Client, Dense, Rule, Table, default_client
+from .client import Client, Dense, Pairs, Rule, Table, default_client, pairs_of
 
-__all__ = ["Embedding", "EmbeddingBag", "Shared", "accumulate"]
+__all__ = ["Embedding", "EmbeddingBag", "Shared", "accumulate", "prefetch"]
 
 
 class _Pass:
@@ -81,9 +81,9 @@ class _Lookup(torch.autograd.Function):
     """The anchor is there only so that autograd takes the rows to need a gradient."""
 
     @staticmethod
-    def forward(ctx: Any, anchor: Tensor, table: Table, ids: Tensor, create: bool) -> Any:
+    def forward(ctx: Any, anchor: Tensor, table: Table, ids: Tensor, trains: bool) -> Any:
         ctx.table, ctx.ids = table, ids.clone()
-        return table.pull(ids, create)
+        return table.client.pull({table: ids}, create=trains, prefetched=trains)[table]
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[None, ...]:
@@ -108,14 +108,17 @@ class _Rows(torch.nn.Module):
         self.embedding_dim, self.padding_idx = embedding_dim, padding_idx
         self._anchor = torch.zeros((), requires_grad=True)
 
-    def _look_up(self, ids: Tensor) -> Tensor:
+    def _unpadded(self, ids: Tensor) -> Tensor:
         if not isinstance(ids, Tensor):
             raise TypeError(f"the ids of {self.table.name!r} must be a tensor of integers")
+        return ids if self.padding_idx is None else ids[ids != self.padding_idx]
+
+    def _look_up(self, ids: Tensor) -> Tensor:
+        rows: Tensor = _Lookup.apply(self._anchor, self.table, self._unpadded(ids), self.training)
         if self.padding_idx is None:
-            return _Lookup.apply(self._anchor, self.table, ids, self.training)
-        is_real = ids != self.padding_idx
-        rows = _Lookup.apply(self._anchor, self.table, ids[is_real], self.training)
-        return rows.new_zeros(*ids.shape, self.embedding_dim).index_put((is_real,), rows)
+            return rows
+        padded = rows.new_zeros(*ids.shape, self.embedding_dim)
+        return padded.index_put((ids != self.padding_idx,), rows)
 
     def extra_repr(self) -> str:
         return f"{self.table.name!r}, {self.embedding_dim}"
@@ -184,6 +187,7 @@ class Shared(torch.nn.Module):
         super().__init__()
         self.module, self.client = module, client or default_client()
         self._step: int | None = None
+        self._may_lag = False
         self._weights: dict[Dense, Tensor] = {}
         for name, weight in module.named_parameters():
             if weight.requires_grad:
@@ -199,13 +203,38 @@ class Shared(torch.nn.Module):
 
     def pull(self) -> None:
         """Brings the module's own tensors up to date, as before state_dict()."""
+        self._pull(prefetched=False)
+
+    def _pull(self, prefetched: bool) -> None:
         step = self.client.step
+        pulled = self.client.pull(dict.fromkeys(self._weights), prefetched=prefetched)
         with torch.no_grad():
-            for dense, values in self.client.pull(dict.fromkeys(self._weights)).items():
+            for dense, values in pulled.items():
                 self._weights[dense].copy_(torch.from_numpy(values))
-        self._step = step
+        self._step, self._may_lag = step, prefetched
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
-        if self._step != self.client.step or not (self.training or torch.is_grad_enabled()):
-            self.pull()
+        wants_newest = not self.training and (self._may_lag or not torch.is_grad_enabled())
+        if wants_newest or self._step != self.client.step:
+            self._pull(prefetched=self.training)
         return self.module(*arguments, **keywords)
+
+
+def prefetch(wanted: Pairs) -> None:
+    """Starts the pulls of the next training pass, {embedding: ids, shared: None}, in one call.
+
+    Call it between a forward pass and its backward(). That next pass then lacks this one's step.
+    A module in eval() is passed over.
+    """
+    wants: dict[Client, list[tuple[Table | Dense, Any]]] = {}
+    for module, ids in pairs_of(wanted):
+        if not isinstance(module, _Rows | Shared):
+            raise TypeError(f"a {type(module).__name__} is no Embedding, EmbeddingBag or Shared")
+        if not module.training:
+            continue
+        if isinstance(module, Shared):
+            wants.setdefault(module.client, []).extend((dense, ids) for dense in module._weights)
+        else:
+            wants.setdefault(module.table.client, []).append((module.table, module._unpadded(ids)))
+    for client, own in wants.items():
+        client.prefetch(own)

@@ -60,13 +60,17 @@ def main() -> None:
     flotilla.set_ps_context(enable_ps=True)
     client = flotilla.Client()
     adam = {"type": "adam", "learning_rate": clicks.ADAM_RATE}
-    model = flotilla.torch.Shared(DeepFM(args.hidden, args.gemm == "onednn"), adam)
+    network = DeepFM(args.hidden, args.gemm == "onednn")
+    model = flotilla.torch.Shared(network, adam)
     mine = clicks.load(args.folder, "train").share(client.rank, client.workers)
     batches = [Batch.of(mine[row : row + BATCH]) for row in range(0, len(mine), BATCH)]
 
     def train(some: list[Batch]) -> float:
-        for batch in some:
-            F.binary_cross_entropy_with_logits(model(batch), batch.labels).backward()
+        for batch, following in itertools.zip_longest(some, some[1:]):
+            loss = F.binary_cross_entropy_with_logits(model(batch), batch.labels)
+            if following:
+                flotilla.torch.prefetch({model: None, network.rows: following.ids})
+            loss.backward()
         client.barrier()
         return time.perf_counter()
 

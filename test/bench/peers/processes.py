@@ -22,6 +22,7 @@ TIME_LIMIT = 900  # seconds
 PR_SET_PDEATHSIG = 1
 # glibc then keeps freed tensors mapped, and backs the tables with huge pages.
 MALLOC_SETTINGS = {"trim_threshold": 2**30, "mmap_threshold": 2**25, "hugetlb": 1}
+MALLOC_TUNABLES = ":".join(f"glibc.malloc.{key}={value}" for key, value in MALLOC_SETTINGS.items())
 
 
 def free_addresses(count: int) -> list[str]:
@@ -67,8 +68,7 @@ def run(roles: dict[str, Role], environment: dict[str, str]) -> None:
 
     They share a temporary working directory, so they can meet through files.
     """
-    tunables = ":".join(f"glibc.malloc.{name}={value}" for name, value in MALLOC_SETTINGS.items())
-    os.environ.update(environment, GLIBC_TUNABLES=tunables)
+    os.environ.update(environment, GLIBC_TUNABLES=MALLOC_TUNABLES)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,7 @@
 """A PyTorch model on flotilla.torch, beside PyTorch's own parameter server."""
 
 import json
+import runpy
 import shutil
 from functools import partial
 from pathlib import Path
@@ -10,12 +11,14 @@ from commands import PROGRAMS, ROOT, generated_log, output_of, peer, python_of
 from table import Table
 from training import LARGE, SMALL, TEST_ROWS, arrays
 
-# As the peer has them.
-MALLOC = "glibc.malloc.trim_threshold=1073741824:glibc.malloc.mmap_threshold=33554432"
+
+def tunables() -> str:
+    """Those of the peer."""
+    return str(runpy.run_path(str(ROOT / "test/bench/peers/processes.py"))["MALLOC_TUNABLES"])
 
 
 def launch(folder: Path, *arguments: object) -> dict[str, Any]:
-    variables = f"PYTHONPATH={ROOT / 'build/python'}", f"GLIBC_TUNABLES={MALLOC}"
+    variables = f"PYTHONPATH={ROOT / 'build/python'}", f"GLIBC_TUNABLES={tunables()}"
     cluster = (
         "--workers=2",
         "--servers=1",
