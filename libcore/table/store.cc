@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/prefetch.h"
 #include "table/sum_order.h"
 
 namespace flotilla::table {
@@ -269,27 +270,24 @@ void Store::find_rows(size_t member, const Keys& keys, Unknown unknown, const Vi
     searches[count++] = {mix(keys.ids[position]), position, table, offset};
   });
   RowIndex* tables = own.tables.data();
-  for (size_t i = 0; i < count + 2 * kRowsAhead; ++i) {
-    if (i < count) tables[searches[i].table].prefetch_bucket(searches[i].hash);
-    if (i >= kRowsAhead && i - kRowsAhead < count) {
-      Search& search = searches[i - kRowsAhead];
-      search.row = tables[search.table].guess(search.hash);
-      if (search.row != nullptr)
-        RowIndex::prefetch_row(search.row, layout_.tables[search.table].width);
-    }
-    if (i < 2 * kRowsAhead) continue;
-    Search& search = searches[i - 2 * kRowsAhead];
+  const auto fetch_bucket = [&](size_t i) {
+    tables[searches[i].table].prefetch_bucket(searches[i].hash);
+  };
+  const auto fetch_row = [&](size_t i) {
+    Search& search = searches[i];
+    search.row = tables[search.table].guess(search.hash);
+    if (search.row != nullptr)
+      RowIndex::prefetch_row(search.row, layout_.tables[search.table].width);
+  };
+  in_stages<16>(count, fetch_bucket, fetch_row, [&](size_t i) {
+    Search& search = searches[i];
     const uint64_t id = keys.ids[search.position];
-    if (search.row == nullptr || RowIndex::id_of(search.row) != id) {
+    if (search.row == nullptr || RowIndex::id_of(search.row) != id)
       search.row = tables[search.table].find(id, search.hash);
-      if (search.row == nullptr) {
-        search.row = find_missing(own, search.table, id, unknown);
-        visit(search, true);
-        continue;
-      }
-    }
-    visit(search, false);
-  }
+    const bool is_missing = search.row == nullptr;
+    if (is_missing) search.row = find_missing(own, search.table, id, unknown);
+    visit(search, is_missing);
+  });
 }
 
 void Store::read_rows(const Keys& keys, Unknown unknown, float* out, float** found,

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "base/bulk_writer.h"
+#include "base/prefetch.h"
 #include "base/queue.h"
 #include "base/team.h"
 #include "base/text.h"
@@ -14,6 +15,20 @@ TEST_CASE("ids keep their published values") {
   CHECK(hash_text("") == 0x2D06800538D394C2);  // XXH3's own test vector.
   CHECK(hash_text("Male") == 0x2597FADC68973EE4);
   CHECK(mix(0x9E3779B97F4A7C15) == 0xE220A8397B1DCDAF);  // SplitMix64's first output.
+}
+
+TEST_CASE("stages take every position once and in order, each well behind the one before") {
+  for (size_t count = 0; count < 40; ++count) {
+    std::vector<size_t> done(3);
+    const auto stage = [&](size_t number) {
+      return [&, number](size_t i) {
+        REQUIRE(i == done[number]++);
+        if (number > 0) REQUIRE(done[number - 1] > std::min(count - 1, i + 8));
+      };
+    };
+    in_stages<4>(count, stage(0), stage(1), stage(2));
+    CHECK(done == std::vector<size_t>(3, count));
+  }
 }
 
 TEST_CASE("permute is a permutation, and its seed matters") {

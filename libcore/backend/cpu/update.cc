@@ -82,12 +82,14 @@ HWY_NOINLINE optim::Factors factors_of(const Segment& segment, RowPair row,
 template <class Formula>
 HWY_INLINE void apply(const optim::Update& u, optim::Factors factors, const Strip& from,
                       Planes to) {
-  for_vectors(from.size, [&](auto d, size_t i) HWY_ATTR {
-    const auto w =
-        updated<Formula>(Cell<decltype(d)>{from.planes, to, i}, u, factors,
-                         hn::LoadU(d, from.gradient + i), hn::LoadU(d, from.planes.weights + i));
-    hn::StoreU(w, d, to.weights + i);
-  });
+  // Left to itself, GCC makes a call for each vector.
+  for_vectors(
+      from.size, [&](auto d, size_t i) HWY_ATTR __attribute__((always_inline)) {
+        const auto w = updated<Formula>(Cell<decltype(d)>{from.planes, to, i}, u, factors,
+                                        hn::LoadU(d, from.gradient + i),
+                                        hn::LoadU(d, from.planes.weights + i));
+        hn::StoreU(w, d, to.weights + i);
+      });
 }
 
 // These two work on copies, so that stores to the weights cannot alias their arguments.
@@ -100,21 +102,19 @@ HWY_FLATTEN void apply_dense(const DenseUpdate& dense) {
 template <class Formula>
 HWY_FLATTEN void apply_rows(const optim::Update& given, const Segment& given_segment,
                             std::span<const RowPair> rows) {
-  constexpr size_t kAhead = 16;
   const optim::Update u = given;
   const Segment segment = given_segment;
   const bool needs_norms = u.needs_row_norms();
-  for (size_t r = 0; r < rows.size(); ++r) {
-    if (r + kAhead < rows.size()) {
-      const float* later = rows[r + kAhead].target;
-      prefetch(later + segment.offset);
-      prefetch(later + segment.state_offset);
-      prefetch(later + segment.state_offset + segment.width - 1);
-    }
+  const auto fetch = [&](size_t r) {
+    prefetch(rows[r].target + segment.offset);
+    prefetch(rows[r].target + segment.state_offset);
+    prefetch(rows[r].target + segment.state_offset + segment.width - 1);
+  };
+  in_stages<8>(rows.size(), fetch, [&](size_t r) HWY_ATTR {
     const Strip row = strip_of(segment, rows[r]);
     apply<Formula>(u, needs_norms ? factors_of(given_segment, rows[r], given) : u.factors, row,
                    row.planes);
-  }
+  });
 }
 
 void measure(const DenseUpdate& dense, optim::Stage stage, optim::Squares* out) {
