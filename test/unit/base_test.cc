@@ -31,6 +31,13 @@ TEST_CASE("stages take every position once and in order, each well behind the on
   }
 }
 
+TEST_CASE("a stage runs for a whole burst at a time") {
+  std::string calls;
+  in_stages<2>(
+      7, [&](size_t i) { calls += "abcdefg"[i]; }, [&](size_t i) { calls += "ABCDEFG"[i]; });
+  CHECK(calls == "abcdefABgCDEFG");
+}
+
 TEST_CASE("permute is a permutation, and its seed matters") {
   for (const uint64_t size : {1, 2, 3, 16, 17, 1000}) {
     std::set<uint64_t> seen;
