@@ -98,7 +98,8 @@ std::optional<double> Datum::time(bool is_instant) const {
     refuse(
         fmt::format("{} is not a time of the form {}", quote(text), quote(*options.time_format)));
   // A smaller one is likelier 20240131 than of the early 1970s, and a later one 20240131083000.
-  const std::optional<double> number = input::read_number(text, decimal);
+  const std::optional<double> number =
+      input::read_number(text, cell.is_text() ? decimal : input::Decimal::kPoint);
   if (number && (!is_instant || (std::abs(*number) >= 1e8 && unix_seconds(*number) < 1e10)))
     return unix_seconds(*number);
   refuse(quote(text) + " is neither ISO 8601 nor Unix time; give its form in data.time_format");
@@ -129,7 +130,9 @@ void Datum::items(std::vector<Cell>& into, size_t most) const {
   if (is_bracketed) text = trim(text.substr(1, text.size() - 2));
   if (is_listed(text) || (!options.verbatim && is_usual_missing(text))) return;
   const bool takes_runs = !feature.separator || *feature.separator == " ";
-  const char* marks = decimal == input::Decimal::kComma ? " \t\n;|" : " \t\n;|,";
+  const bool has_comma =
+      decimal == input::Decimal::kComma || options.decimal == input::Decimal::kComma;
+  const char* marks = has_comma ? " \t\n;|" : " \t\n;|,";
   while (!text.empty()) {
     const size_t end = takes_runs ? text.find_first_of(feature.separator ? " \t\n" : marks)
                                   : text.find(*feature.separator);

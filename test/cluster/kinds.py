@@ -86,6 +86,50 @@ def train_varied(host):
     return host.train(job)["model"]
 
 
+SPELLINGS = [
+    {"decimal": "comma"},
+    {"decimal": "point", "verbatim": True, "time_format": "%y%m%d%H"},
+]
+
+
+def spelled_rows(count, spelling):
+    """Values as people and other programs write them."""
+    draw = random.Random(0)
+    marks = str.maketrans(".,", ",." if spelling["decimal"] == "comma" else ".,")
+    times = ["24020117"] if "time_format" in spelling else ["1706785200.5", "1706720400000"]
+    with_marks = {
+        "size": ["1.234", "1,234", "12,345.5", "-0.5", "TRUE", "no", "None", "na"],
+        "pair": ["1.5 2.5", "[0.5; 2]", "3|0.25", "", "NA"],
+        "code": ["7", "7.0", "7.00", "7.000", "7,0", "NA", "True", "true"],
+        "tags": ["['a'| \"b\"]", "a:0.5 | b", "[]", "NA", "'a'"],
+        "time": ["2024-01-31T08:30", *times],
+    }
+    return [
+        {"label": draw.randrange(2)}
+        | {name: draw.choice(texts).translate(marks) for name, texts in with_marks.items()}
+        for _ in range(count)
+    ]
+
+
+def train_spelled(host, spelling):
+    """The model's folder, and its rows."""
+    rows = spelled_rows(100, spelling)
+    features = {
+        "pair": {"width": 2},
+        "tags": {"separator": "|", "weight_separator": ":"},
+        "time": {"time": "hour"},
+    }
+    data = {"dense": ["size", "pair"], "sparse": ["code", "tags", "time"], "features": features}
+    data |= {"train": write_dicts(host, "spelled.csv", rows)}
+    job = host.write_yaml(
+        data=data | spelling,
+        model={"embedding_dim": 3, "hidden": [8]},
+        parameters=[{"kind": "sparse", "initializer": {"scale": 0.3}}],
+        trainer={"lanes": 1, "batch_size": 32},
+    )
+    return host.train(job)["model"], rows
+
+
 def predicted(host, model, rows):
     """What `worker predict` prints, with a row for each."""
     text = host.run("worker", "predict", model, write_dicts(host, "asked.csv", rows))

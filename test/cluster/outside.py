@@ -1,6 +1,7 @@
 """Scores rows from an export with ONNX Runtime, by what docs/export.md says and nothing else."""
 
 import bisect
+import contextlib
 import datetime
 import itertools
 import json
@@ -12,7 +13,8 @@ import onnxruntime
 from safetensors.numpy import load_file
 from xxhash import xxh3_64_intdigest
 
-MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", "\\N"}
+USUAL = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", "\\N"}
+TRUTHS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 WORD = 2**64
 
 
@@ -26,18 +28,44 @@ def cross(left, right):
     return mix((mix(left) + (right + 1) * 0x9E3779B97F4A7C15) % WORD)
 
 
-def category(text, missing=()):
-    text = text.strip()
-    if text in missing or text in MISSING:
+def is_missing(text, feature):
+    return not text or text in feature["missing"] or (text in USUAL and not feature["verbatim"])
+
+
+def category(text, feature):
+    if is_missing(text, feature):
         return ""
+    if feature["verbatim"]:
+        return text
     if text in ("True", "TRUE", "False", "FALSE"):
         return text.lower()
-    text = re.sub(r"^(-?\d+)\.0+$", r"\1", text)
-    return "" if text in missing else text
+    zeros = r"[.,](?!000$)0+" if feature["decimal"] == "comma" else r"\.0+"
+    text = re.sub(rf"^(-?\d+){zeros}$", r"\1", text)
+    return "" if text in feature["missing"] else text
 
 
-def time_part(text, part):
-    time = datetime.datetime.fromisoformat(text)
+def read_number(text, decimal):
+    for mark in {"point": ".", "comma": ",", "auto": ".,"}[decimal]:
+        whole, _, fraction = text.partition(mark)
+        if re.fullmatch(r"[-+]?[1-9]\d{0,2}([.,' ]\d{3})+", whole):
+            whole = re.sub(r"[.,' ]", "", whole)
+        with contextlib.suppress(ValueError):
+            return float(f"{whole}.{fraction}" if fraction else whole)
+    raise ValueError(text)
+
+
+def read_time(text, feature):
+    with contextlib.suppress(ValueError):
+        return datetime.datetime.strptime(text, feature["time_format"] or "")
+    if not re.fullmatch(r"[\d.,]+", text):
+        return datetime.datetime.fromisoformat(text)
+    seconds = read_number(text, feature["decimal"])
+    while seconds >= 1e11:
+        seconds /= 1000
+    return datetime.datetime.fromtimestamp(seconds, datetime.UTC)
+
+
+def time_part(time, part):
     time = time.astimezone(datetime.UTC) if time.tzinfo else time
     others = {
         "weekday": time.weekday(),
@@ -48,16 +76,26 @@ def time_part(text, part):
 
 
 def number_of(text, feature):
-    if not category(text, feature["missing"]):
+    if not category(text, feature) or text.lower() in {"none", *map(str.lower, USUAL)}:
         return None
-    return time_part(text, feature["time"]) if feature["time"] else float(text)
+    if feature["time"]:
+        return time_part(read_time(text, feature), feature["time"])
+    return TRUTHS[text.lower()] if text.lower() in TRUTHS else read_number(text, feature["decimal"])
 
 
 def items_of(row, feature, column="column"):
     text, mark = row[feature[column]].strip(), feature["separator"]
     if mark is None and feature.get("width", 1) == 1:
         return [text]
-    return text.split() if mark in (None, " ") else text.split(mark)
+    if is_bracketed := text.startswith("[") and text.endswith("]"):
+        text = text[1:-1].strip()
+    if is_missing(text, feature):
+        return []
+    if mark is None:
+        items = re.findall(r"[^\s;|]+" if feature["decimal"] == "comma" else r"[^\s;|,]+", text)
+    else:
+        items = [each.strip() for each in text.split(None if mark == " " else mark)]
+    return [re.sub(r"""^(['"])(.*)\1$""", r"\2", each) if is_bracketed else each for each in items]
 
 
 def dense_of(row, feature):
@@ -76,19 +114,19 @@ def dense_of(row, feature):
 
 def plain_tokens(row, feature):
     items = items_of(row, feature)
-    weights = items_of(row, feature, "weights") if feature["weights"] else [1] * len(items)
+    weights = items_of(row, feature, "weights") if feature["weights"] else ["1"] * len(items)
     for text, weight in zip(items, weights, strict=False):
         if (mark := feature["weight_separator"]) and mark in text:
-            text, _, weight = text.rpartition(mark)
+            text, _, weight = map(str.strip, text.rpartition(mark))
         if feature["time"] or feature["boundaries"] is not None:
             x = number_of(text, feature)
             if x is not None and feature["boundaries"] is not None:
                 x = bisect.bisect_right(feature["boundaries"], x)
             text = "" if x is None else str(x)
-        text = category(text, feature["missing"])
-        if text and float(weight) != 0:
+        text = category(text, feature)
+        if text and (weight := number_of(weight, feature | {"time": None})) != 0:
             own = xxh3_64_intdigest(text.encode()) if feature["hash"] else int(text) % WORD
-            yield own, float(weight)
+            yield own, weight
 
 
 def tokens_of(row, feature):
@@ -119,6 +157,10 @@ class Export:
         self.manifest = json.loads((folder / "export.json").read_text())
         self.features = json.loads((folder / "features.json").read_text())
         self.tensors = load_file(folder / "tables.safetensors")
+        every = self.features["dense"] + self.features["sparse"]
+        for feature in every:
+            feature |= {key: self.features[key] for key in ("verbatim", "decimal", "time_format")}
+            every += feature.get("cross", [])
 
     def rows(self, table, tensor):
         values = self.tensors[tensor].astype(np.float32)

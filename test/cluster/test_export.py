@@ -14,7 +14,7 @@ from cases import CASES, job_of, rows_of
 from days import day, write_daily_job
 from days import rows_of as saved_rows
 from harness import ROOT
-from kinds import predicted, train_varied, varied_rows, write_dicts
+from kinds import SPELLINGS, predicted, train_spelled, train_varied, varied_rows, write_dicts
 from outside import Export
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
@@ -42,7 +42,8 @@ def with_strangers(path):
     rows = list(csv.DictReader(path.read_text().splitlines()))[:60]
     for number, row in enumerate(rows):
         name = list(row)[number % len(row)]
-        row[name] = "unseen" if number % 2 and name in ("user", "item", "city", "seen") else ""
+        is_unseen = number // len(row) % 2 and name in ("user", "item", "city", "seen")
+        row[name] = "unseen" if is_unseen else ""
     return rows
 
 
@@ -109,6 +110,11 @@ def test_the_description_covers_every_kind_of_feature(host):
     for table in exported.manifest["tables"]:
         ids = exported.tensors[f"ids:{table['name']}"].tolist()
         assert ids == sorted(set(ids)) and len(ids) == table["rows"]
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_the_description_covers_how_values_are_spelled(host, spelling):
+    assert_scores_match(host, *train_spelled(host, spelling))
 
 
 @pytest.mark.parametrize(

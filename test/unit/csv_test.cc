@@ -88,6 +88,8 @@ TEST_CASE("a mark in a number means what the file shows, and is otherwise asked 
   CHECK(has(error_of([] { parse("y;x;c\n1;1,5;a\n", "decimal: point"); }), "the decimal point"));
   CHECK(parse("{\"y\": 1, \"x\": 1.234, \"c\": \"a\"}\n", "decimal: comma") == "1,1.234,a;");
   CHECK(parse("y;x;c\n1;0,5 2;a\n", "decimal: comma, features: {x: {width: 2}}") == "1,0.5,a;");
+  CHECK(parse(R"({"y": 1, "x": "0,5 2,5", "c": "a"})",
+              "decimal: comma, features: {x: {width: 2}}") == "1,0.5,a;");
 }
 
 TEST_CASE("a header that comes again in another order is an error") {
