@@ -54,6 +54,13 @@ class Queue {
     return take();
   }
 
+  // Takes the first item only if it `is_due`. It does not wait.
+  template <class Test>
+  std::optional<T> pop_if(const Test& is_due) {
+    const std::lock_guard lock(mutex_);
+    return !items_.empty() && is_due(items_.front()) ? take() : std::nullopt;
+  }
+
   void close() {
     const std::lock_guard lock(mutex_);
     closed_ = true;

@@ -82,8 +82,8 @@ Run Batcher::add(std::span<const Column> columns, size_t most_rows) {
                      with_commas(most_rows));
   if (most_rows != SIZE_MAX) check_repeats(rows);
   const Run place{scores_.size() + examples_.size * scores_per_row(), rows * scores_per_row()};
-  const input::Row row{.cells = row_.data(),
-                       .decimal = input::beside_points(recipe_.options.decimal)};
+  const input::Row row{.cells = row_.data(), .decimal = recipe_.options.decimal};
+  size_t listed = 0;
   for (size_t r = 0; r < rows; ++r) {
     for (size_t i = 0; i < row_.size(); ++i)
       row_[i] = matched_[i]->cells[matched_[i]->cells.size() == 1 ? 0 : r];
@@ -93,7 +93,12 @@ Run Batcher::add(std::span<const Column> columns, size_t most_rows) {
       throw InputError("the feature {}, at index {}: {}", quote(inputs_[bad.column].name), r,
                        bad.problem);
     }
+    listed += examples_.item_count() - examples_.items_before(examples_.size - 1);
     if (examples_.size == kBatchRows) score_waiting();
+    if (most_rows != SIZE_MAX && listed > kMostListedIds)
+      throw InputError(
+          "the lists and crosses of the first {} hold over {} ids; send fewer at a time",
+          counted(r + 1, "row"), with_commas(kMostListedIds));
   }
   return place;
 }

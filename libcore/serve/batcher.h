@@ -30,6 +30,8 @@ class Batcher {
   static constexpr size_t kBatchRows = 512;
   // Of the values that stand for all rows of a request, times those rows.
   static constexpr size_t kMostRepeatedBytes = 1 << 25;
+  // Of a request. A cross makes many from few bytes.
+  static constexpr size_t kMostListedIds = 1 << 24;
 
   explicit Batcher(std::shared_ptr<const Model> model);
 

@@ -240,7 +240,8 @@ class RequestReader::Parser {
     entry_.name = {};
   }
 
-  // Numbers keep their text, as in a file, so that an id may have any length.
+  // A whole number keeps its text, so that an id may have any length. A fraction must not, as the
+  // model may read text with a decimal comma.
   void take_values(json::value value, std::vector<Cell>& cells, size_t depth) {
     const std::string_view token = trim(value.raw_json_token());
     if (token.starts_with('"')) {
@@ -252,11 +253,13 @@ class RequestReader::Parser {
       cells.emplace_back();
     } else {
       const bool is_truth = token == "true" || token == "false";
-      if (!is_truth && !parse_number(token) && !is_infinite(token))
+      const std::optional<double> number = parse_number(token);
+      if (!is_truth && !number && !is_infinite(token))
         throw simdjson::simdjson_error(simdjson::TAPE_ERROR);
       const bool is_whole = token.find_first_not_of("-0123456789") == std::string_view::npos;
       entry_.tokens |= is_truth ? kTruth : is_whole ? kWhole : kFraction;
-      cells.push_back(Cell::of_text(token));
+      cells.push_back(number && !is_whole ? Cell::of_number(Cell::Kind::kDouble, *number)
+                                          : Cell::of_text(token));
     }
   }
 

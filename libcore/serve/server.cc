@@ -74,6 +74,7 @@ void serve(const ServingArguments& arguments, const cluster::Variables& variable
       monitor.show({"serving " + shelf.stock()->model->manifest().version(), "",
                     std::bind_front(&Service::add_metrics, &service)});
     std::this_thread::sleep_for(kTurn);
+    service.refuse_overdue();
     if (turn < kTurnsBetweenLooks ||
         (look.valid() && look.wait_for(std::chrono::seconds(0)) != std::future_status::ready))
       continue;

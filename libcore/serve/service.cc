@@ -10,6 +10,7 @@ constexpr double kIdleSeconds = 0.1;
 constexpr double kMostWaitSeconds = 2;
 constexpr size_t kMostRequestRows = 1 << 16;
 constexpr size_t kEnoughRows = Batcher::kBatchRows / 2;
+constexpr const char* kOverloaded = "the server is overloaded; try again later";
 
 // Takes the first part off a path.
 std::string next_part(std::string_view& path) {
@@ -64,8 +65,14 @@ void Service::handle(net::HttpRequest request, const net::Respond& respond) {
     return respond(reply);
   }
   if (queue_.offer(order)) return;
-  answer(order, net::error_reply(503, is_stopping_ ? "the server is stopping"
-                                                   : "the server is overloaded; try again later"));
+  answer(order, net::error_reply(503, is_stopping_ ? "the server is stopping" : kOverloaded));
+}
+
+void Service::refuse_overdue() {
+  const double earliest = monotonic_seconds() - kMostWaitSeconds;
+  const auto is_overdue = [&](const Order& order) { return order.arrived_at < earliest; };
+  while (const std::optional<Order> order = queue_.pop_if(is_overdue))
+    answer(*order, net::error_reply(503, kOverloaded));
 }
 
 net::HttpReply Service::describe(const Order& order, const std::string& rest) const {
@@ -87,15 +94,19 @@ void Service::answer(const Order& order, net::HttpReply reply) {
 }
 
 // False if it has been answered instead.
-bool Service::admit(Order& order, RequestReader& reader, Batcher& batcher) {
-  if (monotonic_seconds() - order.arrived_at > kMostWaitSeconds) {
-    answer(order, net::error_reply(503, "the server is overloaded; try again later"));
-  } else if (!order.version.empty() && order.version != batcher.model().manifest().version()) {
+bool Service::admit(Order& order, RequestReader& reader, Batcher& batcher,
+                    std::vector<Order>& batch) {
+  if (!order.version.empty() && order.version != batcher.model().manifest().version()) {
     answer(order, not_served(order.version, batcher.model()));
   } else {
     try {
-      order.scores =
-          batcher.add(reader.read(order.request, batcher, order.wishes), kMostRequestRows);
+      const std::span<const Column> columns = reader.read(order.request, batcher, order.wishes);
+      const auto is_long = [](const Column& each) {
+        return each.cells.size() > Batcher::kBatchRows;
+      };
+      if (std::ranges::any_of(columns, is_long))
+        settle(batcher, batch);  // Or they would wait for it.
+      order.scores = batcher.add(columns, kMostRequestRows);
       return true;
     } catch (const InputError& error) {
       answer(order, net::error_reply(400, error.what()));
@@ -104,39 +115,48 @@ bool Service::admit(Order& order, RequestReader& reader, Batcher& batcher) {
   return false;
 }
 
+void Service::settle(Batcher& batcher, std::vector<Order>& batch) {
+  const std::span<const float> all = batcher.finish();
+  batches_ += batcher.take_batches();
+  for (const Order& each : batch) {
+    rows_ += each.scores.size / batcher.scores_per_row();
+    answer(each, scores_reply(each.name, batcher, each.wishes,
+                              all.subspan(each.scores.offset, each.scores.size)));
+  }
+  batch.clear();
+}
+
 void Service::work() {
   name_thread("score");
   RequestReader reader;
   std::unique_ptr<Batcher> batcher;
   std::vector<Order> batch;
+  std::optional<Order> order;
   while (true) {
     const bool is_last_look = is_stopping_;
-    std::optional<Order> order = queue_.pop_within(kIdleSeconds);
+    if (!order) order = queue_.pop_within(kIdleSeconds);
     if (!order && is_last_look) return;
     try {
       if (const auto model = shelf_.stock()->model; !batcher || &batcher->model() != model.get())
         batcher = std::make_unique<Batcher>(model);
       for (size_t scores = 0; order;) {
         // A stream of bad requests must not hold up those that have been let in.
-        const bool is_in = admit(*order, reader, *batcher);
+        const bool is_in = admit(*order, reader, *batcher, batch);
         if (is_in) scores += batch.emplace_back(std::move(*order)).scores.size;
         const bool has_enough =
             !is_in || std::max(scores / batcher->scores_per_row(), batch.size()) >= kEnoughRows;
         order = has_enough ? std::nullopt : queue_.pop_within(0);
+        // It may name a version that has come since this batch began, so it begins the next.
+        if (order && !order->version.empty() && shelf_.stock()->model.get() != &batcher->model())
+          break;
       }
-      const std::span<const float> all = batcher->finish();
-      batches_ += batcher->take_batches();
-      for (const Order& each : batch) {
-        rows_ += each.scores.size / batcher->scores_per_row();
-        answer(each, scores_reply(each.name, *batcher, each.wishes,
-                                  all.subspan(each.scores.offset, each.scores.size)));
-      }
+      settle(*batcher, batch);
     } catch (const std::exception& error) {
-      if (order) batch.push_back(std::move(*order));
+      if (order) batch.push_back(*std::exchange(order, std::nullopt));
       for (const Order& each : batch) answer(each, net::error_reply(500, error.what()));
+      batch.clear();
       batcher.reset();
     }
-    batch.clear();
   }
 }
 

@@ -26,6 +26,9 @@ class Service {
 
   // It does not wait.
   void handle(net::HttpRequest request, const net::Respond& respond);
+  // Answers 503 to those that have waited too long. Its owner calls it often, as every thread that
+  // scores may be busy.
+  void refuse_overdue();
   // Answers the requests that it has taken. Later ones are refused.
   void stop();
   void add_metrics(watch::MetricsText& metrics) const;
@@ -43,7 +46,9 @@ class Service {
 
   net::HttpReply describe(const Order& order, const std::string& rest) const;
   void work();
-  bool admit(Order& order, RequestReader& reader, Batcher& batcher);
+  bool admit(Order& order, RequestReader& reader, Batcher& batcher, std::vector<Order>& batch);
+  // Scores and answers those that have been let in.
+  void settle(Batcher& batcher, std::vector<Order>& batch);
   void answer(const Order& order, net::HttpReply reply);
 
   const Shelf& shelf_;

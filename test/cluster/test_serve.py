@@ -1,8 +1,10 @@
 """`worker serve`, as NVIDIA's tritonclient, wrk and plain HTTP see it."""
 
+import contextlib
 import http.client
 import json
 import re
+import select
 import shutil
 import signal
 import socket
@@ -15,7 +17,7 @@ from cases import job_of
 from credentials import get, http_port, make_certificates, tls_context
 from days import day, write_daily_job
 from harness import clicks, until
-from kinds import predicted, train_varied, varied_rows
+from kinds import SPELLINGS, predicted, train_spelled, train_varied, varied_rows
 
 INFER = "/v2/models/model/infer"
 
@@ -112,6 +114,36 @@ def test_a_lone_value_is_for_all_rows_and_a_row_may_be_a_list(host):
     np.testing.assert_allclose(
         reply["outputs"][0]["data"], predicted(host, model, rows)[:, 0], atol=1e-6
     )
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_text_is_read_as_in_a_file_and_a_number_as_in_json(host, spelling):
+    model, rows = train_spelled(host, spelling)
+    server = Server(host, model)
+
+    def assert_served(rows, **numbers):
+        names = [name for name in rows[0] if name not in ("label", *numbers)]
+        inputs = [tensor(name, "BYTES", [row[name] for row in rows]) for name in names]
+        inputs += [tensor(name, "FP64", [number]) for name, number in numbers.items()]
+        status, reply = server.post({"inputs": inputs})
+        assert status == 200, reply
+        expected = predicted(host, model, rows)[:, 0]
+        np.testing.assert_allclose(reply["outputs"][0]["data"], expected, atol=1e-6)
+
+    assert_served(rows)
+    if spelling["decimal"] == "comma":
+        same = {"size": "1,234", "time": "2024-01-31T08:30"}
+        assert_served([row | same for row in rows], size=1.234, time=1706689800.5)
+
+
+def test_a_small_request_cannot_cross_its_way_to_any_number_of_ids(host):
+    features = {name: {"separator": "space"} for name in ("user", "item")}
+    data = {"sparse": ["both"], "features": features | {"both": {"cross": ["user", "item"]}}}
+    server = Server(host, host.train(host.write_job(data=data, model={"preset": "lr"}))["model"])
+    inputs = [tensor(name, "BYTES", ["a " * 100]) for name in features]
+    status, reply = server.post({"inputs": [*inputs, tensor("price", "INT8", [1] * 60_000)]})
+    assert status == 400 and "the first 1,678 rows hold over 16,777,216 ids" in reply["error"]
+    assert server.post(request_of(clicks(2)))[0] == 200
 
 
 @pytest.mark.concurrent
@@ -253,6 +285,39 @@ def test_waiting_requests_share_a_batch_and_too_many_get_503(host):
     assert server.metric('requests_total{status="503"}') == statuses.count(503)
 
 
+@pytest.mark.unsanitized
+def test_a_request_behind_a_slow_one_gets_503_before_that_ends(host):
+    layers = [{"type": "dense", "input": "dense_input", "units": 2048}]
+    layers += [{"type": "dense", "units": 2048, "activation": "relu"}] * 5 + [{"type": "dense"}]
+    host.write_rows("few.csv", clicks(8))
+    job = host.write_job(
+        data={"train": "few.csv", "eval": "few.csv", "sparse": []},
+        model={"layers": layers},
+        trainer={"epochs": 1, "lanes": 1},
+    )
+    server = Server(host, host.train(job)["model"], "--threads=1")
+    slow = server.connect()
+    slow.request("POST", INFER, json.dumps({"inputs": [tensor("price", "INT8", [1] * 65_536)]}))
+    # The first ones may overtake it.
+    until(lambda: server.post(request_of(clicks(1)))[0] == 503, "the refusal", 60)
+    assert not select.select([slow.sock], [], [], 0)[0]
+
+
+@pytest.mark.concurrent
+def test_bodies_that_never_end_take_only_so_much_memory(host):
+    server = Server(host, host.train(host.write_job())["model"], "--max-request-bytes=1MiB")
+    head = f"POST {INFER} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {2**20}\r\n\r\n".encode()
+    links = [socket.create_connection(("127.0.0.1", server.port), 60) for _ in range(65)]
+    for link in links:
+        with contextlib.suppress(ConnectionError):
+            link.sendall(head + b" " * (2**20 - 1))
+    (refused,) = select.select(links, [], [], 60)[0]
+    assert refused.recv(100).startswith(b"HTTP/1.1 503")
+    for link in links:
+        link.close()
+    until(lambda: server.post(request_of(clicks(9)))[0] == 200, "room")
+
+
 def publish_days(host, count):
     """The run's folder of them, and one with only the first."""
     job = write_daily_job(
@@ -290,12 +355,14 @@ def test_twenty_deltas_arrive_under_load_with_no_failed_or_mixed_answer(host):
     )
 
     def is_served(number):
-        status, reply = server.post(request_of(rows))
+        is_named = server.version() == day(number)
+        path = INFER.replace("infer", f"versions/{day(number)}/infer") if is_named else INFER
+        status, reply = server.post(request_of(rows), path)
         assert status == 200
         np.testing.assert_allclose(
             reply["outputs"][0]["data"], expected[reply["model_version"]], atol=1e-6
         )
-        return reply["model_version"] == day(number)
+        return is_named
 
     for number in range(1, 21):
         deliver(published, shelf, number)
