@@ -8,6 +8,13 @@ from spaces import wired_spaces
 
 def pytest_addoption(parser):
     parser.addoption("--programs", default=ROOT / "build/bin", help="the folder of the executables")
+    parser.addoption("--one-case", action="store_true", help="run only the last case of each test")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--one-case"):
+        items[:] = {(item.path, item.originalname): item for item in items}.values()
 
 
 @pytest.fixture
