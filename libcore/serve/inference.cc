@@ -116,6 +116,7 @@ class RequestReader::Parser {
     if (const std::string coding = request.field("content-encoding");
         !coding.empty() && coding != "identity")
       throw InputError("the body is packed with {}; send it as it is", quote(coding));
+    has_comma_ = batcher.model().job().data.decimal == input::Decimal::kComma;
     const size_t size = request.body.size();
     const std::string stated = request.field(kHeaderLength);
     const int64_t length =
@@ -240,8 +241,8 @@ class RequestReader::Parser {
     entry_.name = {};
   }
 
-  // A whole number keeps its text, so that an id may have any length. A fraction must not, as the
-  // model may read text with a decimal comma.
+  // Numbers keep their text, as in a file, so that an id may have any length. Only a fraction does
+  // not, where its point would be taken for a mark between thousands.
   void take_values(json::value value, std::vector<Cell>& cells, size_t depth) {
     const std::string_view token = trim(value.raw_json_token());
     if (token.starts_with('"')) {
@@ -258,8 +259,9 @@ class RequestReader::Parser {
         throw simdjson::simdjson_error(simdjson::TAPE_ERROR);
       const bool is_whole = token.find_first_not_of("-0123456789") == std::string_view::npos;
       entry_.tokens |= is_truth ? kTruth : is_whole ? kWhole : kFraction;
-      cells.push_back(number && !is_whole ? Cell::of_number(Cell::Kind::kDouble, *number)
-                                          : Cell::of_text(token));
+      cells.push_back(number && !is_whole && has_comma_
+                          ? Cell::of_number(Cell::Kind::kDouble, *number)
+                          : Cell::of_text(token));
     }
   }
 
@@ -298,6 +300,7 @@ class RequestReader::Parser {
   size_t last_size_ = 0;
   size_t count_ = 0;
   Entry entry_;
+  bool has_comma_ = false;   // The model's text.
   std::string_view binary_;  // What is left of it.
 };
 

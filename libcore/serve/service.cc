@@ -96,7 +96,9 @@ void Service::answer(const Order& order, net::HttpReply reply) {
 // False if it has been answered instead.
 bool Service::admit(Order& order, RequestReader& reader, Batcher& batcher,
                     std::vector<Order>& batch) {
-  if (!order.version.empty() && order.version != batcher.model().manifest().version()) {
+  if (monotonic_seconds() - order.arrived_at > kMostWaitSeconds) {
+    answer(order, net::error_reply(503, kOverloaded));
+  } else if (!order.version.empty() && order.version != batcher.model().manifest().version()) {
     answer(order, not_served(order.version, batcher.model()));
   } else {
     try {

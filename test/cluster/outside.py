@@ -76,7 +76,7 @@ def time_part(time, part):
 
 
 def number_of(text, feature):
-    if not category(text, feature) or text.lower() in {"none", *map(str.lower, USUAL)}:
+    if not category(text, feature) or text.lower() in ("none", "na", "n/a", "nan", "null"):
         return None
     if feature["time"]:
         return time_part(read_time(text, feature), feature["time"])

@@ -134,6 +134,8 @@ def test_text_is_read_as_in_a_file_and_a_number_as_in_json(host, spelling):
     if spelling["decimal"] == "comma":
         same = {"size": "1,234", "time": "2024-01-31T08:30"}
         assert_served([row | same for row in rows], size=1.234, time=1706689800.5)
+    else:
+        assert_served([row | {"code": "7.0"} for row in rows], code=7.0)
 
 
 def test_a_small_request_cannot_cross_its_way_to_any_number_of_ids(host):
